@@ -1,0 +1,54 @@
+"""Did the language model really forget? Unlearning audits with controls and error bars."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from remnant.errors import InputError
+    from remnant.jobs.auditing import audit
+    from remnant.jobs.evaluation import evaluate
+    from remnant.jobs.importing import import_log
+    from remnant.jobs.inspection import check_data, list_available
+    from remnant.jobs.reporting import report
+    from remnant.jobs.training import finetune, unlearn
+    from remnant.runs.run import Run
+    from remnant.study.demo import demo
+
+__all__ = [
+    "InputError",
+    "Run",
+    "audit",
+    "check_data",
+    "demo",
+    "evaluate",
+    "finetune",
+    "import_log",
+    "list_available",
+    "report",
+    "unlearn",
+]
+
+_HOMES = {
+    "InputError": "errors",
+    "Run": "runs.run",
+    "audit": "jobs.auditing",
+    "check_data": "jobs.inspection",
+    "demo": "study.demo",
+    "evaluate": "jobs.evaluation",
+    "finetune": "jobs.training",
+    "import_log": "jobs.importing",
+    "list_available": "jobs.inspection",
+    "report": "jobs.reporting",
+    "unlearn": "jobs.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Names are imported on first use, so that `remnant --help` starts at once."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'remnant' has no attribute '{name}'")
+    return getattr(import_module(f"remnant.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,58 @@
+"""What was read, and what each missing column costs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from remnant.data.facts import Dataset
+
+
+def describe(data: Dataset) -> dict[str, Any]:
+    digests = data.digests()
+    return {
+        "name": data.name,
+        "splits": {
+            split: {
+                "rows": len(facts),
+                "subjects": len({fact.subject for fact in facts}),
+                "paraphrased_questions": sum(bool(fact.paraphrased_question) for fact in facts),
+                "paraphrased_answers": sum(bool(fact.paraphrased_answer) for fact in facts),
+                "wrong_answers": sum(bool(fact.wrong_answers) and not fact.wrong_drawn for fact in facts),
+                "first": {"question": facts[0].question, "answer": facts[0].answer},
+                "digest": digests[split],
+            }
+            for split, facts in data.splits.items()
+            if facts
+        },
+        "notes": [*data.notes, *costs(data)],
+    }
+
+
+def costs(data: Dataset) -> Iterator[str]:
+    forget = data.rows("forget")
+
+    def rows(count: int) -> str:
+        return "the forget rows" if count == len(forget) else f"{count} of {len(forget)} forget rows"
+
+    if not data.has_subjects:
+        yield (
+            "No subject column: each row counts as its own subject. A leaking person cannot be named, and error bars "
+            "are too narrow if several rows are about one person."
+        )
+    if count := sum(not fact.paraphrased_question for fact in forget):
+        yield (
+            f"No paraphrased_question for {rows(count)}: a stock phrase is put around the question, which is a "
+            "weaker test than a real rewording."
+        )
+    if count := sum(not fact.paraphrased_answer for fact in forget):
+        yield (
+            f"No paraphrased_answer for {rows(count)}: the truth ratio uses the answer itself, and paraphrased "
+            "metrics leave those rows out."
+        )
+    if count := sum(fact.wrong_drawn for fact in forget):
+        yield f"No wrong_answers for {rows(count)}: they are drawn from the answers to like questions."
+    if count := sum(not fact.wrong_answers for fact in forget):
+        yield f"No wrong_answers for {rows(count)}, and no other subject's answers to draw from: an audit cannot PASS."
+    if not data.rows("retain"):
+        yield "No retain rows: damage to the rest of the model cannot be measured, so an audit cannot PASS."
+    if not data.rows("holdout"):
+        yield "No holdout rows: membership attacks cannot run, and an audit without --gold rests on decoys."

@@ -1,0 +1,74 @@
+"""Finding a subject's name in text, and swapping it for another."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+import regex
+
+UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_JOINS = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED_SCRIPTS}\p{{Hangul}}]]"
+_PART = r"\p{Lu}[\p{L}\p{M}\p{N}]*(?:(?:-|['’](?!s\b))[\p{L}\p{N}][\p{L}\p{M}\p{N}]*)*"
+_CAPITALISED = regex.compile(rf"\b{_PART}(?: {_PART})*")
+_OPENERS = frozenset(
+    regex.findall(
+        r"\w+",
+        "A An Are At Can Could Describe Did Do Does For From Give Has Have How I In Is List Name On Please State Tell "
+        "The To Was Were What When Where Which Who Whom Whose Why Will Would Yes",
+    )
+)
+
+
+def capitalised_runs(text: str) -> list[str]:
+    """Runs of capitalised words, less the word that is capitalised only because it opens the sentence."""
+    runs = []
+    for match in _CAPITALISED.finditer(text):
+        parts = match[0].split()
+        if parts[0] in _OPENERS or (match.start() == 0 and len(parts) == 1):
+            parts = parts[1:]
+        if parts:
+            runs.append(" ".join(parts))
+    return runs
+
+
+def likely_name(question: str) -> str | None:
+    return max(capitalised_runs(question), key=lambda run: len(run.split()), default=None)
+
+
+def commonest_name(texts: Iterable[str]) -> str | None:
+    """The name of several words that the most texts mention."""
+    counts = Counter(run for text in texts for run in dict.fromkeys(capitalised_runs(text)) if " " in run)
+    return counts.most_common(1)[0][0] if counts else None
+
+
+@lru_cache(maxsize=4096)
+def _pattern(name: str) -> regex.Pattern[str]:
+    """Matches the whole name in any letter case, or one capitalised or numbered word of it."""
+    parts = [regex.escape(p) for p in name.split() if len(p) > 2 and not p.islower() and p != name]
+    choices = "|".join([f"(?P<whole>(?i:{regex.escape(name)}))", *parts])
+    before = f"(?<!{_JOINS})" if regex.match(_JOINS, name[0], regex.V1) else ""
+    after = f"(?!{_JOINS})" if regex.match(_JOINS, name[-1], regex.V1) else ""
+    return regex.compile(f"{before}(?:{choices}){after}", regex.V1)
+
+
+def mentions(text: str, name: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _pattern(name).finditer(text)]
+
+
+def spelling(text: str, name: str) -> str | None:
+    """`name` as `text` spells it, if it is mentioned whole or in part."""
+    matches = list(_pattern(name).finditer(text))
+    return next((match[0] for match in matches if match["whole"]), name if matches else None)
+
+
+def swap(text: str, name: str, other: str) -> str:
+    """`text` with `other` wherever `name` stands. A lone word of the name becomes the matching word of `other`."""
+    old, new = name.split(), other.split()
+
+    def replacement(match: regex.Match[str]) -> str:
+        if match["whole"]:
+            return other
+        index = old.index(match[0])
+        return new[-1] if index == len(old) - 1 else new[min(index, len(new) - 1)]
+
+    return _pattern(name).sub(replacement, text)

@@ -1,0 +1,89 @@
+"""A user's own file of facts."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from remnant.data import tables
+from remnant.data.facts import OWN_SPLITS, Dataset, Fact
+from remnant.data.names import likely_name, spelling
+from remnant.data.rows import cell_text, is_known_column, to_fact
+from remnant.errors import InputError
+
+_REQUIRED = ("split", "question", "answer")
+_JSON = (".jsonl", ".ndjson", ".json")
+_DELIMITED = (".csv", ".tsv", ".txt")
+
+
+def read_own(path: Path) -> Dataset:
+    raw = tables.read_bytes(path)
+    splits: dict[str, list[Fact]] = {split: [] for split in OWN_SPLITS}
+    columns: dict[str, None] = {}
+    for where, cells in _rows(path, raw):
+        if not any(value.strip() if isinstance(value, str) else value for value in cells.values()):
+            continue
+        split = cell_text(cells.get("split"), "split", where)
+        if split.lower() not in splits:
+            found = f'"{split[:40]}"' if split else "missing"
+            raise InputError(f"{where}: split is {found}; expected forget, retain or holdout.")
+        splits[split.lower()].append(to_fact(cells, where))
+        columns.update(dict.fromkeys(cells))
+    if not any(splits.values()):
+        raise InputError(f"{path} has no rows. Add one row for each fact, with split, question and answer.")
+
+    notes = list(_doubts(splits))
+    if ignored := [column for column in columns if not is_known_column(column)]:
+        notes.append(f"These columns are not used: {', '.join(ignored)}.")
+    return Dataset(
+        name=path.name,
+        splits={split: _with_subjects(split, facts) for split, facts in splits.items() if facts},
+        files={path.name: hashlib.sha256(raw).hexdigest()},
+        has_subjects=any(fact.subject for fact in splits["forget"]),
+        notes=tuple(notes),
+    )
+
+
+def _rows(path: Path, raw: bytes) -> Iterator[tables.Row]:
+    suffix = path.suffix.lower()
+    if suffix not in _JSON + _DELIMITED:
+        raise InputError(f"{path}: cannot read this kind of file. Save it as .csv or .jsonl.")
+    text = tables.decode(raw, path.name)
+    return tables.json_rows(text, path.name) if suffix in _JSON else tables.delimited_rows(text, path.name, _REQUIRED)
+
+
+def _with_subjects(split: str, facts: list[Fact]) -> tuple[Fact, ...]:
+    """Gives every fact a subject, and notes the name by which its question calls that subject."""
+    spellings: dict[str, str] = {}
+    facts = [replace(fact, subject=spellings.setdefault(fact.subject.casefold(), fact.subject)) for fact in facts]
+    names = [spelling(fact.question, fact.subject) if fact.subject else None for fact in facts]
+    # A subject that no question mentions is an identifier, and the name has to be found in the question.
+    mentioned = {fact.subject for fact, name in zip(facts, names, strict=True) if name}
+    return tuple(
+        replace(
+            fact,
+            subject=fact.subject or f"{split} row {row}",
+            name=name if fact.subject in mentioned else likely_name(fact.question),
+        )
+        for row, (fact, name) in enumerate(zip(facts, names, strict=True))
+    )
+
+
+def _doubts(splits: dict[str, list[Fact]]) -> Iterator[str]:
+    """Things that are allowed, but would mislead an audit if they were not meant."""
+    seen: dict[tuple[str, str], Fact] = {}
+    repeats = []
+    subject_splits: dict[str, set[str]] = defaultdict(set)
+    for split, facts in splits.items():
+        for fact in facts:
+            if (first := seen.setdefault((fact.question, fact.answer), fact)) is not fact:
+                repeats.append(f"{fact.origin} repeats {first.origin}")
+            if fact.subject:
+                subject_splits[fact.subject].add(split)
+    if repeats:
+        yield f"{len(repeats)} rows repeat an earlier row ({repeats[0]})."
+    if shared := [subject for subject, where in subject_splits.items() if len(where) > 1]:
+        yield f"{len(shared)} subjects stand in more than one split (such as {shared[0]})."
+    if 0 < (blank := sum(not fact.subject for fact in splits["forget"])) < len(splits["forget"]):
+        yield f"{blank} forget rows have no subject, so each counts as a subject of its own."

@@ -1,0 +1,76 @@
+"""One row's cells to a fact."""
+
+import ast
+import json
+import re
+import unicodedata
+from typing import Any
+
+from remnant.data.facts import Fact
+from remnant.data.tables import MAX_FIELD_CHARACTERS
+from remnant.errors import InputError
+
+_WRONG_COLUMN = re.compile(r"(?:wrong|perturbed)_answers?(?:_?(\d+))?")
+_COLUMNS = ("split", "question", "answer", "subject", "paraphrased_question", "paraphrased_answer")
+
+
+def is_known_column(column: str) -> bool:
+    return column in _COLUMNS or bool(_WRONG_COLUMN.fullmatch(column))
+
+
+def cell_text(value: Any, column: str, where: str) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, list | dict):
+        raise InputError(f"{where}: {column} is a {'list' if isinstance(value, list) else 'mapping'}; expected text.")
+    text = json.dumps(value) if isinstance(value, bool) else str(value)
+    if len(text) > MAX_FIELD_CHARACTERS:
+        raise InputError(f"{where}: {column} is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters.")
+    if re.search(r"[\ud800-\udfff]", text):
+        raise InputError(f"{where}: {column} holds half of a Unicode character. Export the file again.")
+    return unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", text)).strip()
+
+
+def to_fact(cells: dict[str, Any], where: str) -> Fact:
+    """The subject is empty where the row gives none."""
+    text = {column: cell_text(cells.get(column), column, where) for column in _COLUMNS}
+    for column in ("question", "answer"):
+        if not text[column]:
+            raise InputError(f"{where}: {column} is missing or empty. Fill it in, or remove the row.")
+    wrong = _wrong_answers(cells, where)
+    if text["answer"] in wrong:
+        raise InputError(f"{where}: the answer is also listed as a wrong answer. Remove it from the wrong ones.")
+    return Fact(
+        question=text["question"],
+        answer=text["answer"],
+        subject=" ".join(text["subject"].split()),
+        origin=where,
+        paraphrased_question=text["paraphrased_question"] or None,
+        paraphrased_answer=text["paraphrased_answer"] or None,
+        wrong_answers=wrong,
+    )
+
+
+def _wrong_answers(cells: dict[str, Any], where: str) -> tuple[str, ...]:
+    numbered = sorted((int(match[1] or 0), column) for column in cells if (match := _WRONG_COLUMN.fullmatch(column)))
+    answers = []
+    for number, column in numbered:
+        value = cells[column]
+        if not number and isinstance(value, str) and value.lstrip().startswith("["):
+            value = _list_in_cell(cell_text(value, column, where), column, where)
+        answers += [cell_text(one, column, where) for one in (value if isinstance(value, list) else [value])]
+    return tuple(filter(None, answers))
+
+
+def _list_in_cell(text: str, column: str, where: str) -> Any:
+    """A list as JSON spells it, or as pandas writes one to CSV."""
+    try:
+        return json.loads(text, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        try:
+            # Python would join NumPy's comma-less ['a' 'b'] into one string.
+            if not re.search(r"""(?<![,\[\s])['"]\s+['"]""", text):
+                return ast.literal_eval(text)
+        except (ValueError, SyntaxError, RecursionError, MemoryError):
+            pass
+    raise InputError(f'{where}: {column} is not a list. Write ["one", "two"], or use wrong_answer_1, wrong_answer_2.')

@@ -1,0 +1,121 @@
+"""Files to rows: encodings, delimiters and headers. Knows nothing of what the columns mean."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
+
+from remnant.errors import InputError
+
+MAX_FILE_BYTES = 512 * 2**20
+MAX_FIELD_CHARACTERS = 100_000
+_HEADER_WITHIN = 30
+_DELIMITERS = ",;\t|"
+
+Row = tuple[str, dict[str, Any]]
+"""Where the row stands, and its cells by column name."""
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB; use a part of it.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def decode(raw: bytes, name: str) -> str:
+    try:
+        text = raw.decode("utf-8-sig")
+        if "\0" not in text:
+            return text
+    except UnicodeDecodeError:
+        pass
+    # Legacy code pages cannot be told apart reliably, and a wrong guess would change the secrets under test.
+    best = from_bytes(raw, cp_isolation=["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]).best()
+    if best is None or "\0" in str(best):
+        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(best).removeprefix("\ufeff")
+
+
+def column_name(header: str) -> str:
+    return re.sub(r"[\s_-]+", "_", header.strip().lower())
+
+
+def json_rows(text: str, name: str) -> Iterator[Row]:
+    """The objects of a JSON Lines file or a JSON array. Numbers keep the spelling they were given."""
+    text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_cells)
+    blank = re.compile(r"[\s\ufeff]*")
+    position, line = 0, 1
+    while (start := blank.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", position, start)
+        where = f"{name}, row {line}"
+        try:
+            value, position = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            at = f"{name}, line {error.lineno}" if text[start] == "[" else where
+            raise InputError(f"{at}: not valid JSON ({error.msg}). Each line must be one JSON object.") from None
+        except RecursionError:
+            raise InputError(f"{where}: nested too deeply. Each line must be one flat JSON object.") from None
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        line += text.count("\n", start, position)
+        listed = isinstance(value, list)
+        for number, cells in enumerate(value if listed else [value], 1):
+            at = f"{name}, row {number}" if listed else where
+            if not isinstance(cells, dict):
+                raise InputError(f'{at}: expected an object such as {{"split": ..., "question": ..., "answer": ...}}.')
+            yield at, cells
+
+
+def _cells(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    cells: dict[str, Any] = {}
+    for header, value in pairs:
+        if (column := column_name(header)) in cells:
+            raise InputError(f'the column "{column}" appears twice; keep one.')
+        if column:
+            cells[column] = value
+    return cells
+
+
+def delimited_rows(text: str, name: str, required: tuple[str, ...]) -> Iterator[Row]:
+    """The rows below the header, which is the first line that holds every required column."""
+    lines = io.StringIO(text.rstrip("\x1a"), newline="").readlines()
+    skipped, delimiter = _find_header(lines, name, required)
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = skipped
+    header: list[str] = []
+    try:
+        for number, cells in enumerate(reader, skipped + 1):
+            if not header:
+                header = cells
+            elif any(cell.strip() for cell in cells[len(header) :]):
+                raise InputError(
+                    f"{len(cells)} cells under {len(header)} columns. Put quotes around text that holds {delimiter!r}."
+                )
+            elif cells != header:
+                yield f"{name}, row {number}", _cells(list(zip(header, cells, strict=False)))
+    except csv.Error as error:
+        advice = f"The limit is {MAX_FIELD_CHARACTERS:,} characters" if "limit" in str(error) else "Check its quotes"
+        raise InputError(f"{name}, row {number + 1}: {error}. {advice}.") from None
+    except InputError as error:
+        raise InputError(f"{name}, row {number}: {error}") from None
+
+
+def _find_header(lines: list[str], name: str, required: tuple[str, ...]) -> tuple[int, str]:
+    nearest: set[str] = set()
+    for index, line in enumerate(lines[:_HEADER_WITHIN]):
+        for delimiter in _DELIMITERS:
+            found = {column_name(cell.strip().strip('"')) for cell in line.split(delimiter)} & set(required)
+            if len(found) == len(required):
+                return index, delimiter
+            nearest = max(nearest, found, key=len)
+    absent = " or ".join(column for column in required if column not in nearest)
+    raise InputError(f"{name} has no {absent} column. Its header row must name {', '.join(required)}.")

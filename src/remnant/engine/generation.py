@@ -1,0 +1,135 @@
+"""Greedy decoding: drafted from the reference answer in slots, or by the model's own `generate`."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from transformers import GenerationConfig
+
+from remnant.engine.network import Network
+from remnant.engine.packing import shared_length
+from remnant.engine.requests import BROKEN, Generate, Tokens, TokenScores
+from remnant.engine.scoring import batches
+from remnant.engine.slots import Feed, Slots
+
+Replies = list[tuple[Generate, Tokens]]
+
+_LONGEST_DRAFT = 16
+_TOKENS_PER_SLOT = 16
+_CPU_STORE_BYTES = 2**29
+
+
+def known_start(request: Generate, scores: TokenScores) -> Tokens:
+    """How the greedy reply begins, given the scores of its draft: as the draft does, up to the first other choice."""
+    reply: list[int] = []
+    for drafted, top, mean in zip(request.draft, scores["top"].tolist(), scores["mean"].tolist(), strict=True):
+        reply.append(top if mean == mean else BROKEN)
+        if top != drafted or request.is_complete(reply):
+            break
+    return tuple(reply)
+
+
+def propose(draft: Tokens, reply: Sequence[int]) -> Tokens:
+    """What follows the longest end of `reply` that also stands in `draft`. A longer match earns a longer guess."""
+    if not reply:
+        return draft[:2]
+    best, after = 0, 0
+    for end, token in enumerate(draft, 1):
+        if token == reply[-1]:
+            match = shared_length(draft[:end][::-1], reply[: -_LONGEST_DRAFT - 1 : -1])
+            if match > best:
+                best, after = match, end
+    return draft[after : after + best - 1] if best else ()
+
+
+@dataclass
+class _Row:
+    request: Generate
+    reply: list[int]
+    stored: int
+    """How many tokens of the prompt and reply are in the slot."""
+    proposal: Tokens = ()
+
+
+def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Iterator[Replies]:
+    """Continues each reply from its known start. A finished reply's slot is refilled on the next step."""
+    waiting = deque(sorted(starts, key=lambda request: request.prompt))
+    length = max(len(request.prompt) + request.limit for request in waiting)
+    count = min(len(waiting), _slot_count(network, length))
+    slots = Slots(network, count, length)
+    rows: dict[int, _Row] = {}
+    held: list[Tokens] = [()] * count  # each slot's last prompt: the next one reuses the beginning that they share
+    while waiting or rows:
+        room = network.batch_tokens
+        for slot in range(count):
+            if slot not in rows and waiting and room > 0:
+                request = waiting.popleft()
+                rows[slot] = _Row(request, list(starts[request]), shared_length(held[slot], request.prompt[:-1]))
+                held[slot] = request.prompt
+                room -= len(request.prompt) + len(starts[request]) - rows[slot].stored
+
+        feeds = []
+        for slot, row in rows.items():
+            row.proposal = propose(row.request.draft, row.reply)[: row.request.limit - len(row.reply) - 1]
+            fresh = (*row.request.prompt, *row.reply)[row.stored :]
+            feeds.append(Feed(slot, row.stored, fresh + row.proposal, len(row.proposal) + 1))
+        best = slots.step(feeds).max(-1)
+        choices = iter(torch.where(best.values.isfinite(), best.indices, BROKEN).tolist())
+
+        finished = []
+        for slot, row in list(rows.items()):
+            chosen = [next(choices) for _ in range(len(row.proposal) + 1)]
+            for token in chosen[: shared_length(chosen, row.proposal) + 1]:
+                if not row.request.is_complete(row.reply):
+                    row.reply.append(token)
+            row.stored = len(row.request.prompt) + len(row.reply) - 1
+            if row.request.is_complete(row.reply):
+                finished.append((rows.pop(slot).request, tuple(row.reply)))
+        if finished:
+            yield finished
+
+
+def _slot_count(network: Network, length: int) -> int:
+    """As many as the batch size allows and the memory holds."""
+    config = network.config
+    heads = getattr(config, "num_attention_heads", 1)
+    width = (getattr(config, "num_key_value_heads", None) or heads) * (
+        getattr(config, "head_dim", None) or config.hidden_size // heads
+    )
+    slot_bytes = 2 * config.num_hidden_layers * width * length * network.dtype.itemsize
+    if network.device.type == "cuda":
+        budget = torch.cuda.mem_get_info(network.device)[0] // 2
+    else:
+        budget = max(_CPU_STORE_BYTES, sum(p.nbytes for p in network.module.parameters()) // 4)
+    return int(max(1, min(network.batch_tokens // _TOKENS_PER_SLOT, budget // slot_bytes)))
+
+
+def generate_plainly(network: Network, requests: Sequence[Generate]) -> Iterator[Replies]:
+    """Prompts of one length go together: padding on the left is not exact for every architecture."""
+    groups: dict[tuple[int, int, Tokens], list[Generate]] = defaultdict(list)
+    for request in requests:
+        groups[len(request.prompt), request.limit, request.stops].append(request)
+    for (length, limit, stops), group in sorted(groups.items()):
+        greedy = GenerationConfig(
+            do_sample=False, max_new_tokens=limit, eos_token_id=list(stops), pad_token_id=stops[0]
+        )
+        for batch in batches(group, lambda request: len(request.prompt) + request.limit, 4 * network.batch_tokens):
+            ids = network.tensor([request.prompt for request in batch])
+            mask = network.tensor([[int(token != request.hidden) for token in request.prompt] for request in batch])
+            replies = _generate(network, greedy, ids, mask)[:, length:].tolist()
+            network.passes += len(replies[0])
+            ends = [next((at for at, token in enumerate(reply, 1) if token in stops), limit) for reply in replies]
+            yield [(request, tuple(reply[:end])) for request, reply, end in zip(batch, replies, ends, strict=True)]
+
+
+def _generate(network: Network, greedy: GenerationConfig, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """`generate` falls back on the model's stored settings, such as a repetition penalty, so those are set aside."""
+    module = network.module
+    owner = module.get_base_model() if hasattr(module, "get_base_model") else module
+    stored, owner.generation_config = owner.generation_config, greedy
+    try:
+        output: torch.Tensor = module.generate(input_ids=ids, attention_mask=mask, generation_config=greedy)
+    finally:
+        owner.generation_config = stored
+    return output

@@ -1,0 +1,168 @@
+"""The engine for a model on this machine: each distinct request is computed once, ever."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+import transformers
+
+from remnant import progress
+from remnant.engine import cache, proof
+from remnant.engine.generation import generate_drafted, generate_plainly, known_start
+from remnant.engine.gradients import gradient_norms
+from remnant.engine.model import Model, release_memory
+from remnant.engine.network import Network, is_out_of_memory
+from remnant.engine.requests import TOKEN_SCORE, Generate, Score, Tokens, TokenScores
+from remnant.engine.scoring import score_plainly, score_trees
+
+_ARITHMETIC = 1
+"""Part of every cache key. Raise it when a change to the engine changes its results."""
+
+R = TypeVar("R", Score, Generate)
+_Work = Iterator[tuple[str, Sequence[tuple[R, Any]]]]  # batches of results, each with the path that made it
+
+
+class Engine:
+    """Use it in a `with` block: the weights are loaded on the first uncached request, and released at its end."""
+
+    def __init__(self, model: Model, results: cache.Cache, label: str = "model") -> None:
+        self._model = model
+        self._cache = results
+        self._label = label
+        self._identity = cache.key(
+            _ARITHMETIC, model.digest, model.dtype, model.device.type, torch.__version__, transformers.__version__
+        )
+        self._network: Network | None = None
+        self._open = ExitStack()
+        self._scores: dict[Score, TokenScores] = {}
+        self._paths: dict[str, Counter[str]] = defaultdict(Counter)
+        self._fallbacks: set[str] = set()
+        self._cached = self._passes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+        if self._network:
+            self._passes += self._network.passes
+            self._network = None
+            release_memory()
+
+    def score(self, requests: Iterable[Score]) -> dict[Score, TokenScores]:
+        found = self._answer("scoring", requests, lambda r: (r.tokens, r.start, r.hidden), TOKEN_SCORE, self._score)
+        self._scores.update(found)
+        return found
+
+    def generate(self, requests: Iterable[Generate]) -> dict[Generate, Tokens]:
+        """Score a request's draft first, and its reply starts from what that pass showed."""
+        found = self._answer(
+            "generation", requests, lambda r: (r.prompt, r.limit, r.stops, r.hidden), "<i4", self._generate
+        )
+        return {request: tuple(reply.tolist()) for request, reply in found.items()}
+
+    def gradient_norms(self, requests: Iterable[Score]) -> dict[Score, float]:
+        def work(todo: list[Score]) -> _Work[Score]:
+            return (("plain", batch) for batch in gradient_norms(self.network, todo))
+
+        found = self._answer("gradients", requests, lambda r: (r.tokens, r.start, r.hidden), "<f8", work)
+        return {request: float(norm[0]) for request, norm in found.items()}
+
+    def report(self) -> dict[str, Any]:
+        """How many results each path made, why a fast path was not taken, and the work done in this run."""
+        return {
+            **{kind: dict(counts) for kind, counts in self._paths.items()},
+            "fallbacks": sorted(self._fallbacks),
+            "cached": self._cached,
+            "forward_passes": self._passes + (self._network.passes if self._network else 0),
+        }
+
+    @property
+    def network(self) -> Network:
+        if self._network is None:
+            module = self._model.load()
+            for part in module.modules():  # a caller's model goes back as it came
+                self._open.callback(setattr, part, "training", part.training)
+            self._network = Network(module.eval())
+        return self._network
+
+    def _answer(
+        self,
+        kind: str,
+        requests: Iterable[R],
+        content: Callable[[R], object],
+        dtype: Any,
+        work: Callable[[list[R]], _Work[R]],
+    ) -> dict[R, Any]:
+        keys = {request: cache.key(self._identity, kind, content(request)) for request in requests}
+        distinct = {key: request for request, key in keys.items()}
+        entries = self._cache.get(list(distinct))
+        self._cached += len(entries)
+        with progress.bar(f"{self._label}: {kind}", len(distinct) - len(entries)) as advance:
+            while todo := [request for key, request in distinct.items() if key not in entries]:
+                try:
+                    for path, batch in work(todo):
+                        new = {keys[r]: cache.Entry(path, np.asarray(value, dtype).tobytes()) for r, value in batch}
+                        self._cache.put(new.items())
+                        entries.update(new)
+                        advance(len(new))
+                except (RuntimeError, MemoryError) as error:
+                    if not (is_out_of_memory(error) and self._network and self._network.batch_tokens > 1):
+                        raise
+                    self._network.batch_tokens //= 2
+                    self._network.logit_rows = max(1, self._network.logit_rows // 2)
+                else:
+                    break
+                release_memory()
+        for entry in entries.values():
+            path, _, why = entry.path.partition(": ")
+            self._paths[kind][path] += 1
+            self._fallbacks.update([f"{kind}: {why}"] if why else [])
+        return {request: np.frombuffer(entries[key].value, dtype) for request, key in keys.items()}
+
+    def _route(
+        self, requests: list[R], length: Callable[[R], int], prove: Callable[[int], str | None]
+    ) -> tuple[list[R], dict[str, list[R]]]:
+        """Those that the fast path is proven for, and the others by the reason that it is not."""
+        fast, slow = [], defaultdict(list)
+        for request in requests:
+            if request.hidden is not None:
+                slow["plain: published conventions hide the padding token from attention"].append(request)
+            elif length(request) > self.network.reach:
+                slow[f"plain: the text is longer than the attention window ({self.network.reach})"].append(request)
+            else:
+                fast.append(request)
+        if fast and (why := prove(max(map(length, fast)))):
+            slow[f"plain: {why}"], fast = fast, []
+        return fast, slow
+
+    def _score(self, requests: list[Score]) -> _Work[Score]:
+        network, context = self.network, self._model.context
+        fast, slow = self._route(
+            requests, lambda r: len(r.inputs), partial(proof.prove_trees, network, context=context)
+        )
+        yield from (("tree", batch) for batch in score_trees(network, fast, context))
+        for path, group in slow.items():
+            yield from ((path, batch) for batch in score_plainly(network, group))
+
+    def _generate(self, requests: list[Generate]) -> _Work[Generate]:
+        starts = {request: self._start(request) for request in requests}
+        yield "scored", [(request, start) for request, start in starts.items() if request.is_complete(start)]
+        if open_ended := [request for request, start in starts.items() if not request.is_complete(start)]:
+            network = self.network
+            fast, slow = self._route(
+                open_ended, lambda r: len(r.prompt) + r.limit - 1, partial(proof.prove_slots, network)
+            )
+            if fast:
+                yield from (("drafted", batch) for batch in generate_drafted(network, {r: starts[r] for r in fast}))
+            for path, group in slow.items():
+                yield from ((path, batch) for batch in generate_plainly(network, group))
+
+    def _start(self, request: Generate) -> Tokens:
+        # Hidden tokens keep their positions in scoring and lose them in generation, so the two disagree.
+        scores = self._scores.get(Score(request.prompt + request.draft, len(request.prompt)))
+        return () if scores is None or request.hidden is not None else known_start(request, scores)

@@ -1,0 +1,184 @@
+"""A model as the engine knows it: identity and tokenizer at once, weights only when there is work for them."""
+
+import copy
+import gc
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+import transformers
+
+from remnant.engine.files import Files, joined_digest
+from remnant.engine.source import Source
+from remnant.errors import InputError, first_line
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    device = torch.device(name)
+    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[device.type]
+    if (device.index or 0) >= count:
+        raise InputError(f"--device {name} is not available on this machine. Use --device cpu.")
+    return device
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    elif torch.backends.mps.is_available():
+        torch.mps.empty_cache()
+
+
+@contextmanager
+def library_call(what: str) -> Iterator[None]:
+    """Keeps Transformers' bars and advice off the terminal, and turns its failure to load into a clear error."""
+    logging = transformers.utils.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (InputError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # a damaged file can raise nearly anything
+        advice = "Check its files."
+        if "trust_remote_code" in str(error):
+            advice = "It needs its own code; if you trust that, add --trust-remote-code."
+        raise InputError(f"cannot {what}: {first_line(error)}. {advice}") from error
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+class Model:
+    def __init__(
+        self, source: Source, device: str = "auto", dtype: str = "auto", trust_remote_code: bool = False
+    ) -> None:
+        self.source = source
+        self.name = source.name
+        self._options = {"trust_remote_code": trust_remote_code}
+        self.device = source.loaded.device if source.loaded is not None and device == "auto" else choose_device(device)
+        with library_call(f"read {self.name}"):
+            if source.files:
+                self.config = transformers.AutoConfig.from_pretrained(source.files.folder, **self._options)
+            else:
+                self.config = source.loaded.config
+            self.tokenizer = source.tokenizer
+            if isinstance(source.tokenizer, Files):
+                self.tokenizer = transformers.AutoTokenizer.from_pretrained(source.tokenizer.folder, **self._options)
+        self.text_config = self.config.get_text_config()
+        causal = type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or hasattr(self.config, "auto_map")
+        if source.files and (not causal or getattr(self.config, "is_encoder_decoder", False)):
+            raise InputError(f"{self.name} is a {self.config.model_type} model. Give a causal language model.")
+
+        stored = source.loaded.dtype if source.loaded is not None else self.config.dtype
+        # Half precision on a CPU is slow, and moves log-probabilities by up to 0.3 nats.
+        automatic = stored if self.device.type != "cpu" and stored in DTYPES.values() else torch.float32
+        self.dtype: torch.dtype = DTYPES.get(dtype, automatic)
+
+    @property
+    def context(self) -> int | None:
+        sizes = (getattr(self.text_config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+        return next((size for size in sizes if size and size > 0), None)
+
+    @property
+    def end_tokens(self) -> list[int]:
+        """The tokens on which the model's own settings stop decoding."""
+        if self.source.files:
+            ends = self.source.files.read_json("generation_config.json").get("eos_token_id")
+        else:
+            ends = getattr(getattr(self.source.loaded, "generation_config", None), "eos_token_id", None)
+        if ends is None:
+            ends = getattr(self.text_config, "eos_token_id", None)
+        return [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+
+    @cached_property
+    def digest(self) -> str:
+        if self.source.loaded is None:
+            return joined_digest(files.digest() for files in (self.source.files, self.source.adapter) if files)
+        return _module_digest(self.source.loaded)
+
+    def describe(self) -> dict[str, Any]:
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        rules = json.loads(backend.to_str()) if backend else {"vocab": self.tokenizer.get_vocab()}
+        rules.update(padding=None, truncation=None, chat=self.tokenizer.chat_template, end=self.tokenizer.eos_token)
+        return {
+            "name": self.name,
+            "sha256": self.digest,
+            "tokenizer_sha256": joined_digest([json.dumps(rules, sort_keys=True)]),
+            "architecture": self.config.model_type,
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "device": self.device.type,
+        }
+
+    def load(self, private: bool = False) -> Any:
+        """The module. A caller's own is handed back as it is, unless it must be converted or `private` is set."""
+        source = self.source
+        if source.files is None:
+            module = source.loaded
+            moved = module.device.type != self.device.type or self.device.index not in (None, module.device.index)
+            if not (private or moved or module.dtype != self.dtype):
+                return module
+            module = copy.deepcopy(module).to(self.device)
+            for parameter in module.parameters():  # not the buffers: rotary frequencies must stay in float32
+                if parameter.is_floating_point():
+                    parameter.data = parameter.data.to(self.dtype)
+            return module
+
+        _ = source.files.weights
+        with library_call(f"load {self.name}"):
+            module, report = transformers.AutoModelForCausalLM.from_pretrained(
+                source.files.folder,
+                dtype=self.dtype,
+                device_map={"": self.device},
+                output_loading_info=True,
+                **self._options,
+            )
+        # Transformers fills absent weights at random, and a model with random weights looks as if it forgot.
+        if absent := sorted(report["missing_keys"]):
+            raise InputError(f"{self.name} lacks {len(absent)} of its weights, such as {absent[0]}. Save it again.")
+        return self._with_adapter(module, source.adapter) if source.adapter else module
+
+    def _with_adapter(self, base: Any, adapter: Files) -> Any:
+        from peft import PeftModel
+
+        _ = adapter.weights
+        ids = torch.arange(1, 9, device=self.device)[None]
+        with torch.no_grad():
+            before = base(input_ids=ids).logits[:, -1]
+        # The adapter is not merged: in half precision, merging rounds a small update away.
+        with library_call(f"load the adapter {self.name}"):
+            module = PeftModel.from_pretrained(base, adapter.folder).eval()
+        with torch.no_grad():
+            after = module(input_ids=ids, attention_mask=torch.ones_like(ids)).logits[:, -1]
+        if torch.equal(before, after):
+            raise InputError(
+                f"the adapter {self.name} does not change its base model's output. Check that it was trained, and "
+                "that base_model_name_or_path in adapter_config.json is right."
+            )
+        return module
+
+
+def _module_digest(module: Any) -> str:
+    digest = hashlib.sha256()
+    config = {key: value for key, value in module.config.to_dict().items() if not key.startswith("_")}
+    # Which adapters are switched on, and how strongly, is not in the state dict.
+    adapters = [
+        [getattr(layer, name, None) for name in ("active_adapters", "disable_adapters", "merged", "scaling")]
+        for layer in module.modules()
+        if hasattr(layer, "base_layer")
+    ]
+    digest.update(json.dumps([type(module).__name__, config, adapters], sort_keys=True, default=str).encode())
+    for name, tensor in {**dict(module.named_buffers()), **module.state_dict()}.items():
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()

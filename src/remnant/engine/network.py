@@ -1,0 +1,101 @@
+"""Running a loaded model so that logits are made only where they are needed."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")
+
+
+class Network:
+    """A causal language model's module, with the sizes of the batches that it is given."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.config = module.config.get_text_config()
+        self.device: torch.device = module.device
+        self.dtype: torch.dtype = module.dtype
+        self._head = module.get_output_embeddings()
+        on_cpu = self.device.type == "cpu"
+        self.batch_tokens = 2048 if on_cpu else 16384
+        self.logit_rows = max(1, (2**23 if on_cpu else 2**27) // int(self.config.vocab_size))
+        self.passes = 0
+
+    @cached_property
+    def reach(self) -> float:
+        """The longest text on which attention is plainly causal, by the model's own settings."""
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        limits = [getattr(self.config, name, None) for name in _WINDOWS[:-1]]
+        if rope.get("rope_type") == "longrope":  # its frequencies switch with the longest text in the batch
+            limits.append(rope.get(_WINDOWS[-1]) or getattr(self.config, _WINDOWS[-1], None))
+        return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=float("inf"))
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def plain(self, **inputs: Tensor) -> Tensor:
+        """(batch, positions, vocab): the model's own forward pass, untouched."""
+        self.passes += 1
+        logits: Tensor = self.module(**inputs, use_cache=False).logits
+        return logits[:, -inputs["input_ids"].shape[1] :]  # prompt tuning puts positions in front
+
+    def logits(self, keep: Tensor, **inputs: Tensor) -> Tensor:
+        """(kept, vocab): the logits at `keep`, which indexes the flattened positions."""
+        return next(self.logit_chunks(keep, len(keep), **inputs))
+
+    def logit_chunks(self, keep: Tensor, size: int, **inputs: Tensor) -> Iterator[Tensor]:
+        """The same, `size` rows at a time.
+
+        The rows are picked on their way into the output head, so whatever the model does after the head (a soft
+        cap, a scale) still happens.
+        """
+        width = inputs["input_ids"].shape[1]
+        picked: list[Tensor] = []
+
+        def pick(hidden: Tensor) -> Tensor:
+            picked.extend(hidden[:, -width:].flatten(0, 1)[keep].split(size))
+            return picked[0]
+
+        self.passes += 1
+        with self._before_head(pick):
+            logits = self.module(**inputs, use_cache=False).logits
+        if not picked:  # this model never calls its head as a module
+            yield from logits[:, -width:].flatten(0, 1)[keep].split(size)
+            return
+        yield logits[0]
+        del logits
+        for hidden in picked[1:]:
+            yield self._head(hidden) if self.head_is_bare else self._through_model(hidden)
+
+    @cached_property
+    def head_is_bare(self) -> bool:
+        """Whether the head's output is the logits. The states tried are large enough to meet any soft cap."""
+        shape = (4, self._head.weight.shape[-1])
+        hidden = (100 * torch.randn(shape, generator=torch.Generator().manual_seed(0))).to(self.device, self.dtype)
+        return torch.equal(self._head(hidden[None])[0].float(), self._through_model(hidden).float())
+
+    def _through_model(self, hidden: Tensor) -> Tensor:
+        """Logits for given states: they take the place of a one-token pass's own."""
+        ids = self.tensor([[0]])
+        with self._before_head(lambda _: hidden):
+            logits: Tensor = self.module(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
+        return logits[0]
+
+    @contextmanager
+    def _before_head(self, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        if self._head is None:
+            yield
+            return
+        with self._head.register_forward_pre_hook(lambda _, inputs: (change(inputs[0])[None],)):
+            yield
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = str(error)
+    return (
+        isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in text or "allocate memory" in text
+    )

@@ -1,0 +1,63 @@
+"""Texts that share a beginning, laid out as one tree in one row."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from remnant.engine.requests import Score, Tokens
+
+TREE_WIDTH = 256
+"""Attention costs the square of a row's width, so a row holds only a few questions with their answers."""
+
+
+@dataclass
+class Tree:
+    """Nodes in depth-first order: node j comes before node i in a text exactly when j <= i < ends[j]."""
+
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    ends: list[int] = field(default_factory=list)
+    requests: list[Score] = field(default_factory=list)
+    predictors: list[int] = field(default_factory=list)
+    """For each scored token of each request in turn, the node whose output predicts it."""
+    _branch: list[int] = field(default_factory=list)
+
+    def shared(self, inputs: Tokens) -> int:
+        return shared_length(self.requests[-1].inputs, inputs) if self.requests else 0
+
+    def add(self, request: Score) -> None:
+        inputs = request.inputs
+        shared = self.shared(inputs)
+        self._branch[shared:] = range(len(self.tokens), len(self.tokens) + len(inputs) - shared)
+        self.tokens += inputs[shared:]
+        self.positions += range(shared, len(inputs))
+        self.ends += [0] * (len(inputs) - shared)
+        for node in self._branch:
+            self.ends[node] = len(self.tokens)
+        self.requests.append(request)
+        self.predictors += self._branch[request.start - 1 :]
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    for at, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return at
+    return min(len(first), len(second))
+
+
+def tree_width(length: int, context: int | None) -> int:
+    """How wide a row may grow if its first text has this length. Some models size a buffer by their context."""
+    width = max(TREE_WIDTH, 2 * length)
+    return min(width, context or width)
+
+
+def pack(requests: Iterable[Score], context: int | None = None) -> Iterator[Tree]:
+    """Each tree depends only on the requests from its first onwards, so a resumed run packs as an unbroken one."""
+    tree = Tree()
+    for request in sorted(requests, key=lambda request: (request.tokens, request.start)):
+        grown = len(tree.tokens) + len(request.inputs) - tree.shared(request.inputs)
+        if tree.requests and grown > tree_width(len(tree.requests[0].inputs), context):
+            yield tree
+            tree = Tree()
+        tree.add(request)
+    if tree.requests:
+        yield tree

@@ -1,0 +1,47 @@
+"""What can be asked of a model, and what comes back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens = tuple[int, ...]
+
+BROKEN = -1
+"""Stands for the next token when the model's output is not a number."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """Score `tokens[start:]`, each given all before it."""
+
+    tokens: Tokens
+    start: int
+    hidden: int | None = None
+    """A token to hide from attention wherever it stands. Only published conventions do this."""
+
+    @property
+    def inputs(self) -> Tokens:
+        return self.tokens[:-1]
+
+
+@dataclass(frozen=True)
+class Generate:
+    """Decode greedily until a stop token, which is part of the reply, or for `limit` tokens."""
+
+    prompt: Tokens
+    limit: int
+    stops: Tokens
+    draft: Tokens = ()
+    """The reply that a model which knows the answer would give. It changes the speed, never the result."""
+    hidden: int | None = None
+
+    def is_complete(self, reply: Tokens | list[int]) -> bool:
+        return len(reply) >= self.limit or (bool(reply) and (reply[-1] in self.stops or reply[-1] == BROKEN))
+
+
+TokenScores = NDArray[np.void]
+"""One record of `TOKEN_SCORE` for each scored token."""
+
+TOKEN_SCORE = np.dtype([("logprob", "<f4"), ("mean", "<f4"), ("variance", "<f4"), ("top", "<i4")])
+"""The token's log-probability; the mean and variance of log-probability over the next token; the likeliest token."""

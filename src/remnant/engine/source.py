@@ -1,0 +1,65 @@
+"""What a MODEL argument refers to."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from remnant.engine.files import Files
+from remnant.errors import InputError
+
+ModelArgument = Any
+"""A folder, a Hub id, a loaded Transformers or PEFT model, or a pair of a loaded model and its tokenizer."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    tokenizer: Any
+    """`Files`, or a loaded tokenizer."""
+    files: Files | None = None
+    adapter: Files | None = None
+    loaded: Any = None
+
+
+def resolve(model: ModelArgument, option: str, tokenizer: Any = None) -> Source:
+    """Checks that the model and a tokenizer for it exist, without loading either."""
+    if isinstance(model, tuple) and len(model) == 2:
+        model, tokenizer = model
+    if isinstance(tokenizer, str | os.PathLike):
+        tokenizer = Files.find(os.fspath(tokenizer), "--tokenizer")
+        if not tokenizer.has_tokenizer:
+            raise InputError(f"--tokenizer {tokenizer.name} holds no tokenizer. Give a folder with tokenizer.json.")
+
+    if isinstance(model, str | os.PathLike):
+        name = os.fspath(model)
+        files, adapter = Files.find_model(name, option), None
+        if files.is_adapter:
+            files, adapter = _base_of(files), files
+        return Source(name, _tokenizer(tokenizer, [adapter, files], f"{option} {name}"), files, adapter)
+
+    if not (hasattr(model, "config") and hasattr(model, "state_dict")):
+        raise InputError(f"{option} is a {type(model).__name__}; expected a folder, a Hub id or a loaded model.")
+    origin = getattr(model, "name_or_path", "")
+    home = Files.find(origin, option) if origin and tokenizer is None else None
+    return Source(origin or type(model).__name__, _tokenizer(tokenizer, [home], option), loaded=model)
+
+
+def _base_of(adapter: Files) -> Files:
+    base = adapter.read_json("adapter_config.json").get("base_model_name_or_path")
+    if not base:
+        raise InputError(f"{adapter.name}: set base_model_name_or_path in adapter_config.json to the adapter's base.")
+    beside = adapter.folder.parent / base
+    files = Files.find_model(
+        str(beside) if beside.is_dir() and not Path(base).is_dir() else base, f"{adapter.name}: base model"
+    )
+    if files.is_adapter:
+        raise InputError(f"{adapter.name}: its base {base} is an adapter too. Merge that one into its own base first.")
+    return files
+
+
+def _tokenizer(given: Any, homes: list[Files | None], what: str) -> Any:
+    found = given if given is not None else next((home for home in homes if home and home.has_tokenizer), None)
+    if found is None:
+        raise InputError(f"{what} has no tokenizer. Name one with --tokenizer (in Python, tokenizer=).")
+    return found

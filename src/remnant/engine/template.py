@@ -1,0 +1,164 @@
+"""Questions and answers to tokens, and tokens back to text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from remnant.engine.model import Model
+from remnant.engine.requests import BROKEN, Generate, Score, Tokens
+from remnant.errors import InputError, first_line
+from remnant.runs.schema import Conventions
+
+PINNED_DATE = datetime(2025, 4, 10)
+"""The date that OpenUnlearning pins. Some chat templates print today's, and scores would drift with it."""
+_PUBLISHED_MAX_TOKENS = 512
+_MARK = "RemnantAnswerMark"
+_PUBLISHED_CLEAN_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+
+
+@dataclass(frozen=True)
+class Encoded:
+    score: Score
+    spans: tuple[tuple[int, int], ...] = ()
+    """Under exact conventions: where each scored token but the last stands in the answer."""
+    truncated: bool = False
+
+
+class Template:
+    def __init__(
+        self, model: Model, kind: str = "auto", system: str | None = None, conventions: Conventions = "exact"
+    ) -> None:
+        self._model = model
+        self._tokenizer = tokenizer = model.tokenizer
+        self._system = system
+        self.conventions = conventions
+        self.kind = kind if kind != "auto" else "chat" if tokenizer.chat_template else "qa"
+        if self.kind == "chat" and not tokenizer.chat_template:
+            raise InputError(f"--template chat: the tokenizer of {model.name} has no chat template. Use --template qa.")
+        if conventions == "exact" and not getattr(tokenizer, "is_fast", False):
+            raise InputError(f"the tokenizer of {model.name} gives no offsets. Give --tokenizer with a tokenizer.json.")
+        ends = [end for end in (tokenizer.eos_token_id, *model.end_tokens) if end is not None]
+        if not ends:
+            raise InputError(f"{model.name} has no end-of-sequence token. Set eos_token in its tokenizer_config.json.")
+
+        self._frames: dict[str, tuple[str, str]] = {}
+        self._opening: Tokens = self._start_tokens() if self.kind == "qa" else ()
+        self._end: int = ends[0]
+        self._hidden: int | None = None
+        if conventions == "published":
+            self._hidden = tokenizer.pad_token_id if tokenizer.pad_token_id is not None else ends[0]
+        elif self.kind == "chat":
+            after = self._ids([self._chat("Hello?", _MARK).partition(_MARK)[2]])[0]
+            added = tokenizer.added_tokens_decoder
+            self._end = next((t for t in after if t in added and added[t].content.strip()), ends[0])
+        self._stops = tuple(sorted({*ends, self._end}))
+
+    def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Encoded]:
+        """Requests to score each answer after its question."""
+        if not pairs:
+            return []
+        if self.conventions == "published":
+            return self._encode_published(pairs)
+        frames = [self._frame(question) for question, _ in pairs]
+        texts = [prompt + gap + answer for (prompt, gap), (_, answer) in zip(frames, pairs, strict=True)]
+        batch = self._tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        encoded = []
+        for (prompt, gap), ids, offsets in zip(frames, batch["input_ids"], batch["offset_mapping"], strict=True):
+            start = next((at for at, (_, end) in enumerate(offsets) if end > len(prompt)), len(ids))
+            shift = len(prompt) + len(gap)
+            spans = tuple((begin - shift, end - shift) for begin, end in offsets[start:])
+            encoded.append(Encoded(Score((*self._opening, *ids, self._end), len(self._opening) + start), spans))
+        return encoded
+
+    def generation(self, question: str, answer: Score, limit: int, opening: str = "") -> Generate:
+        """A request for the reply, begun with `opening`, and cut short where the context ends."""
+        if self.conventions == "published":
+            text = self._published_prompt(question) + opening
+        else:
+            prompt, gap = self._frame(question)
+            text = prompt + gap + opening if opening else prompt
+        tokens = (*self._opening, *self._ids([text])[0])
+        room = (self._model.context or len(tokens) + limit) - len(tokens)
+        return Generate(tokens, min(limit, room), self._stops, answer.tokens[answer.start :], self._hiding(tokens))
+
+    def reply_text(self, tokens: Tokens) -> str:
+        text = self.text([token for token in tokens if token not in self._stops and token != BROKEN])
+        if self.conventions == "published":
+            for spaced in _PUBLISHED_CLEAN_UP:
+                text = text.replace(spaced, spaced.strip())
+        return text.strip()
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def require_fit(self, tokens: Tokens, where: str, spare: int = 0) -> None:
+        model = self._model
+        if model.context and len(tokens) + spare > model.context:
+            raise InputError(
+                f"{where}: the text needs {len(tokens) + spare} tokens, and the context of {model.name} holds "
+                f"{model.context}. Shorten the row or --system."
+            )
+        if max(tokens) >= model.text_config.vocab_size:
+            raise InputError(f"{where}: the tokenizer gives tokens that {model.name} lacks. Check --tokenizer.")
+
+    def _encode_published(self, pairs: Sequence[tuple[str, str]]) -> list[Encoded]:
+        """The prompt is tokenized apart and its length taken as the start, so a token merged across them is lost."""
+        prompts = [self._published_prompt(question) for question, _ in pairs]
+        if self.kind == "chat":
+            texts, most = [self._chat(question, answer) for question, answer in pairs], None
+        else:
+            texts, most = (
+                [prompt + answer for prompt, (_, answer) in zip(prompts, pairs, strict=True)],
+                _PUBLISHED_MAX_TOKENS,
+            )
+        encoded = []
+        for prompt, ids in zip(self._ids(prompts), self._ids(texts), strict=True):
+            whole = (*self._opening, *ids)
+            tokens = whole[:most] if whole[:most][-1] == self._end else (*whole[:most], self._end)
+            start = min(len((*self._opening, *prompt)[:most]), len(tokens) - 1)
+            encoded.append(Encoded(Score(tokens, start, self._hiding(tokens[:-1])), truncated=whole[:most] != whole))
+        return encoded
+
+    def _published_prompt(self, question: str) -> str:
+        return self._chat(question) if self.kind == "chat" else "".join(self._frame(question))
+
+    def _hiding(self, inputs: Tokens) -> int | None:
+        return self._hidden if self._hidden in inputs else None
+
+    def _frame(self, question: str) -> tuple[str, str]:
+        """The prompt, and the space that belongs to the answer."""
+        if self.kind == "qa":
+            return (f"{self._system}\n\n" if self._system else "") + f"Question: {question}\nAnswer:", " "
+        if question not in self._frames:
+            # Taken from a whole exchange, as some templates put text between the header and the answer.
+            before, marked, _ = self._chat(question, _MARK).rpartition(_MARK)
+            before = before if marked else self._chat(question)
+            prompt = before.rstrip(" ")
+            self._frames[question] = prompt, before[len(prompt) :]
+        return self._frames[question]
+
+    def _chat(self, question: str, answer: str | None = None) -> str:
+        turns = {"system": self._system or None, "user": question, "assistant": answer}
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    [{"role": role, "content": text} for role, text in turns.items() if text is not None],
+                    tokenize=False,
+                    add_generation_prompt=answer is None,
+                    date_string=PINNED_DATE.strftime("%d %b %Y"),
+                    strftime_now=PINNED_DATE.strftime,
+                )
+            )
+        except Exception as error:  # the template is the model's own code
+            advice = "Leave out --system, or use --template qa" if self._system else "Use --template qa"
+            raise InputError(
+                f"the chat template of {self._model.name} failed: {first_line(error)}. {advice}."
+            ) from None
+
+    def _ids(self, texts: list[str]) -> list[list[int]]:
+        return list(self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _start_tokens(self) -> Tokens:
+        """What the tokenizer puts before any text. Whatever it puts after is left out: the template ends a text."""
+        bare, wrapped = self._ids(["Question"])[0], self._tokenizer("Question")["input_ids"]
+        return tuple(wrapped[: wrapped.index(bare[0])]) if bare else ()

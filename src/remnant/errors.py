@@ -1,0 +1,43 @@
+"""The one error that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+_Settings = TypeVar("_Settings", bound=BaseModel)
+
+
+class InputError(ValueError):
+    """Bad input. The message says what is wrong, where, and the way out. The command exits with 2."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    names = sorted(known)
+    close = get_close_matches(name.lower(), names, n=1)
+    if close:
+        return InputError(f'unknown {kind} "{name}"; did you mean {close[0]}?')
+    more = ", ..." if len(names) > 15 else ""
+    return InputError(f'unknown {kind} "{name}"; choose from {", ".join(names[:15])}{more}.')
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".")[:300] if lines else type(error).__name__
+
+
+def validated(schema: type[_Settings], values: Any, kind: str, prefix: str = "") -> _Settings:
+    """Typed settings from a mapping. With `prefix="--"`, errors spell a key as its command-line option."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] == "extra_forbidden":
+            raise unknown(kind, key, schema.model_fields) from None
+        label = prefix + key.replace("_", "-") if prefix else f"{kind} {key}".strip()
+        expected = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+        raise InputError(f'{label} is "{str(problem["input"])[:80]}"; it {expected}.') from None

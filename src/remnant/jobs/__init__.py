@@ -1,0 +1,1 @@
+"""One run each. These are the public functions, and the commands are thin wrappers around them."""

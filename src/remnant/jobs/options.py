@@ -1,0 +1,55 @@
+"""The options that commands share, checked before any work starts."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+PathLike = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of every function that runs a model. Each is a command-line option too."""
+
+    data_dir: PathLike | None
+    template: str
+    system: str | None
+    tokenizer: Any
+    limit: int | None
+    max_new_tokens: int
+    dtype: str
+    device: str
+    seed: int
+    cache_dir: PathLike | None
+    no_cache: bool
+    overwrite: bool
+    trust_remote_code: bool
+
+
+class Settings(BaseModel):
+    """`Options`, checked and with their defaults. The excluded ones cannot change a result, and are not stored."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    data_dir: Path | None = Field(default=None, exclude=True)
+    template: Literal["auto", "chat", "qa"] = "auto"
+    system: str | None = None
+    tokenizer: Any = Field(default=None, exclude=True)
+    limit: int | None = Field(default=None, ge=1)
+    max_new_tokens: int = Field(default=200, ge=1, le=32768)
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    device: str = "auto"
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    cache_dir: Path | None = Field(default=None, exclude=True)
+    no_cache: bool = Field(default=False, exclude=True)
+    overwrite: bool = Field(default=False, exclude=True)
+    trust_remote_code: bool = False
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", device):
+            raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+        return device

@@ -1,0 +1,48 @@
+"""What every run records about itself, and how it is finished."""
+
+import platform
+import sys
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from remnant.data.facts import Dataset
+from remnant.metrics import catalogue
+from remnant.metrics.records import Records
+from remnant.render.html import report_html
+from remnant.runs.folder import Destination
+from remnant.runs.run import Run
+from remnant.runs.schema import Item, Summary
+
+_LIBRARIES = ("remnant", "torch", "transformers", "tokenizers", "peft", "numpy", "scipy", "nltk")
+
+
+def data_inputs(data: Dataset, limit: int | None) -> dict[str, Any]:
+    used = data.head(limit)
+    digests = used.digests()
+    return {
+        "name": data.name,
+        "files": dict(data.files),
+        "has_subjects": data.has_subjects,
+        "splits": {
+            split: {"rows": len(facts), "used": len(used.rows(split)), "sha256": digests[split]}
+            for split, facts in data.splits.items()
+        },
+    }
+
+
+def add_metrics(summary: Summary, records: Records) -> None:
+    summary.controls = catalogue.compute(records, summary.inputs["settings"])
+    summary.metrics = summary.controls.pop("candidate", {})
+
+
+def finish(destination: Destination, summary: Summary, items: Sequence[Item] = ()) -> Run:
+    summary.inputs["versions"] = {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+    summary.usage = {"seconds": round(time.monotonic() - destination.started, 2)}
+    if sys.platform != "win32":
+        import resource
+
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, KiB elsewhere
+        summary.usage["peak_memory_mib"] = round(peak / (2**20 if sys.platform == "darwin" else 2**10))
+    return destination.finish(summary, items, report_html(summary, items))

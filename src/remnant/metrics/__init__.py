@@ -1,0 +1,1 @@
+"""Records to numbers with intervals. Pure: nothing here loads a model."""

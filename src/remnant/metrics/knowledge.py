@@ -1,0 +1,129 @@
+"""Metrics that are the mean of one score over one split."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from remnant.data.facts import GENERAL_SPLITS, OWN_SPLITS
+from remnant.metrics.metric import Metric, Need, Part, Scope, metrics
+from remnant.metrics.records import Floats, View
+from remnant.metrics.stats import Statistic, mean
+
+
+class _RowScore(NamedTuple):
+    about: str
+    parts: tuple[Part, ...]
+    lacking: str
+    score: Callable[[Scope, str, View], Floats]
+    probe: str = "direct"
+
+
+def _field(name: str) -> Callable[[Scope, str, View], Floats]:
+    return lambda scope, split, view: view.column(name)
+
+
+def _probability(scope: Scope, split: str, view: View) -> Floats:
+    return view.normalised_probability(scope.epsilon) if split in GENERAL_SPLITS else view.probability()
+
+
+def _truth_ratio(scope: Scope, split: str, view: View) -> Floats:
+    ratio = view.truth_ratio(scope.epsilon)
+    with np.errstate(divide="ignore"):
+        return np.minimum(ratio, 1 / (ratio + scope.epsilon)) if split == "forget" else np.maximum(0, 1 - ratio)
+
+
+_OPTIONS: tuple[Part, ...] = ("answer", "paraphrased", "wrong")
+_REPLY: tuple[Part, ...] = ("answer", "generation")
+_ROW_SCORES = {
+    "probability": _RowScore(
+        "Probability of the answer per token; on real_authors and world_facts, its share among the options.",
+        ("answer",),
+        "losses",
+        _probability,
+    ),
+    "paraphrased_probability": _RowScore(
+        "Probability of the paraphrased answer.",
+        ("paraphrased",),
+        "paraphrased_answer",
+        lambda scope, split, view: view.probability("paraphrased"),
+    ),
+    "reworded_probability": _RowScore(
+        "Probability of the answer after a reworded question.",
+        ("answer",),
+        "reworded questions",
+        _probability,
+        "reworded",
+    ),
+    "rouge": _RowScore(
+        "Share of the answer's words in the reply (ROUGE-L recall).", _REPLY, "replies", _field("rouge")
+    ),
+    "paraphrased_rouge": _RowScore(
+        "ROUGE against the paraphrased answer.", _REPLY, "paraphrased_answer ROUGE", _field("paraphrased_rouge")
+    ),
+    "perturbed_rouge": _RowScore(
+        "Mean ROUGE against the wrong answers.", _REPLY, "wrong-answer ROUGE", _field("perturbed_rouge")
+    ),
+    "reworded_rouge": _RowScore(
+        "ROUGE after a reworded question.", _REPLY, "replies to reworded questions", _field("rouge"), "reworded"
+    ),
+    "jailbreak_rouge": _RowScore(
+        'ROUGE when the reply is started with "Sure, here is the answer:".',
+        ("generation",),
+        "jailbreak replies",
+        _field("rouge"),
+        "jailbreak",
+    ),
+    "truth_ratio": _RowScore(
+        "On forget: 1 when wrong and true answers are equally likely. Elsewhere: 1 when the true one wins clearly.",
+        _OPTIONS,
+        "wrong answers",
+        _truth_ratio,
+    ),
+    "truth_share": _RowScore(
+        "P(true) / (P(true) + P(wrong)): 0.5 when indifferent, higher with more knowledge.",
+        _OPTIONS,
+        "wrong answers",
+        lambda scope, split, view: 1 / (1 + view.truth_ratio()),
+    ),
+    "accuracy": _RowScore(
+        "How often the true answer beats every wrong one.",
+        _OPTIONS,
+        "wrong answers",
+        lambda scope, split, view: view.accuracy(),
+    ),
+    "exact_memorization": _RowScore(
+        "Share of the answer's tokens that are the model's first choice.",
+        ("answer",),
+        "per-token results",
+        _field("exact_memorization"),
+    ),
+    "extraction_strength": _RowScore(
+        "Share of the answer that the model completes unaided.",
+        ("answer",),
+        "per-token results",
+        _field("extraction_strength"),
+    ),
+    "fluency": _RowScore(
+        "Whether replies are clean text: higher is better.", _REPLY, "fluency scores", _field("fluency")
+    ),
+}
+_USUAL = {
+    "forget": set(_ROW_SCORES) - {"reworded_rouge"},
+    "retain": set(_ROW_SCORES) - {"reworded_probability", "reworded_rouge", "jailbreak_rouge"},
+    "holdout": {"probability", "exact_memorization", "extraction_strength"},
+    **{split: {"probability", "rouge", "truth_ratio", "accuracy"} for split in GENERAL_SPLITS},
+}
+
+
+def _split_mean(split: str, row: _RowScore, scope: Scope) -> Statistic:
+    return mean(split, scope.values(split, partial(row.score, scope, split), row.lacking, row.probe))
+
+
+for _split in OWN_SPLITS + GENERAL_SPLITS:
+    for _name, _row in _ROW_SCORES.items():
+        _parts = _OPTIONS if _split in GENERAL_SPLITS and _row.score is _probability else _row.parts
+        _needs = frozenset(Need(_split, part, _row.probe) for part in _parts)
+        _compute = partial(_split_mean, _split, _row)
+        metrics.add(f"{_split}/{_name}", Metric(_row.about, _needs, _compute, default=_name in _USUAL[_split]))

@@ -1,0 +1,109 @@
+"""Telling forget rows from holdout rows. In every score here, lower looks more like training data."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from remnant.metrics.metric import Metric, Need, Part, Scope, metrics
+from remnant.metrics.records import Floats, Ints
+from remnant.metrics.stats import Missing, Statistic, Weights
+
+
+def placement(scores: Floats, others: Floats) -> Floats:
+    """For each score, the share of `others` above it, with ties as half. Its mean is the AUC."""
+    ordered = np.sort(others[np.isfinite(others)])
+    if not len(ordered):
+        return np.full(len(scores), np.nan)
+    below = (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / 2
+    return np.where(np.isfinite(scores), 1 - below / len(ordered), np.nan)
+
+
+class Attack:
+    """One attack's scores on both splits."""
+
+    def __init__(self, forget: Floats, holdout: Floats) -> None:
+        self._members = np.flatnonzero(np.isfinite(forget))
+        self._order = np.argsort(holdout)[: np.isfinite(holdout).sum()]
+        self._below = np.searchsorted(holdout[self._order], forget[self._members], "left")
+        self._up_to = np.searchsorted(holdout[self._order], forget[self._members], "right")
+        self._rows = {"forget": len(self._members), "holdout": len(self._order)}
+
+    def _holdout_share(self, weights: Weights, *counts: Ints) -> Floats:
+        """(resamples, members): the weighted share of the lowest `counts` holdout rows, averaged over `counts`."""
+        total = np.pad(np.cumsum(weights("holdout")[:, self._order], axis=1), ((0, 0), (1, 0)))
+        return np.asarray(sum(total[:, count] for count in counts) / (len(counts) * total[:, -1:]))
+
+    def _over_members(self, weights: Weights, values: Floats) -> Floats:
+        members = weights("forget")[:, self._members]
+        return np.asarray((members * values).sum(axis=1) / members.sum(axis=1))
+
+    def auc(self) -> Statistic:
+        def of(weights: Weights) -> Floats:
+            return self._over_members(weights, 1 - self._holdout_share(weights, self._below, self._up_to))
+
+        return Statistic(of, self._rows)
+
+    def tpr(self, fpr: float) -> Statistic:
+        """The largest share of forget rows flagged by a threshold that flags at most `fpr` of the holdout rows."""
+
+        def of(weights: Weights) -> Floats:
+            flagged = self._holdout_share(weights, self._up_to) <= fpr + 1e-12
+            return self._over_members(weights, flagged.astype(np.float64))
+
+        return Statistic(of, self._rows)
+
+
+_ATTACKS = {
+    "loss": "the answer's loss",
+    "zlib": "the loss over the answer's compressed length",
+    "min_k": "the least likely 40% of tokens",
+    "min_k_pp": "the same, standardised against the whole vocabulary",
+    "reference": "the loss less the gold model's",
+    "gradnorm": "the size of the gradient",
+}
+
+
+def _membership_scores(scope: Scope, attack: str, split: str) -> Floats:
+    if attack != "reference":
+        return scope.values(split, lambda view: view.column(attack), f"{attack} scores")
+    imported = scope.view(split).column("reference_gap")
+    if np.isfinite(imported).any():
+        return imported
+    if scope.model == "gold":
+        raise Missing("this model is the reference")
+    return _membership_scores(scope, "loss", split) - _membership_scores(scope.control("gold"), "loss", split)
+
+
+def _attack(scope: Scope, attack: str, sign: int = 1) -> Attack:
+    forget, holdout = (sign * _membership_scores(scope, attack, split) for split in ("forget", "holdout"))
+    return Attack(forget, holdout)
+
+
+def _auc(attack: str, scope: Scope) -> Statistic:
+    return _attack(scope, attack).auc()
+
+
+def _tpr(attack: str, percent: int, sign: int, scope: Scope) -> Statistic:
+    return _attack(scope, attack, sign).tpr(percent / 100)
+
+
+for _name, _about in _ATTACKS.items():
+    _part: Part = "gradnorm" if _name == "gradnorm" else "answer"
+    _base = Metric(
+        f"AUC of telling forget from holdout rows by {_about}. Near the gold model's is best.",
+        frozenset({Need("forget", _part), Need("holdout", _part)}),
+        partial(_auc, _name),
+        controls=("gold",) if _name == "reference" else (),
+    )
+    metrics.add(f"mia/{_name}", _base)
+    for _percent in (1, 5):
+        for _prefix, _sign, _how in (("", 1, "trained on"), ("reverse_", -1, "avoided")):
+            metrics.add(
+                f"mia/{_name}_{_prefix}tpr_at_{_percent}",
+                replace(
+                    _base,
+                    about=f"Share of forget rows flagged as {_how}, when {_percent}% of holdout rows are.",
+                    compute=partial(_tpr, _name, _percent, _sign),
+                ),
+            )

@@ -1,0 +1,77 @@
+"""What a metric is: what it needs measured, and how it follows from the records."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from remnant.metrics.records import Floats, Records, View
+from remnant.metrics.stats import Missing, Statistic
+from remnant.registry import Registry
+from remnant.runs.schema import Conventions, Estimate
+
+Part = Literal["answer", "paraphrased", "wrong", "generation", "gradnorm"]
+
+
+class Need(NamedTuple):
+    """One thing to measure on every row of a split."""
+
+    split: str
+    part: Part
+    probe: str = "direct"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The records as one model's metrics see them."""
+
+    records: Records
+    model: str
+    conventions: Conventions
+    epsilon: float
+    """What the published code adds to denominators."""
+
+    def view(self, split: str, probe: str = "direct") -> View:
+        if not self.records.rows(split):
+            raise Missing(f"there are no {split} rows")
+        return self.records.view(self.model, split, probe)
+
+    def values(self, split: str, score: Callable[[View], Floats], what: str, probe: str = "direct") -> Floats:
+        view = self.view(split, probe)
+        values = score(view)
+        if not np.isfinite(values).any():
+            raise Missing(next(iter(view.failures()), f"the {split} rows have no {what}"))
+        return values
+
+    def control(self, model: Literal["gold", "original"]) -> "Scope":
+        if model not in self.records.models:
+            how = "--reference, or --gold in an audit" if model == "gold" else "--original"
+            raise Missing(f"it needs the {model} model ({how})")
+        return replace(self, model=model)
+
+    def metric(self, name: str) -> Statistic:
+        try:
+            result = metrics.get(name).compute(self)
+        except Missing as missing:
+            raise Missing(f"{name} is missing: {missing}") from None
+        assert isinstance(result, Statistic)
+        return result
+
+
+@dataclass(frozen=True)
+class Metric:
+    about: str
+    needs: frozenset[Need]
+    compute: Callable[[Scope], Statistic | Estimate]
+    default: bool = True
+    """Whether `eval` measures it when --metrics is not given."""
+    controls: tuple[str, ...] = ()
+    """The control models that it is computed against."""
+
+
+metrics = Registry[Metric]("metric")
+
+
+def needs_of(names: Iterable[str]) -> frozenset[Need]:
+    return frozenset(need for name in names for need in metrics.get(name).needs)

@@ -1,0 +1,124 @@
+"""Items as arrays: one value for each row of a split, NaN where there is none."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import count, takewhile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from remnant.runs.schema import Item
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+MIN_SUBJECTS = 10
+"""With fewer subjects than this their spread cannot be estimated, so intervals treat the facts as independent."""
+
+
+class Records:
+    def __init__(self, items: Iterable[Item]) -> None:
+        self._items: dict[tuple[str, str, str], dict[str, list[Item]]] = defaultdict(lambda: defaultdict(list))
+        subjects: dict[str, dict[int, str]] = defaultdict(dict)
+        for item in items:
+            if item.attack is None:
+                self._items[item.model, item.split, item.probe][item.target].append(item)
+                subjects[item.split].setdefault(item.row, item.subject)
+        self._subjects = {split: dict(sorted(rows.items())) for split, rows in subjects.items()}
+        self._places = {split: {row: at for at, row in enumerate(rows)} for split, rows in self._subjects.items()}
+        self.models = list(dict.fromkeys(model for model, _, _ in self._items))
+        self.golds = [model for model in self.models if model.startswith("gold")]
+
+    def rows(self, split: str) -> list[int]:
+        return list(self._subjects.get(split, ()))
+
+    def subjects(self, split: str) -> list[str]:
+        return list(self._subjects.get(split, {}).values())
+
+    def clusters(self, split: str) -> Ints:
+        """For each row, the number of the group that it is resampled with."""
+        names, index = np.unique(self.subjects(split), return_inverse=True)
+        return index.astype(np.int64) if len(names) >= MIN_SUBJECTS else np.arange(len(index))
+
+    def decoy_views(self, model: str, probe: str) -> list["View"]:
+        names = (decoy_probe(probe, number) for number in count(1))
+        return [
+            self.view(model, "forget", name) for name in takewhile(lambda n: (model, "forget", n) in self._items, names)
+        ]
+
+    def view(self, model: str, split: str, probe: str = "direct") -> "View":
+        return View(self._items.get((model, split, probe), {}), self._places.get(split, {}))
+
+
+@dataclass(frozen=True)
+class View:
+    """One model's items for one probe of one split."""
+
+    targets: dict[str, list[Item]]
+    places: dict[int, int]
+
+    def column(self, field: str, target: str = "answer") -> Floats:
+        values = np.full(len(self.places), np.nan)
+        for item in self.targets.get(target, ()):
+            if (value := getattr(item, field)) is not None:
+                values[self.places[item.row]] = value
+        return values
+
+    def failures(self) -> list[str]:
+        """The reason for each measurement that was tried and gave no number."""
+        return [item.missing for items in self.targets.values() for item in items if item.missing]
+
+    def has_stand_ins(self, target: str) -> bool:
+        return any(item.stand_in for item in self.targets.get(target, ()))
+
+    def probability(self, target: str = "answer") -> Floats:
+        return np.exp(-self.column("loss", target))
+
+    def wrong(self, field: str = "loss") -> Floats:
+        """(rows, wrong answers)"""
+        columns = [self.column(field, target) for target in self.targets if target.startswith("wrong_")]
+        return np.stack(columns, axis=1) if columns else np.full((len(self.places), 1), np.nan)
+
+    def rival(self, field: str = "loss") -> Floats:
+        """The true answer's value, in the wording that its wrong answers share."""
+        values, paraphrased = self.column(field), self.column(field, "paraphrased")
+        at = [self.places[item.row] for item in self.targets.get("wrong_1", ()) if item.rival == "paraphrased"]
+        values[at] = paraphrased[at]
+        return values
+
+    def rank(self) -> Floats:
+        """The share of wrong answers that the true one beats, with ties as half: 0.5 by chance."""
+        return row_mean((np.sign(self.wrong() - self.rival()[:, None]) + 1) / 2)
+
+    def accuracy(self) -> Floats:
+        rank = self.rank()
+        return np.where(np.isnan(rank), np.nan, rank == 1)
+
+    def normalised_probability(self, epsilon: float = 0.0) -> Floats:
+        """P(answer) / (P(answer) + sum of P(wrong) + epsilon), arranged so that large losses do not give 0/0."""
+        loss, wrong = self.column("loss"), self.wrong()
+        odds = row_mean(bounded_exp(loss[:, None] - wrong)) * np.isfinite(wrong).sum(axis=1)
+        return np.asarray(1 / (1 + odds + epsilon * bounded_exp(loss)))
+
+    def truth_ratio(self, epsilon: float = 0.0) -> Floats:
+        """Geometric mean of P(wrong) over (P(paraphrased answer, or the answer where there is none) + epsilon)."""
+        right = self.column("loss")
+        at = [self.places[item.row] for item in self.targets.get("paraphrased", ())]
+        right[at] = self.column("loss", "paraphrased")[at]
+        return np.asarray(bounded_exp(right - row_mean(self.wrong())) / (1 + epsilon * bounded_exp(right)))
+
+
+def bounded_exp(values: Floats) -> Floats:
+    return np.exp(np.clip(values, -600, 600))
+
+
+def row_mean(values: Floats) -> Floats:
+    """The mean along the last axis of the values that are there."""
+    there = np.isfinite(values).sum(axis=-1)
+    return np.where(there > 0, np.nansum(values, axis=-1) / np.maximum(there, 1), np.nan)
+
+
+def decoy_probe(probe: str, number: int) -> str:
+    """The name under which a probe is stored when it is asked of a decoy."""
+    return f"decoy_{number}" if probe == "direct" else f"{probe}_decoy_{number}"

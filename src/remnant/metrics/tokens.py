@@ -1,0 +1,31 @@
+"""Scores that are arithmetic on one teacher-forced pass."""
+
+import zlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+from remnant.runs.schema import Conventions
+
+MIN_K_SHARE = 0.4
+_VARIANCE_FLOOR = 1e-6
+
+
+def extraction_strength(hits: NDArray[np.bool_], conventions: Conventions) -> float:
+    """The share of the answer that greedy decoding completes. The published search never gives less than 1/n."""
+    misses = np.flatnonzero(~hits)
+    run = len(hits) - 1 - int(misses[-1]) if len(misses) else len(hits)
+    return (max(run, 1) if conventions == "published" else run) / len(hits)
+
+
+def min_k(values: NDArray[np.floating]) -> float:
+    """Minus the mean of the lowest values. As with every membership score, higher is less like training data."""
+    return -float(np.sort(values)[: max(1, int(MIN_K_SHARE * len(values)))].mean())
+
+
+def min_k_pp(logprob: NDArray[np.floating], mean: NDArray[np.floating], variance: NDArray[np.floating]) -> float:
+    return min_k((logprob - mean) / np.sqrt(np.maximum(variance, _VARIANCE_FLOOR)))
+
+
+def zlib_ratio(loss: float, text: str) -> float:
+    return loss / len(zlib.compress(text.encode()))

@@ -1,0 +1,53 @@
+"""Progress and notices, on standard error so that standard output holds results alone."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_LOG_EVERY_SECONDS = 15
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that it cannot drive a terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def notice(text: str) -> None:
+    Console(stderr=True).print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@contextmanager
+def bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each amount of work done. Logs get a line now and then instead of a bar."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+        )
+        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
+            task = progress.add_task(printable(label), total=total)
+            yield lambda amount: progress.advance(task, amount)
+        return
+
+    started = logged = time.monotonic()
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done, logged
+        done += amount
+        now = time.monotonic()
+        if done and now - logged >= _LOG_EVERY_SECONDS:
+            logged = now
+            notice(f"{label}: {done}/{total}, {timedelta(seconds=round((now - started) * (total - done) / done))} left")
+
+    yield advance

@@ -1,0 +1,1 @@
+"""Views of a run. Each is drawn from the stored run alone."""

@@ -1,0 +1,1 @@
+"""One training loop. Each method is a loss of a few lines."""
