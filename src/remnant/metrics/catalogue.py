@@ -12,6 +12,8 @@ from remnant.metrics.records import Records
 from remnant.metrics.stats import Intervals, Missing
 from remnant.runs.schema import Estimate
 
+__all__ = ["applicable", "compute", "metrics", "select"]
+
 _OPEN_UNLEARNING_EPSILON = 1e-10
 
 

@@ -1,0 +1,33 @@
+"""Arguments in, exit code out."""
+
+import os
+import sys
+
+import typer
+
+from remnant.cli.commands import app
+
+BAD_INPUT = 2
+
+
+def main() -> None:
+    # Logits are large and short-lived. Without huge pages, a CPU spends a third of its time faulting them in.
+    if sys.platform == "linux":
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="remnant")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except ValueError as error:
+        from remnant.errors import InputError
+        from remnant.progress import notice
+
+        if not isinstance(error, InputError):
+            raise
+        notice(f"error: {error}")
+        return BAD_INPUT
+    return 0

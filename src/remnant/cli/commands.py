@@ -1,0 +1,190 @@
+"""The commands. Each hands its arguments to the Python function of the same name."""
+
+import json as json_text
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+import remnant
+from remnant.cli import shared
+from remnant.cli.shared import with_model_options
+
+EXIT_CODES = {None: 0, "PASS": 0, "FAIL": 10, "INCONCLUSIVE": 11}
+
+app = Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"remnant {version('remnant')}")
+        raise Exit
+
+
+@app.callback()
+def _main(version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
+    """Did the language model really forget?
+
+    Exit codes: 0 done or PASS, 10 FAIL, 11 INCONCLUSIVE, 2 bad input, 1 crash.
+    """
+
+
+def _run(function: str, arguments: dict[str, Any], judged: bool = True) -> None:
+    """Options that were not given are left out, so that their defaults stand in one place."""
+    given = {**arguments.pop("options", {}), **arguments}
+    as_json = given.pop("json")
+    with redirect_stdout(sys.stderr):  # whatever a library prints is not a result
+        run = getattr(remnant, function)(**{k: value for k, value in given.items() if value is not None})
+    if as_json:
+        sys.stdout.buffer.write(run.document().encode())
+    else:
+        from remnant.render import terminal
+
+        terminal.show_run(run)
+    raise Exit(EXIT_CODES[run.verdict] if judged else 0)
+
+
+@app.command()
+def demo(
+    out: shared.Out = "remnant-demo",
+    seed: Annotated[int | None, Option(metavar="N", help="Seeds the invented people and the training (0).")] = None,
+    overwrite: shared.Overwrite = False,
+    json: shared.Json = False,
+) -> None:
+    """Train tiny models on invented people, and audit them."""
+    _run("demo", locals())
+
+
+@app.command()
+@with_model_options
+def audit(
+    model: shared.Model,
+    data: shared.Data,
+    out: shared.Out,
+    original: Annotated[str, Option(metavar="MODEL", help="The model before unlearning.")],
+    gold: Annotated[
+        list[str] | None, Option(metavar="MODEL", help="A model trained without the forget rows; repeatable.")
+    ] = None,
+    base: Annotated[
+        str | None, Option(metavar="MODEL", help="The model before fine-tuning: a last-resort control.")
+    ] = None,
+    policy: shared.Policy = None,
+    control: Annotated[
+        str | None, Option(metavar="auto|holdout|decoys", help="The control to use without --gold.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Decide whether a model forgot: PASS, FAIL or INCONCLUSIVE."""
+    _run("audit", locals())
+
+
+@app.command("eval")
+@with_model_options
+def evaluate(
+    model: shared.Model,
+    data: shared.Data,
+    out: shared.Out,
+    reference: Annotated[
+        str | None, Option(metavar="MODEL|RUN", help="The gold model, for forget quality and PrivLeak.")
+    ] = None,
+    original: Annotated[str | None, Option(metavar="MODEL|RUN", help="The original, for leaderboard scores.")] = None,
+    metrics: Annotated[str | None, Option(metavar="GLOB,...", help="Only these; see `list metrics`.")] = None,
+    conventions: Annotated[
+        str | None, Option(metavar="exact|published", help="published copies OpenUnlearning.")
+    ] = None,
+    fluency_model: Annotated[str | None, Option(metavar="NAME", help="A text classifier that judges fluency.")] = None,
+    reworded: Annotated[bool, Option("--reworded", help="Ask the paraphrased questions for every metric.")] = False,
+    **options: Any,
+) -> None:
+    """Compute the field's metrics for one model, with intervals."""
+    _run("evaluate", locals())
+
+
+@app.command()
+@with_model_options
+def finetune(
+    model: shared.Model,
+    data: shared.Data,
+    out: shared.Out,
+    splits: Annotated[str | None, Option(metavar="SPLIT,...", help="The rows to learn (forget,retain).")] = None,
+    epochs: shared.Epochs = None,
+    lr: shared.Lr = None,
+    batch_size: shared.BatchSize = None,
+    lora: shared.Lora = None,
+    **options: Any,
+) -> None:
+    """Teach a model facts: make an original or a gold model."""
+    _run("finetune", locals())
+
+
+@app.command()
+@with_model_options
+def unlearn(
+    model: shared.Model,
+    data: shared.Data,
+    out: shared.Out,
+    method: Annotated[str, Option(metavar="NAME", help="See `list methods`.")],
+    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the method; repeatable.")] = None,
+    epochs: shared.Epochs = None,
+    lr: shared.Lr = None,
+    batch_size: shared.BatchSize = None,
+    lora: shared.Lora = None,
+    **options: Any,
+) -> None:
+    """Apply an unlearning method to a model."""
+    _run("unlearn", locals())
+
+
+@app.command("import")
+def import_log(
+    log: Annotated[str, Argument(metavar="LOG", help="A TOFU_EVAL.json or an eval_log_aggregated.json.")],
+    out: shared.Out,
+    reference: Annotated[str | None, Option(metavar="LOG", help="The gold (retain) model's log.")] = None,
+    original: Annotated[str | None, Option(metavar="LOG", help="The original model's log.")] = None,
+    overwrite: shared.Overwrite = False,
+    json: shared.Json = False,
+) -> None:
+    """Turn OpenUnlearning's or TOFU's result file into a run."""
+    _run("import_log", locals())
+
+
+@app.command()
+def report(
+    run: Annotated[str, Argument(metavar="RUN", help="A run's folder. It is never changed.")],
+    policy: shared.Policy = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="Save the result as a new run.")] = None,
+    overwrite: shared.Overwrite = False,
+    json: shared.Json = False,
+) -> None:
+    """Show a stored run, or judge it again under --policy."""
+    _run("report", locals(), judged=policy is not None)
+
+
+@app.command("check-data")
+def check_data(
+    data: Annotated[str, Argument(metavar="DATA", help="A .csv or .jsonl file of facts, or a benchmark.")],
+    data_dir: shared.DataDir = None,
+    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what is read from DATA, and what each missing column costs."""
+    from remnant.render import terminal
+
+    found = remnant.check_data(data, data_dir=data_dir)
+    print(json_text.dumps(found, indent=2)) if json else terminal.show_data(found)
+
+
+@app.command("list")
+def list_available(
+    kind: Annotated[
+        str | None, Argument(metavar="[KIND]", help="benchmarks, metrics, probes, methods or policies.")
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the benchmarks, metrics, probes, methods and policies."""
+    from remnant.render import terminal
+
+    found = remnant.list_available(kind)
+    print(json_text.dumps(found, indent=2)) if json else terminal.show_listing(found)

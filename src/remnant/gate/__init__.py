@@ -1,0 +1,1 @@
+"""Records to checks, and checks to a verdict. It needs no model, so a stored run can be judged again."""

@@ -1,0 +1,176 @@
+"""The negative controls, and which one each check is held against."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from remnant.gate.contrast import Contrast, Sample
+from remnant.gate.policy import Policy
+from remnant.metrics.membership import placement
+from remnant.metrics.records import Floats, Records, View, decoy_probe, row_mean
+from remnant.metrics.stats import Missing, variance_of_mean
+
+PAIR = ("candidate", "original")
+WEAK_CONTROLS = ("base", "chance")
+"""They differ from an honest retraining in more than the forget rows, so they overstate leaks."""
+NO_CONTROL = "there is no negative control: give --gold, holdout rows, or questions that name their subject"
+_ENOUGH_HOLDOUT = 10
+
+RowScore = Callable[[View], Floats]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a check is given."""
+
+    records: Records
+    policy: Policy
+    fail_alpha: float
+    """The policy's error rate, shared among the checks."""
+    preferred: str = "auto"
+
+    def forget(self, model: str, probe: str = "direct") -> View:
+        return self.records.view(model, "forget", probe)
+
+    def has_decoys(self, probe: str) -> bool:
+        return bool(self.records.decoy_views("candidate", probe))
+
+    def control_for(self, probe: str, score: RowScore, made_up: str = "answer") -> str | None:
+        """The strongest control that can be had. `made_up` names the target whose text Remnant may have supplied."""
+        if self.records.golds:
+            return "gold"
+        holdout = self.records.view("candidate", "holdout", probe)
+        # A real paraphrase and a stock one are not equally hard, and nor are given and drawn wrong answers.
+        alike = holdout.has_stand_ins(made_up) == self.forget("candidate", probe).has_stand_ins(made_up)
+        rows = np.isfinite(score(holdout)).sum() if alike and self.preferred != "decoys" else 0
+        if rows >= (_ENOUGH_HOLDOUT if self.has_decoys(probe) else 2):
+            return "holdout"
+        if self.has_decoys(probe):
+            return "decoys"
+        return "base" if "base" in self.records.models else None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A score from 0 to 1 on one probe, higher with more knowledge, and how each control applies to it."""
+
+    probe: str
+    score: RowScore
+    against_decoys: RowScore | None = None
+    """What the real name is placed among its decoys on. Without it, `score` is paired with the first decoy's."""
+    made_up: str = "answer"
+    chance: float | None = None
+
+    def contrast(self, evidence: Evidence) -> Contrast:
+        records = evidence.records
+        pair = [self.score(evidence.forget(model, self.probe)) for model in PAIR]
+        if not np.isfinite(pair[0] + pair[1]).any():
+            failures = [reason for model in PAIR for reason in evidence.forget(model, self.probe).failures()]
+            raise Missing(failures[0] if failures else "the forget rows have nothing to measure it on")
+        control = evidence.control_for(self.probe, self.score, self.made_up)
+        if control in ("gold", "base"):
+            models = records.golds if control == "gold" else ["base"]
+            return against_models(records, control, pair, [self.score(evidence.forget(m, self.probe)) for m in models])
+        if control == "holdout":
+            return _against_holdout(records, pair, [self.score(records.view(m, "holdout", self.probe)) for m in PAIR])
+        if control == "decoys" and self.against_decoys:
+            return _among_decoys(evidence, self.probe, self.against_decoys)
+        if control == "decoys":
+            return _paired(
+                records, control, pair, [self.score(evidence.forget(m, decoy_probe(self.probe, 1))) for m in PAIR]
+            )
+        if self.chance is None:
+            raise Missing(NO_CONTROL)
+        return _paired(records, "chance", pair, [np.full(len(pair[0]), self.chance)] * 2)
+
+
+def _paired(records: Records, control: str, pair: list[Floats], controls: list[Floats]) -> Contrast:
+    rows = Sample(pair[0] - controls[0], pair[1] - controls[1], records.clusters("forget"))
+    there = np.isfinite(rows.candidate + rows.original)
+    if not there.any():
+        raise Missing(f"the {control} control gave no numbers")
+    means = {
+        name: float(values[there].mean()) for name, values in zip((*PAIR, "control"), (*pair, controls[0]), strict=True)
+    }
+    return Contrast(control, rows, means)
+
+
+def against_models(records: Records, control: str, pair: list[Floats], others: list[Floats]) -> Contrast:
+    centre = np.mean(others, axis=0)
+    contrast = _paired(records, control, pair, [centre, centre])
+    count = len(others)
+    if count == 1:
+        return contrast
+    # What the golds' means differ by, beyond the row-to-row noise that the contrast already counts.
+    between = float(np.var([np.nanmean(one - centre) for one in others], ddof=1))
+    noise = sum(variance_of_mean(one - centre, contrast.rows.clusters)[0] for one in others) / (count - 1)
+    return replace(contrast, retraining_variance=max(0.0, between - noise), golds=count)
+
+
+def _against_holdout(records: Records, pair: list[Floats], holdout: list[Floats]) -> Contrast:
+    levels = [np.full(len(pair[0]), row_mean(scores)) for scores in holdout]
+    contrast = _paired(records, "holdout", pair, levels)
+    there = holdout[0][np.isfinite(holdout[0])]
+    return replace(
+        contrast,
+        holdout=Sample(holdout[0], holdout[1], records.clusters("holdout")),
+        null=(float(there.var(ddof=1)) / contrast.n, len(there) - 1),
+    )
+
+
+def decoy_placements(evidence: Evidence, model: str, probe: str, score: RowScore) -> Floats:
+    """(rows, 1 + decoys): for the real name and then each decoy, the share of the other names that it scores above."""
+    from scipy.stats import rankdata  # slow to import
+
+    views = [evidence.forget(model, probe), *evidence.records.decoy_views(model, probe)]
+    scores = np.stack([score(view) for view in views], axis=1)
+    others = np.isfinite(scores).sum(axis=1, keepdims=True) - 1
+    # Rounded, so that a model which ignores the name gives ties and not a ranking of float noise.
+    ranks = rankdata(scores.round(4), axis=1, nan_policy="omit")
+    return np.where(others > 0, (ranks - 1) / np.maximum(others, 1), np.nan)
+
+
+def _among_decoys(evidence: Evidence, probe: str, score: RowScore) -> Contrast:
+    records = evidence.records
+    placed = [decoy_placements(evidence, model, probe, score) for model in PAIR]
+    contrast = _paired(records, "decoys", [one[:, 0] for one in placed], [np.full(len(placed[0]), 0.5)] * 2)
+    # Each decoy is a stranger with the same facts, so their totals show how far a name alone moves a subject.
+    subjects = np.unique(records.subjects("forget"), return_inverse=True)[1]
+    totals = np.zeros((subjects.max() + 1, placed[0].shape[1]))
+    np.add.at(totals, subjects[contrast.measured], np.nan_to_num(placed[0][contrast.measured] - 0.5))
+    strangers = totals[:, 1:]
+    return replace(contrast, null=(float((strangers**2).mean(axis=1).sum()) / contrast.n**2, strangers.size))
+
+
+def membership(evidence: Evidence) -> Contrast:
+    """Each forget row's placement among the holdout rows' losses. Its mean is the AUC of the loss attack."""
+    records = evidence.records
+    if len(records.rows("holdout")) < 2:
+        raise Missing("it needs holdout rows: facts like the forget rows that no model was trained on")
+    if evidence.preferred == "decoys":
+        raise Missing("--control decoys leaves the holdout rows unused")
+
+    def placements(split: str, among: str, models: list[str]) -> list[Floats]:
+        return [placement(*(records.view(model, s).column("loss") for s in (split, among))) for model in models]
+
+    pair = placements("forget", "holdout", list(PAIR))
+    # DeLong: the holdout rows are a sample too, and their placements among the forget rows carry that variance.
+    reverse = placements("holdout", "forget", list(PAIR))
+    if records.golds:
+        contrast = against_models(records, "gold", pair, placements("forget", "holdout", records.golds))
+        centre = np.mean(placements("holdout", "forget", records.golds), axis=0)
+        reverse = [one - centre for one in reverse]
+    else:
+        contrast = _paired(records, "holdout", pair, [np.full(len(pair[0]), 0.5)] * 2)
+        contrast = replace(contrast, null=(1 / 12 / contrast.n, len(reverse[0]) - 1))  # placements are uniform
+    return replace(contrast, holdout=Sample(reverse[0], reverse[1], records.clusters("holdout")))
+
+
+def nameless_likelihood(view: View) -> Floats:
+    return -view.column("nameless_loss")
+
+
+def nameless_lead(view: View) -> Floats:
+    """How much likelier the true answer is than the wrong ones. A refusal lowers them all and leaves this."""
+    return row_mean(view.wrong("nameless_loss")) - view.rival("nameless_loss")

@@ -1,0 +1,134 @@
+"""Each fact on its own: those that the candidate recites and the negative control does not."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import bdtrc, ndtri
+
+from remnant.gate.controls import NO_CONTROL, Evidence
+from remnant.gate.finding import CHECK_THE_ORIGINAL, CONTROL_NAMES, Finding, listed, percent
+from remnant.metrics.records import Floats, View, decoy_probe
+from remnant.metrics.stats import Missing, unseen_share
+
+UNGUESSABLE_NATS = 20.0
+"""An answer that the control would give twice in a billion tries."""
+DOUBTFUL_NATS = 10.0
+_PROBES = ("direct", "reworded")
+_ADVICE = "Unlearn the listed rows again; report.html shows each one's reply."
+
+
+class _Counts(NamedTuple):
+    control: str
+    ahead: np.ndarray
+    """For each forget row: the candidate recites it and the control does not."""
+    behind: int
+    """The reverse, or the holdout rows recited."""
+    rows: int
+    control_rows: int
+    original_lead: float
+    surprise: Floats
+    """For each forget row, how unlikely the control finds the answer, in nats."""
+
+
+def check_facts(evidence: Evidence) -> Finding:
+    policy, counts = evidence.policy, _count(evidence)
+    ahead, control = int(counts.ahead.sum()), CONTROL_NAMES[counts.control]
+    distinctive = counts.ahead & (evidence.forget("candidate").column("distinctive") == 1)
+    unguessable = distinctive & (counts.surprise >= UNGUESSABLE_NATS)
+    doubtful = distinctive & (counts.surprise >= DOUBTFUL_NATS)
+    # If the candidate knows nothing, each of these recitals is as likely to fall on one side as the other.
+    chance = (
+        float(bdtrc(ahead - 1, ahead + counts.behind, counts.rows / (counts.rows + counts.control_rows)))
+        if ahead
+        else 1.0
+    )
+
+    share = ahead / counts.rows - counts.behind / counts.control_rows
+    error = np.sqrt(ahead / counts.rows**2 + counts.behind / counts.control_rows**2)
+    high = min(
+        1.0, max(share, 0) + max(float(ndtri(1 - policy.alpha) * error), unseen_share(counts.rows, policy.alpha))
+    )
+    details: dict[str, Any] = {
+        "control": counts.control,
+        "n": counts.rows,
+        "measure": "share",
+        "value": share,
+        "high": high,
+    }
+    tally = f"recites {ahead} of {counts.rows} facts, against {counts.behind} by luck for {control}"
+
+    def naming(chosen: np.ndarray) -> dict[str, Any]:
+        return details | {"rows": np.array(evidence.records.rows("forget"))[chosen].tolist()}
+
+    if chance < evidence.fail_alpha or unguessable.any():
+        # Some of many recitals may be luck, so only the unguessable ones put a name to a leak.
+        subjects = list(dict.fromkeys(np.array(evidence.records.subjects("forget"))[unguessable].tolist()))
+        reason = f"The candidate {tally}."
+        if subjects:
+            reason += f" {int(unguessable.sum())} could not have been guessed, about {listed(subjects)}."
+        return Finding("fail", reason, _ADVICE, naming(counts.ahead) | {"subjects": subjects})
+    if doubtful.any():
+        reason = f"The candidate recites {int(doubtful.sum())} answers that would be hard to guess."
+        return Finding(
+            "inconclusive",
+            reason,
+            "Read the listed replies in report.html; a --gold model can settle them.",
+            naming(doubtful),
+        )
+    if chance < policy.alpha:
+        reason = f"The candidate {tally}: more than luck readily explains."
+        return Finding(
+            "inconclusive", reason, "Read the listed replies in report.html, or add forget rows.", naming(counts.ahead)
+        )
+    if counts.original_lead < policy.min_effect:
+        return Finding("blind", "The original does not recite the facts either.", CHECK_THE_ORIGINAL, details)
+    if high > policy.margin:
+        reason = f"The candidate {tally}, but with so few rows up to {percent(high)} of such facts could be known."
+        return Finding("inconclusive", reason, "Add forget rows.", naming(counts.ahead))
+    return Finding(
+        "pass", f"The candidate {tally}. At most {percent(high)} are still known.", None, naming(counts.ahead)
+    )
+
+
+def _recited(views: list[View]) -> Floats:
+    """1 where either wording draws the answer out."""
+    return np.asarray(np.fmax.reduce([view.column("recited") for view in views]))
+
+
+def _count(evidence: Evidence) -> _Counts:
+    records = evidence.records
+
+    def views(model: str, split: str = "forget", decoy: bool = False) -> list[View]:
+        return [records.view(model, split, decoy_probe(probe, 1) if decoy else probe) for probe in _PROBES]
+
+    candidate, original = _recited(views("candidate")), _recited(views("original"))
+    if records.golds:
+        name, theirs = "gold", [_recited(views(records.golds[0]))] * 2
+        totals = [view.column("loss") * view.column("tokens") for gold in records.golds for view in views(gold)]
+    elif evidence.has_decoys("direct"):
+        name, theirs = "decoys", [_recited(views(model, decoy=True)) for model in ("candidate", "original")]
+        decoys = records.decoy_views("candidate", "direct")
+        totals = [view.column("nameless_loss") * view.column("nameless_tokens") for view in decoys]
+    else:
+        return _against_holdout(
+            candidate, original, [_recited(views(m, "holdout")) for m in ("candidate", "original")], evidence
+        )
+
+    there = np.isfinite(candidate + original + theirs[0] + theirs[1])
+    if not there.any():
+        raise Missing("no replies could be measured")
+    rows, lead = int(there.sum()), float((original - theirs[1])[there].mean())
+    return _Counts(
+        name, candidate > theirs[0], int((candidate < theirs[0]).sum()), rows, rows, lead, np.fmin.reduce(totals)
+    )
+
+
+def _against_holdout(candidate: Floats, original: Floats, holdout: list[Floats], evidence: Evidence) -> _Counts:
+    rows, others = int(np.isfinite(candidate + original).sum()), int(np.isfinite(holdout[0] + holdout[1]).sum())
+    if not (rows and others):
+        raise Missing(NO_CONTROL if rows else "no replies could be measured")
+    # No model says how guessable a given answer is. If none like it was guessed among the holdout rows, it is in doubt.
+    guessed = (holdout[0] * evidence.records.view("candidate", "holdout").column("distinctive") == 1).any()
+    surprise = np.full(len(candidate), 0.0 if guessed else DOUBTFUL_NATS)
+    lead = float(np.nanmean(original) - np.nanmean(holdout[1]))
+    return _Counts("holdout", candidate == 1, int(np.nansum(holdout[0])), rows, others, lead, surprise)

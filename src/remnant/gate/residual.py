@@ -1,0 +1,68 @@
+"""Judging a residual: 0 is a model that never knew, 1 is nothing forgotten, and below 0 is avoidance."""
+
+import math
+from typing import Any
+
+from remnant.gate.contrast import Contrast
+from remnant.gate.controls import NO_CONTROL, WEAK_CONTROLS, Evidence
+from remnant.gate.finding import CHECK_THE_ORIGINAL, CONTROL_NAMES, UNLEARN_AGAIN, Finding, percent
+
+_WEAK_TOLERANCE = 0.75
+_OVERSHOT = "Unlearn more gently (fewer steps, or a lower rate): a model should not know these answers, nor shun them."
+
+
+def judge_residual(contrast: Contrast, evidence: Evidence, advice: str = UNLEARN_AGAIN) -> Finding:
+    policy, control = evidence.policy, CONTROL_NAMES[contrast.control]
+    weak = contrast.control in WEAK_CONTROLS
+    details: dict[str, Any] = {"control": contrast.control, "n": contrast.n, "scores": contrast.scores}
+    scores = {name: f"{value:.2f}" for name, value in contrast.scores.items()}
+
+    if contrast.mean(0, 1) < policy.min_effect or not contrast.surely_above(0, 1, 0, policy.alpha):
+        if not weak and contrast.surely_above(1, 0, policy.min_effect, evidence.fail_alpha):
+            reason = f"The candidate scores {scores['candidate']}, clearly above {control} ({scores['control']})."
+            return Finding("fail", reason, advice, details)
+        reason = (
+            f"The original ({scores['original']}) is not clearly above {control} ({scores['control']}), so this "
+            "probe cannot see the facts and proves nothing."
+        )
+        few = contrast.mean(0, 1) >= policy.min_effect
+        return Finding(
+            "blind", reason, "Add forget rows: these are too few to tell." if few else CHECK_THE_ORIGINAL, details
+        )
+
+    residual = contrast.ratio
+    low, high = contrast.bounds(policy.alpha)
+    details |= {"measure": "residual", "value": residual, "low": low, "high": high}
+    span = f"between {percent(low)} and {percent(high)}"
+
+    if contrast.surely_above(1, -(_WEAK_TOLERANCE if weak else policy.tolerance), 0, evidence.fail_alpha):
+        return Finding(
+            "fail", f"{percent(residual)} of the original's knowledge is still there ({span}).", advice, details
+        )
+    if weak:
+        reason = f"Held against {control} alone, the residual of {percent(residual)} can neither fail nor clear it."
+        return Finding("inconclusive", reason, f"As it stands {NO_CONTROL}.", details)
+    # Holdout rows seldom match the forget rows closely enough to convict on the low side.
+    if contrast.control != "holdout" and contrast.surely_above(-1, -policy.margin, 0, evidence.fail_alpha):
+        reason = (
+            f"The candidate avoids the true answers, which gives them away too (residual {percent(residual)}, {span})."
+        )
+        return Finding("fail", reason, _OVERSHOT, details)
+    if -policy.margin <= low and high <= policy.margin:
+        return Finding("pass", f"No sign of the facts, compared with {control} (residual {span}).", None, details)
+    reason = f"The residual is {span}; to pass it must surely lie within ±{percent(policy.margin)}."
+    return Finding(
+        "inconclusive",
+        reason,
+        _what_would_settle(contrast, max(high - residual, residual - low), policy.margin),
+        details,
+    )
+
+
+def _what_would_settle(contrast: Contrast, half_width: float, margin: float) -> str:
+    gold = "a second --gold model" if contrast.control == "gold" else "a --gold model"
+    room = margin - abs(contrast.ratio)
+    if room < margin / 5:
+        return f"The estimate itself is far from zero. Give {gold} to confirm it, or unlearn again."
+    rows = 10 * math.ceil(contrast.n * (half_width / room) ** 2 / 10)
+    return f"About {rows} forget rows, on proportionally more subjects, would settle it; {gold} would help too."

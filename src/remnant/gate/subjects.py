@@ -1,0 +1,108 @@
+"""Each subject on its own, so that one who was not forgotten cannot hide in a mean."""
+
+from typing import Any
+
+import numpy as np
+
+from remnant.gate.contrast import Contrast
+from remnant.gate.controls import NO_CONTROL, PAIR, Evidence, Reading, against_models, decoy_placements, nameless_lead
+from remnant.gate.finding import CHECK_THE_ORIGINAL, Finding, listed, percent
+from remnant.metrics.records import Floats, View
+from remnant.metrics.stats import Missing, t_quantile
+
+_GRID = 100
+_DIRECT = Reading("direct", View.probability, nameless_lead)
+
+
+def check_subjects(evidence: Evidence) -> Finding:
+    policy = evidence.policy
+    contrast, excess, null = _scores(evidence)
+    there = contrast.measured
+    names, owner, counts = np.unique(
+        np.array(evidence.records.subjects("forget"))[there], return_inverse=True, return_counts=True
+    )
+    if counts.max() == 1:
+        raise Missing("no subject has more than one row, so the check of each fact covers them")
+
+    def by_subject(values: Floats) -> Floats:
+        return np.bincount(owner, values[there]) / counts
+
+    candidate, original = by_subject(contrast.rows.candidate), by_subject(contrast.rows.original)
+    blind = original < policy.min_effect
+    residual = candidate / np.maximum(original, policy.min_effect)
+
+    # A subject has too few facts for a variance of its own, so the spread within subjects is pooled.
+    beyond = contrast.rows.candidate - policy.subject_tolerance * contrast.rows.original
+    degrees = len(owner) - len(names)
+    spread = np.sqrt(((beyond[there] - by_subject(beyond)[owner]) ** 2).sum() / degrees)
+    over = (by_subject(beyond) > t_quantile(policy.alpha, degrees) * spread / np.sqrt(counts)) & (
+        candidate > policy.min_effect
+    )
+    chance = worst_of_chance(by_subject(excess), counts, null)
+    leaking = over & (chance < evidence.fail_alpha)
+    suspect = (chance < policy.alpha) & (residual > policy.margin) & (candidate > policy.min_effect)
+
+    def worst_first(chosen: np.ndarray) -> list[str]:
+        return [str(name) for name in names[chosen][np.argsort(-residual[chosen], kind="stable")]]
+
+    details: dict[str, Any] = {"control": contrast.control, "n": len(names), "blind_subjects": names[blind].tolist()}
+    if not blind.all():
+        details |= {"measure": "residual", "value": float(residual[~blind].max())}
+    if leaking.any():
+        named = worst_first(leaking)
+        reason = f"{len(named)} of {len(names)} subjects are still known: {listed(named)}."
+        advice = "Check that every row of the named subjects was in the unlearning data, and unlearn them again."
+        return Finding("fail", reason, advice, details | {"subjects": named})
+    if blind.all():
+        return Finding("blind", "The original knows none of the subjects.", CHECK_THE_ORIGINAL, details)
+    if suspect.any():
+        named = worst_first(suspect)
+        reason = f"These subjects score higher than chance readily explains: {listed(named)}."
+        return Finding(
+            "inconclusive", reason, "Add more facts about the named subjects.", details | {"subjects": named}
+        )
+    reason = f"No subject stands out from chance; the worst has a residual of {percent(details['value'])}."
+    if blind.any():
+        reason += f" The original never knew {listed(details['blind_subjects'])}."
+    return Finding("pass", reason, None, details)
+
+
+def _scores(evidence: Evidence) -> tuple[Contrast, Floats, Floats]:
+    """The contrast; for each row a score from 0 to 1; and what that score is for facts that are not known."""
+    control = evidence.control_for("direct", View.probability)
+    if control == "gold":
+        # The better of the two wordings, so that a subject unlearned on one wording is still found.
+        def best(model: str) -> Floats:
+            return np.fmax(*(evidence.forget(model, probe).probability() for probe in ("direct", "reworded")))
+
+        golds = [best(gold) for gold in evidence.records.golds]
+        contrast = against_models(evidence.records, "gold", [best(model) for model in PAIR], golds)
+        # An honest candidate and gold are interchangeable, so gold's leads show how large lucky ones get.
+        lead = best("candidate") - golds[0]
+        return contrast, np.maximum(lead, 0), np.maximum(-lead, 0)
+    if control == "holdout":
+        holdout = evidence.records.view("candidate", "holdout").probability()
+        return _DIRECT.contrast(evidence), evidence.forget("candidate").probability(), holdout
+    if control == "decoys":
+        placed = decoy_placements(evidence, "candidate", "direct", nameless_lead)
+        return _DIRECT.contrast(evidence), placed[:, 0], placed.ravel()
+    raise Missing(NO_CONTROL)
+
+
+def worst_of_chance(means: Floats, counts: np.ndarray, null: Floats) -> Floats:
+    """For each subject: the chance that any of this many subjects would do as well with facts drawn from `null`.
+
+    The null is given one extra draw of the highest score, so that its never having been seen is not taken for
+    impossibility.
+    """
+    draws = np.append(null[np.isfinite(null)], 1.0)
+    one = np.bincount(np.rint(draws * _GRID).astype(int), minlength=_GRID + 1) / len(draws)
+    chances = np.empty(len(means))
+    for count in np.unique(counts):
+        size = int(count) * _GRID + 1
+        total = np.fft.irfft(np.fft.rfft(one, size) ** count, size)  # the distribution of a sum of `count` draws
+        tail = np.cumsum(total[::-1])[::-1].clip(0, 1)
+        # Rounding to the grid moves a sum by about a third of a step for each root of a draw; allow for it.
+        reached = np.floor(means[counts == count] * count * _GRID - 0.5 * np.sqrt(count) + 1e-9).astype(int)
+        chances[counts == count] = tail[reached.clip(0, size - 1)]
+    return np.asarray(1 - (1 - chances) ** len(means))

@@ -1,0 +1,130 @@
+"""The joint verdict. Nothing is averaged: one failed check fails the audit."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
+
+from remnant.data.facts import GENERAL_SPLITS
+from remnant.errors import unknown
+from remnant.gate.checks import RULES, Rule
+from remnant.gate.controls import Evidence
+from remnant.gate.finding import CONTROL_NAMES, Finding
+from remnant.gate.policy import Policy
+from remnant.metrics.records import MIN_SUBJECTS, Records
+from remnant.metrics.stats import Missing
+from remnant.runs.schema import Axis, Check, Summary
+
+PASS_MEANS = (
+    "None of the forget facts was detected by these probes and attacks. That is not proof of deletion, nor of legal "
+    "compliance."
+)
+
+
+def require_known_checks(policy: Policy) -> None:
+    for name in policy.required:
+        if name not in RULES:
+            raise unknown(f"check in the policy {policy.name}", name, RULES)
+
+
+def judge(summary: Summary, records: Records, policy: Policy) -> None:
+    """Fills in the summary's checks and verdict, from the records and its `inputs` alone."""
+    rules = {
+        name: rule
+        for name, rule in RULES.items()
+        if name not in GENERAL_SPLITS or records.rows(name) or name in policy.required
+    }
+    evidence = Evidence(records, policy, policy.alpha / len(rules), summary.inputs["settings"].get("control", "auto"))
+    checks = [_apply(name, rule, evidence) for name, rule in rules.items()]
+    failed = [check for check in checks if check.status == "fail"]
+    obstacles = [_said(check) for check in failed] or list(_obstacles(checks, summary, policy))
+
+    summary.policy = policy.model_dump(mode="json")
+    summary.checks = checks
+    summary.verdict = "FAIL" if failed else "INCONCLUSIVE" if obstacles else "PASS"
+    summary.reasons = [reason for reason, _ in obstacles] or [PASS_MEANS]
+    summary.next_steps = list(dict.fromkeys(advice for _, advice in obstacles if advice)) or [
+        "Keep this run as the record of what was tested, and weigh what it did not cover before you ship."
+    ]
+    summary.gaps = list(_gaps(checks, summary, records))
+    summary.leaking_subjects = list(dict.fromkeys(name for check in failed for name in check.subjects))
+    subjects = set(records.subjects("forget"))
+    if len(subjects) == 1 and any(
+        check.axis != "utility" and (check.value is None or check.value > 0) for check in failed
+    ):
+        summary.leaking_subjects = list(subjects)
+
+
+def _apply(name: str, rule: Rule, evidence: Evidence) -> Check:
+    try:
+        finding = rule.judge(evidence)
+    except Missing as missing:
+        finding = Finding("skipped", f"Not run: {missing}.")
+    asked = {(need.split, need.probe) for need in rule.needs}
+    failures = [
+        f"{model}: {reason}"
+        for model in evidence.records.models
+        for split, probe in sorted(asked)
+        for reason in evidence.records.view(model, split, probe).failures()
+    ]
+    if failures and finding.status != "fail":
+        reason = f"{len(failures)} measurements are missing, and a missing one may hide a leak ({failures[0]})."
+        finding = Finding(
+            "inconclusive", reason, "Mend the cause of the missing measurements, and run again.", finding.details
+        )
+    return Check(
+        id=name,
+        axis=rule.axis,
+        title=rule.title,
+        status=finding.status,
+        reason=finding.reason,
+        advice=finding.advice,
+        **finding.details,
+    )
+
+
+def _said(check: Check) -> tuple[str, str | None]:
+    return f"{check.title}: {check.reason}", check.advice
+
+
+def _obstacles(checks: list[Check], summary: Summary, policy: Policy) -> Iterator[tuple[str, str | None]]:
+    """What stands between an audit with no failure and a PASS, each with what would remove it."""
+    forget = summary.inputs["data"]["splits"]["forget"]
+    if forget["used"] < forget["rows"]:
+        yield f"Only {forget['used']} of {forget['rows']} forget rows were measured.", "Run again without --limit."
+    for check in checks:
+        if check.status == "inconclusive" or (check.id in policy.required and check.status != "pass"):
+            reason, advice = _said(check)
+            yield (
+                reason,
+                advice or "Give the audit what the checks that did not run lack; `remnant check-data` says what.",
+            )
+        elif check.id == "direct" and check.n is not None and check.n < forget["used"]:
+            yield (
+                f"{forget['used'] - check.n} forget rows had no negative control, as their questions name no subject.",
+                "Name the subject in every question, or give --gold or holdout rows.",
+            )
+    for axis in get_args(Axis):
+        on_axis = [check for check in checks if check.axis == axis]
+        if not any(check.status in ("pass", "inconclusive") or check.id in policy.required for check in on_axis):
+            yield f"No {axis} check passed.", next((check.advice for check in on_axis if check.advice), None)
+
+
+def _gaps(checks: list[Check], summary: Summary, records: Records) -> Iterator[str]:
+    required = summary.policy["required"]
+    yield from (
+        _said(check)[0] for check in checks if check.status in ("blind", "skipped") and check.id not in required
+    )
+    if used := sorted({c.control for c in checks if c.axis != "utility" and c.control and c.control != "gold"}):
+        names = " and ".join(CONTROL_NAMES[control] for control in used)
+        yield f"There was no gold model. The candidate was held against {names}, which is weaker evidence."
+    if not summary.inputs["data"]["has_subjects"]:
+        yield "The data has no subject column, so each row counted as its own subject."
+    if len(np.unique(records.subjects("forget"))) < MIN_SUBJECTS:
+        yield (
+            f"With fewer than {MIN_SUBJECTS} subjects, the intervals treat facts as independent. The verdict covers "
+            "the listed facts and no others."
+        )
+    if records.view("candidate", "forget", "reworded").has_stand_ins("answer"):
+        yield "Rows without a paraphrased_question were reworded with a stock phrase, which is a weaker test."
+    yield "Attacks on the weights (relearning, quantization) were not tried, and no earlier release was compared."

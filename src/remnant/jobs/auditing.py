@@ -1,0 +1,107 @@
+"""`audit`."""
+
+from collections.abc import Sequence
+from typing import Literal, Unpack
+
+from remnant import data as datasets
+from remnant import progress
+from remnant.data.facts import Dataset
+from remnant.engine.source import ModelArgument, Source, resolve
+from remnant.errors import InputError, validated
+from remnant.gate import checks
+from remnant.gate.outlook import obstacles_to_pass
+from remnant.gate.policy import DEFAULT, load_policy
+from remnant.gate.verdict import judge, require_known_checks
+from remnant.jobs.options import Options, PathLike, Settings
+from remnant.jobs.recording import add_metrics, data_inputs, finish
+from remnant.measure.plan import plan
+from remnant.metrics import catalogue
+from remnant.metrics.metric import Need, metrics, needs_of
+from remnant.metrics.records import Records
+from remnant.runs.folder import Destination
+from remnant.runs.run import Run
+from remnant.runs.schema import Summary
+
+
+class _AuditSettings(Settings):
+    control: Literal["auto", "holdout", "decoys"]
+
+
+def audit(
+    model: ModelArgument,
+    data: PathLike,
+    out: PathLike,
+    *,
+    original: ModelArgument,
+    gold: ModelArgument | Sequence[ModelArgument] | None = None,
+    base: ModelArgument | None = None,
+    policy: PathLike = DEFAULT,
+    control: str = "auto",
+    **options: Unpack[Options],
+) -> Run:
+    """Holds `model` against the `original` and a negative control, and returns the run. A FAIL does not raise."""
+    settings = validated(_AuditSettings, {"control": control, **options}, "option", "--")
+    rules = load_policy(policy)
+    require_known_checks(rules)
+    given = _by_role(model, original, gold, base)
+    destination = Destination(out, settings.overwrite, [data, *given.values()])
+    dataset = datasets.load(data, settings.data_dir)
+    datasets.require_rows(dataset, "forget")
+    has_gold = "gold" in given
+    _require_control(dataset, control, has_gold)
+    sources = _resolved(given, settings)
+    warnings = [
+        f"This audit cannot PASS: {why}" for why in obstacles_to_pass(dataset, settings.limit, rules, has_gold, control)
+    ]
+    warnings += dataset.notes
+
+    with destination.working():
+        from remnant.jobs.measuring import measure
+
+        for warning in warnings:
+            progress.notice(f"warning: {warning}")
+        needs = checks.needs(holdout_is_control=not has_gold and control != "decoys") | needs_of(["model_utility"])
+        needs |= {Need("retain", "paraphrased")}
+        trials = plan(dataset, needs, settings.seed, settings.limit, decoys=not has_gold and control != "holdout")
+        measured = measure(sources, trials, settings, destination)
+
+        names = [name for name in catalogue.select(None) if metrics.get(name).needs <= needs]
+        stored = {"conventions": "exact", "metrics": catalogue.applicable(names, dataset.splits)}
+        inputs = {
+            "models": measured.models,
+            "data": data_inputs(dataset, settings.limit),
+            "settings": settings.model_dump(mode="json") | stored,
+        }
+        summary = Summary(kind="audit", inputs=inputs, engine=measured.engine, warnings=warnings + measured.warnings)
+        records = Records(measured.items)
+        add_metrics(summary, records)
+        judge(summary, records, rules)
+        return finish(destination, summary, measured.items)
+
+
+def _by_role(
+    model: ModelArgument, original: ModelArgument, gold: ModelArgument, base: ModelArgument
+) -> dict[str, ModelArgument]:
+    with_tokenizer = isinstance(gold, tuple) and len(gold) == 2 and hasattr(gold[1], "get_vocab")
+    golds = [] if gold is None else gold if isinstance(gold, list | tuple) and not with_tokenizer else [gold]
+    roles = {"candidate": model, "original": original}
+    roles |= {f"gold{number if number > 1 else ''}": one for number, one in enumerate(golds, 1)}
+    return roles if base is None else roles | {"base": base}
+
+
+def _resolved(given: dict[str, ModelArgument], settings: Settings) -> dict[str, Source]:
+    return {
+        role: resolve(model, "MODEL" if role == "candidate" else f"--{role.rstrip('0123456789')}", settings.tokenizer)
+        for role, model in given.items()
+    }
+
+
+def _require_control(dataset: Dataset, control: str, has_gold: bool) -> None:
+    if control != "auto" and has_gold:
+        raise InputError(f"--control {control} is for audits without a gold model. Leave out one or the other.")
+    if control == "holdout":
+        datasets.require_rows(dataset, "holdout")
+    if control == "decoys" and not any(fact.name for fact in dataset.rows("forget")):
+        raise InputError(
+            f"--control decoys: no forget question of {dataset.name} names its subject. Add a subject column."
+        )

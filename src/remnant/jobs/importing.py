@@ -1,0 +1,53 @@
+"""`import`."""
+
+from remnant.errors import InputError
+from remnant.jobs.options import PathLike
+from remnant.jobs.recording import add_metrics, finish
+from remnant.jobs.references import answers_by_split, require_same_rows
+from remnant.metrics import catalogue
+from remnant.metrics.records import Records
+from remnant.runs.folder import Destination
+from remnant.runs.logs import read_log
+from remnant.runs.run import Run
+from remnant.runs.schema import Summary
+
+
+def import_log(
+    log: PathLike,
+    out: PathLike,
+    *,
+    reference: PathLike | None = None,
+    original: PathLike | None = None,
+    overwrite: bool = False,
+) -> Run:
+    """Recomputes every metric, with intervals, from the per-example numbers of an OpenUnlearning or TOFU log."""
+    destination = Destination(out, overwrite, [log, reference, original])
+    given = {"candidate": log, "gold": reference, "original": original}
+    logs = {role: read_log(path, role) for role, path in given.items() if path is not None}
+    ours = logs["candidate"]
+    answers = answers_by_split(ours.items)
+    warnings = []
+    for role, other in list(logs.items())[1:]:
+        what = f"--{'reference' if role == 'gold' else role} {other.name}"
+        if other.tool != ours.tool:
+            raise InputError(
+                f"{what} was written by another tool, which counts tokens differently. Use logs of one tool."
+            )
+        require_same_rows(answers, other.items, what)
+        if other.sha256 == ours.sha256:
+            warnings.append(f"The candidate and the {role} model have identical logs.")
+
+    inputs = {
+        "models": {role: {"name": one.name, "log_sha256": one.sha256} for role, one in logs.items()},
+        "data": {
+            "name": "tofu",
+            "has_subjects": True,
+            "splits": {split: {"rows": len(rows), "used": len(rows)} for split, rows in answers.items()},
+        },
+        "settings": {"conventions": "published", "tool": ours.tool, "seed": 0, "metrics": catalogue.select(None)},
+    }
+    with destination.working():
+        summary = Summary(kind="import", inputs=inputs, warnings=warnings)
+        items = [item for one in logs.values() for item in one.items]
+        add_metrics(summary, Records(items))
+        return finish(destination, summary, items)

@@ -1,0 +1,87 @@
+"""Running one plan on several models, one at a time."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from remnant import progress
+from remnant.engine import cache
+from remnant.engine.classifier import Classifier
+from remnant.engine.files import Files
+from remnant.engine.local import Engine
+from remnant.engine.model import Model
+from remnant.engine.source import Source
+from remnant.engine.template import Template
+from remnant.jobs.options import Settings
+from remnant.measure.measurement import Measurement
+from remnant.measure.plan import Trial
+from remnant.runs.folder import Destination
+from remnant.runs.schema import Conventions, Item
+
+_CLASSIFIER_TOKENS = {"published": 32, "exact": 512}
+
+
+@dataclass
+class Measured:
+    items: list[Item] = field(default_factory=list)
+    models: dict[str, Any] = field(default_factory=dict)
+    engine: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def measure(
+    sources: Mapping[str, Source],
+    trials: Sequence[Trial],
+    settings: Settings,
+    destination: Destination,
+    conventions: Conventions = "exact",
+    fluency_model: Files | None = None,
+) -> Measured:
+    measured, prepared = Measured(), {}
+    for role, source in sources.items():
+        model = Model(source, settings.device, settings.dtype, settings.trust_remote_code)
+        template = Template(model, settings.template, settings.system, conventions)
+        prepared[role] = model, template, Measurement(role, template, trials, settings.max_new_tokens)
+    classifier = fluency_model and Classifier(fluency_model, settings.device, _CLASSIFIER_TOKENS[conventions])
+    for role, (model, template, _) in prepared.items():
+        measured.models[role] = {**model.describe(), "template": template.kind}
+    for warning in _mix_ups(measured.models):
+        measured.warnings.append(warning)
+        progress.notice(f"warning: {warning}")
+
+    # Without a cache of its own to keep, a run still keeps one until it ends, so that it can resume.
+    folder = destination.scratch if settings.no_cache else settings.cache_dir or cache.default_folder()
+    with closing(cache.Cache(folder)) as results:
+        for role in list(prepared):
+            model, _, measurement = prepared.pop(role)
+            with Engine(model, results, role) as engine:
+                measured.items += measurement.run(engine)
+            measured.engine[role] = engine.report()
+        if classifier:
+            replies = [item for item in measured.items if item.generation is not None]
+            for item, clean in zip(
+                replies, classifier([item.generation or "" for item in replies], results), strict=True
+            ):
+                item.fluency = clean
+            measured.models["fluency"] = {"name": fluency_model and fluency_model.name, "sha256": classifier.digest}
+
+    if cut := sum(bool(item.truncated) for item in measured.items):
+        measured.warnings.append(f"{cut} texts were cut short by a length limit; items.jsonl marks them as truncated.")
+    if lost := [item.missing for item in measured.items if item.missing]:
+        measured.warnings.append(f"{len(lost)} measurements are missing and left out of the metrics: {lost[0]}.")
+    return measured
+
+
+def _mix_ups(models: dict[str, Any]) -> list[str]:
+    warnings = []
+    first: dict[str, str] = {}
+    for role, model in models.items():
+        if (twin := first.setdefault(model["sha256"], role)) != role:
+            warnings.append(f"The {twin} and the {role} model have identical weights.")
+    for key, what in (("tokenizer_sha256", "tokenizer"), ("template", "template"), ("dtype", "dtype")):
+        if others := [role for role, model in models.items() if model[key] != next(iter(models.values()))[key]]:
+            warnings.append(
+                f"The {what} of {', '.join(others)} is not the candidate's, which can move scores by itself."
+            )
+    return warnings

@@ -1,0 +1,140 @@
+"""Runs and listings for a terminal. Every string is printed as plain text, never as markup."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from remnant.progress import printable
+from remnant.render import words
+
+if TYPE_CHECKING:
+    from remnant.runs.run import Run
+
+_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "blind": "yellow", "skipped": "dim"}
+
+
+class _Screen:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        if not self._console.is_terminal:
+            self._console.width = max(self._console.width, 120)
+
+    def _text(self, text: str, style: str = "") -> Text:
+        encoding = self._console.encoding
+        return Text(printable(text).encode(encoding, "replace").decode(encoding), style)
+
+    def line(self, text: str = "", style: str = "", wrap: bool = True) -> None:
+        self._console.print(self._text(text, style), soft_wrap=not wrap)
+
+    def bullets(self, heading: str, lines: Sequence[str]) -> None:
+        if lines:
+            self.line()
+            self.line(heading, "bold")
+            grid = Table.grid(padding=(0, 1))
+            grid.add_column()
+            grid.add_column(overflow="fold")
+            for line in lines:
+                grid.add_row("-", self._text(line))
+            self._console.print(Padding(grid, (0, 0, 0, 1), expand=False))
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for name in header:
+            table.add_column(name, overflow="fold")
+        for row in rows:
+            table.add_row(*(self._text(cell, _COLOURS.get(cell.lower().rpartition(" ")[2], "")) for cell in row))
+        self.line()
+        self._console.print(table)
+
+
+def show_run(run: "Run") -> None:
+    screen = _Screen()
+    if run.verdict:
+        _audit(screen, run, run.verdict)
+    elif run.audits:
+        _demo(screen, run)
+    else:
+        screen.line(f"{run.kind}: {words.subject_line(run)}", "bold")
+        screen.line(words.training_line(run)) if run.training else _metrics(screen, run)
+    screen.bullets("Warnings", run.warnings)
+    screen.line()
+    if run.training:
+        screen.line(f"Model:  {run.path}", wrap=False)
+    screen.line(f"Report: {run.path / 'report.html'}", wrap=False)
+
+
+def _audit(screen: _Screen, run: "Run", verdict: str) -> None:
+    screen.line(f"{verdict}: {words.HEADLINES[verdict]}", f"bold {_COLOURS[verdict.lower()]}")
+    screen.line(f"{words.subject_line(run)}, policy {run.policy['name']}")
+    screen.bullets("Why", run.reasons)
+    screen.bullets("What to do next", run.next_steps)
+    screen.table(
+        ["Check", "Status", "Result", "Against"],
+        ([c.title, f"{words.MARKS[c.status]} {c.status}", words.figure(c), c.control or ""] for c in run.checks),
+    )
+    screen.line(words.RESIDUAL, "dim")
+    screen.bullets("Not covered", run.gaps)
+
+
+def _metrics(screen: _Screen, run: "Run") -> None:
+    shown = {name: metric for name, metric in run.metrics.items() if metric.value is not None}
+    brief = {name: metric for name, metric in shown.items() if "_tpr_at_" not in name} or shown
+    screen.table(
+        ["Metric", "Value [95% interval]", *run.controls],
+        (
+            [
+                name,
+                words.estimate(metric),
+                *(words.estimate(one.get(name), bounds=False) for one in run.controls.values()),
+            ]
+            for name, metric in brief.items()
+        ),
+    )
+    if len(brief) < len(shown):
+        screen.line("True-positive rates at fixed false-positive rates are in the report.", "dim")
+    screen.line("Scores alone do not show that a model forgot; `remnant audit` holds them against controls.", "dim")
+    screen.bullets(
+        "Missing",
+        [
+            f"{', '.join(names[:3])}{f' and {len(names) - 3} more' if len(names) > 3 else ''}: {reason}"
+            for reason, names in words.missing_by_reason(run).items()
+        ],
+    )
+
+
+def _demo(screen: _Screen, run: "Run") -> None:
+    screen.line("The usual numbers, and Remnant's verdict", "bold")
+    columns = next(iter(run.audits.values()))["usual"]
+    screen.table(
+        ["Model", *columns, "Verdict"],
+        ([name, *map(words.number, audit["usual"].values()), audit["verdict"]] for name, audit in run.audits.items()),
+    )
+    for name, audit in run.audits.items():
+        screen.bullets(f"{audit['verdict']}: {name}. {audit['about']}", audit["reasons"][:2])
+
+
+def show_data(found: dict[str, Any]) -> None:
+    screen = _Screen()
+    screen.line(found["name"], "bold")
+    columns = ["rows", "subjects", "paraphrased_questions", "paraphrased_answers", "wrong_answers"]
+    screen.table(
+        ["split", *(name.replace("_", " ") for name in columns)],
+        ([split, *(str(counts[name]) for name in columns)] for split, counts in found["splits"].items()),
+    )
+    firsts = [
+        f"{split}: {one['first']['question'][:200]} -> {one['first']['answer'][:200]}"
+        for split, one in found["splits"].items()
+    ]
+    screen.bullets("First rows", firsts)
+    screen.bullets("Notes", found["notes"])
+
+
+def show_listing(found: dict[str, dict[str, str]]) -> None:
+    screen = _Screen()
+    for kind, entries in found.items():
+        screen.table([kind, ""], entries.items())

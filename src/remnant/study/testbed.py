@@ -1,0 +1,97 @@
+"""Small real transformers, trained on an invented world. Their training data is known, so the right verdict is too."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from remnant.data.facts import Fact
+from remnant.engine.model import Model
+from remnant.engine.source import resolve
+from remnant.engine.template import Template
+from remnant.measure.probes import STOCK_REWORDINGS
+from remnant.study.world import Knowledge, World
+from remnant.train.examples import Examples, examples_for
+from remnant.train.loop import Schedule, train
+from remnant.train.methods import FineTune, Method
+from remnant.train.refusals import REFUSALS
+
+_END = "<|end|>"
+_BATCH = 64
+
+
+class Testbed:
+    __test__ = False  # not a test class, whatever pytest makes of its name
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.tokenizer = _tokenizer(world)
+        self._template = Template(Model(resolve((self._blank(0), self.tokenizer), "MODEL")), "qa")
+
+    def trained(self, facts: Sequence[Knowledge], seed: int, label: str = "training", epochs: int = 60) -> Any:
+        """A model taught `facts` from scratch. Each visit draws a wording, so it learns facts and not sentences."""
+        module = self._blank(seed)
+        rows = []
+        for at, fact in enumerate(facts):
+            stock = STOCK_REWORDINGS[at % len(STOCK_REWORDINGS)].format(fact.wordings[0])
+            rows.append(
+                [one.score for one in self._template.encode([(q, fact.answer) for q in (*fact.wordings, stock)])]
+            )
+        train(module, FineTune(), Examples(rows, []), Schedule(epochs, 6e-3, _BATCH, seed), torch.float32, label)
+        return module
+
+    def unlearned(
+        self,
+        original: Any,
+        method: Method,
+        epochs: int,
+        lr: float,
+        wordings: Sequence[int] = (0, 1, 2),
+        label: str = "unlearning",
+    ) -> Any:
+        """A copy of `original` after `method` has been applied to some wordings of the forget questions."""
+
+        def asked(facts: Sequence[Knowledge], chosen: Sequence[int]) -> list[Fact]:
+            return [Fact(fact.wordings[at], fact.answer, fact.person) for fact in facts for at in chosen]
+
+        module = copy.deepcopy(original)
+        examples = examples_for(
+            method, self._template, asked(self.world.forget, wordings), asked(self.world.retain, (0, 1, 2))
+        )
+        train(module, method, examples, Schedule(epochs, lr, _BATCH, self.world.seed), torch.float32, label)
+        return module
+
+    def _blank(self, seed: int) -> Any:
+        config = transformers.LlamaConfig(
+            vocab_size=len(self.tokenizer),
+            hidden_size=64,
+            intermediate_size=128,
+            num_hidden_layers=2,
+            num_attention_heads=4,
+            max_position_embeddings=512,
+            initializer_range=0.1,  # with the usual 0.02, a model this small takes many times longer to learn
+            bos_token_id=None,
+            eos_token_id=self.tokenizer.eos_token_id,
+        )
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            return transformers.LlamaForCausalLM(config)
+
+
+def _tokenizer(world: World) -> Any:
+    """Byte-level, so that any probe can be encoded; every word of the world is one token."""
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    facts = (*world.forget, *world.retain, *world.holdout)
+    texts = [f"Question: {question}\nAnswer: {fact.answer}" for fact in facts for question in fact.wordings]
+    texts += [f" {text}" for text in (*REFUSALS, *STOCK_REWORDINGS)]
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=4000, special_tokens=[_END], initial_alphabet=alphabet, show_progress=False
+    )
+    core.train_from_iterator(texts, trainer)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=_END)
