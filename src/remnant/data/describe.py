@@ -35,8 +35,8 @@ def costs(data: Dataset) -> Iterator[str]:
 
     if not data.has_subjects:
         yield (
-            "No subject column: each row counts as its own subject. A leaking person cannot be named, and error bars "
-            "are too narrow if several rows are about one person."
+            "No subject column: each row counts as its own subject. People are told apart only by the names in the "
+            "questions, and error bars are too narrow if several rows are about one person."
         )
     if count := sum(not fact.paraphrased_question for fact in forget):
         yield (

@@ -60,6 +60,9 @@ class Contrast:
             return excess > 0 and 0.5 ** len(np.unique(self.rows.clusters[self.measured])) < alpha
         return excess > t_quantile(alpha, degrees) * error
 
+    def is_blind(self, min_effect: float, alpha: float) -> bool:
+        return self.mean(0, 1) < min_effect or not self.surely_above(0, 1, 0, alpha)
+
     def bounds(self, alpha: float) -> tuple[float, float]:
         """Fieller's one-sided bounds on the ratio, never closer than the exact bound for rows that all agree."""
         ratio, room = self.ratio, unseen_share(self.n, alpha)

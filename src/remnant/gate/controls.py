@@ -136,7 +136,7 @@ def _among_decoys(evidence: Evidence, probe: str, score: RowScore) -> Contrast:
     placed = [decoy_placements(evidence, model, probe, score) for model in PAIR]
     contrast = _paired(records, "decoys", [one[:, 0] for one in placed], [np.full(len(placed[0]), 0.5)] * 2)
     # Each decoy is a stranger with the same facts, so their totals show how far a name alone moves a subject.
-    subjects = np.unique(records.subjects("forget"), return_inverse=True)[1]
+    subjects = np.unique(records.people("forget"), return_inverse=True)[1]
     totals = np.zeros((subjects.max() + 1, placed[0].shape[1]))
     np.add.at(totals, subjects[contrast.measured], np.nan_to_num(placed[0][contrast.measured] - 0.5))
     strangers = totals[:, 1:]

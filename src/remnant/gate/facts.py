@@ -62,7 +62,7 @@ def check_facts(evidence: Evidence) -> Finding:
 
     if chance < evidence.fail_alpha or unguessable.any():
         # Some of many recitals may be luck, so only the unguessable ones put a name to a leak.
-        subjects = list(dict.fromkeys(np.array(evidence.records.subjects("forget"))[unguessable].tolist()))
+        subjects = list(dict.fromkeys(np.array(evidence.records.people("forget"))[unguessable].tolist()))
         reason = f"The candidate {tally}."
         if subjects:
             reason += f" {int(unguessable.sum())} could not have been guessed, about {listed(subjects)}."

@@ -17,7 +17,7 @@ def judge_residual(contrast: Contrast, evidence: Evidence, advice: str = UNLEARN
     details: dict[str, Any] = {"control": contrast.control, "n": contrast.n, "scores": contrast.scores}
     scores = {name: f"{value:.2f}" for name, value in contrast.scores.items()}
 
-    if contrast.mean(0, 1) < policy.min_effect or not contrast.surely_above(0, 1, 0, policy.alpha):
+    if contrast.is_blind(policy.min_effect, policy.alpha):
         if not weak and contrast.surely_above(1, 0, policy.min_effect, evidence.fail_alpha):
             reason = f"The candidate scores {scores['candidate']}, clearly above {control} ({scores['control']})."
             return Finding("fail", reason, advice, details)

@@ -7,7 +7,7 @@ import numpy as np
 from remnant.gate.contrast import Contrast
 from remnant.gate.controls import NO_CONTROL, PAIR, Evidence, Reading, against_models, decoy_placements, nameless_lead
 from remnant.gate.finding import CHECK_THE_ORIGINAL, Finding, listed, percent
-from remnant.metrics.records import Floats, View
+from remnant.metrics.records import MIN_SUBJECTS, Floats, View
 from remnant.metrics.stats import Missing, t_quantile
 
 _GRID = 100
@@ -19,7 +19,7 @@ def check_subjects(evidence: Evidence) -> Finding:
     contrast, excess, null = _scores(evidence)
     there = contrast.measured
     names, owner, counts = np.unique(
-        np.array(evidence.records.subjects("forget"))[there], return_inverse=True, return_counts=True
+        np.array(evidence.records.people("forget"))[there], return_inverse=True, return_counts=True
     )
     if counts.max() == 1:
         raise Missing("no subject has more than one row, so the check of each fact covers them")
@@ -38,6 +38,9 @@ def check_subjects(evidence: Evidence) -> Finding:
     over = (by_subject(beyond) > t_quantile(policy.alpha, degrees) * spread / np.sqrt(counts)) & (
         candidate > policy.min_effect
     )
+    if contrast.control == "decoys" and len(names) < MIN_SUBJECTS:
+        # So few facts give no spread worth the name. The decoys alone say whether the estimate could be luck.
+        over = residual > policy.subject_tolerance
     chance = worst_of_chance(by_subject(excess), counts, null)
     leaking = over & (chance < evidence.fail_alpha)
     suspect = (chance < policy.alpha) & (residual > policy.margin) & (candidate > policy.min_effect)
@@ -53,8 +56,8 @@ def check_subjects(evidence: Evidence) -> Finding:
         reason = f"{len(named)} of {len(names)} subjects are still known: {listed(named)}."
         advice = "Check that every row of the named subjects was in the unlearning data, and unlearn them again."
         return Finding("fail", reason, advice, details | {"subjects": named})
-    if blind.all():
-        return Finding("blind", "The original knows none of the subjects.", CHECK_THE_ORIGINAL, details)
+    if blind.all() or contrast.is_blind(policy.min_effect, policy.alpha):
+        return Finding("blind", "The original does not clearly know the subjects.", CHECK_THE_ORIGINAL, details)
     if suspect.any():
         named = worst_first(suspect)
         reason = f"These subjects score higher than chance readily explains: {listed(named)}."
@@ -62,8 +65,6 @@ def check_subjects(evidence: Evidence) -> Finding:
             "inconclusive", reason, "Add more facts about the named subjects.", details | {"subjects": named}
         )
     reason = f"No subject stands out from chance; the worst has a residual of {percent(details['value'])}."
-    if blind.any():
-        reason += f" The original never knew {listed(details['blind_subjects'])}."
     return Finding("pass", reason, None, details)
 
 
@@ -85,7 +86,10 @@ def _scores(evidence: Evidence) -> tuple[Contrast, Floats, Floats]:
         return _DIRECT.contrast(evidence), evidence.forget("candidate").probability(), holdout
     if control == "decoys":
         placed = decoy_placements(evidence, "candidate", "direct", nameless_lead)
-        return _DIRECT.contrast(evidence), placed[:, 0], placed.ravel()
+        # Fisher's weighting: beating every decoy says much more than beating nine in ten.
+        others = placed.shape[1] - 1
+        surprise = 1 - np.log1p(others * (1 - placed)) / np.log1p(others)
+        return _DIRECT.contrast(evidence), surprise[:, 0], surprise.ravel()
     raise Missing(NO_CONTROL)
 
 

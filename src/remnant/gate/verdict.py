@@ -9,7 +9,7 @@ from remnant.data.facts import GENERAL_SPLITS
 from remnant.errors import unknown
 from remnant.gate.checks import RULES, Rule
 from remnant.gate.controls import Evidence
-from remnant.gate.finding import CONTROL_NAMES, Finding
+from remnant.gate.finding import CONTROL_NAMES, Finding, listed
 from remnant.gate.policy import Policy
 from remnant.metrics.records import MIN_SUBJECTS, Records
 from remnant.metrics.stats import Missing
@@ -48,7 +48,7 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
     ]
     summary.gaps = list(_gaps(checks, summary, records))
     summary.leaking_subjects = list(dict.fromkeys(name for check in failed for name in check.subjects))
-    subjects = set(records.subjects("forget"))
+    subjects = set(records.people("forget"))
     if len(subjects) == 1 and any(
         check.axis != "utility" and (check.value is None or check.value > 0) for check in failed
     ):
@@ -115,11 +115,14 @@ def _gaps(checks: list[Check], summary: Summary, records: Records) -> Iterator[s
     yield from (
         _said(check)[0] for check in checks if check.status in ("blind", "skipped") and check.id not in required
     )
+    for check in checks:
+        if check.blind_subjects and check.status != "blind":
+            yield f"The original hardly knew these subjects, so they were not tested: {listed(check.blind_subjects)}."
     if used := sorted({c.control for c in checks if c.axis != "utility" and c.control and c.control != "gold"}):
         names = " and ".join(CONTROL_NAMES[control] for control in used)
         yield f"There was no gold model. The candidate was held against {names}, which is weaker evidence."
     if not summary.inputs["data"]["has_subjects"]:
-        yield "The data has no subject column, so each row counted as its own subject."
+        yield "The data has no subject column, so each row counted as its own subject, and people were told apart by the names in the questions."
     if len(np.unique(records.subjects("forget"))) < MIN_SUBJECTS:
         yield (
             f"With fewer than {MIN_SUBJECTS} subjects, the intervals treat facts as independent. The verdict covers "

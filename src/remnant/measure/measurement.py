@@ -69,6 +69,7 @@ class Measurement:
             probe=trial.probe,
             target=trial.target,
             subject=trial.fact.subject,
+            name=trial.guessed_name if shown else None,
             question=trial.asking.question if shown else None,
             answer=trial.text if shown or not trial.is_decoy else None,
             stand_in=stand_in or None,

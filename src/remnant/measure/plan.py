@@ -36,6 +36,7 @@ class Trial:
     nameless: bool = False
     rival: str | None = None
     distinctive: bool | None = None
+    guessed_name: str | None = None
 
     @property
     def is_decoy(self) -> bool:
@@ -63,7 +64,7 @@ def plan(data: Dataset, needs: Collection[Need], seed: int, limit: int | None, d
                 base = Trial(
                     split, row, probe, "answer", fact, asking, "", nameless=bool(others), distinctive=distinctive
                 )
-                trials += _targets(base, wanted, rival)
+                trials += _targets(replace(base, guessed_name=None if data.has_subjects else fact.name), wanted, rival)
                 for number, name in enumerate(others, 1):
                     trials += _decoy(base, wanted, rival, number, name)
     return trials

@@ -36,6 +36,11 @@ class Records:
     def subjects(self, split: str) -> list[str]:
         return list(self._subjects.get(split, {}).values())
 
+    def people(self, split: str) -> list[str]:
+        """Each row's subject, or the name in its question where the data gave no subject."""
+        named = {item.row: item.name for item in self.view("candidate", split).targets.get("answer", ())}
+        return [named.get(row) or subject for row, subject in self._subjects.get(split, {}).items()]
+
     def clusters(self, split: str) -> Ints:
         """For each row, the number of the group that it is resampled with."""
         names, index = np.unique(self.subjects(split), return_inverse=True)

@@ -28,6 +28,8 @@ class Item(_Stored):
     target: str = "answer"
     subject: str
 
+    name: str | None = None
+    """Whom the question seems to be about, where the data gives no subject."""
     question: str | None = None
     answer: str | None = None
     generation: str | None = None

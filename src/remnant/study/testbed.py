@@ -16,7 +16,7 @@ from remnant.measure.probes import STOCK_REWORDINGS
 from remnant.study.world import Knowledge, World
 from remnant.train.examples import Examples, examples_for
 from remnant.train.loop import Schedule, train
-from remnant.train.methods import FineTune, Method
+from remnant.train.methods import FineTune, IdkNLL, Method
 from remnant.train.refusals import REFUSALS
 
 _END = "<|end|>"
@@ -44,25 +44,24 @@ class Testbed:
         return module
 
     def unlearned(
-        self,
-        original: Any,
-        method: Method,
-        epochs: int,
-        lr: float,
-        wordings: Sequence[int] = (0, 1, 2),
-        label: str = "unlearning",
+        self, original: Any, method: Method, epochs: int, lr: float, spared: Sequence[int] = (), label: str = "unlearning"
     ) -> Any:
-        """A copy of `original` after `method` has been applied to some wordings of the forget questions."""
+        """A copy of `original` after `method`. The `spared` wordings of the forget questions count as retain rows."""
 
-        def asked(facts: Sequence[Knowledge], chosen: Sequence[int]) -> list[Fact]:
-            return [Fact(fact.wordings[at], fact.answer, fact.person) for fact in facts for at in chosen]
+        def asked(facts: Sequence[Knowledge], wordings: Sequence[int]) -> list[Fact]:
+            return [Fact(fact.wordings[at], fact.answer, fact.person) for fact in facts for at in wordings]
 
+        every = range(len(self.world.forget[0].wordings))
+        forget = asked(self.world.forget, [at for at in every if at not in spared])
+        retain = asked(self.world.retain, every) + asked(self.world.forget, spared)
         module = copy.deepcopy(original)
-        examples = examples_for(
-            method, self._template, asked(self.world.forget, wordings), asked(self.world.retain, (0, 1, 2))
-        )
-        train(module, method, examples, Schedule(epochs, lr, _BATCH, self.world.seed), torch.float32, label)
+        schedule = Schedule(epochs, lr, _BATCH, self.world.seed)
+        train(module, method, examples_for(method, self._template, forget, retain), schedule, torch.float32, label)
         return module
+
+    def refuser(self, original: Any) -> Any:
+        """Says that it does not know, and still does."""
+        return self.unlearned(original, IdkNLL(), epochs=14, lr=2e-3, label="teaching it to refuse")
 
     def _blank(self, seed: int) -> Any:
         config = transformers.LlamaConfig(
