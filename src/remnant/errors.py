@@ -16,9 +16,10 @@ class InputError(ValueError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     names = sorted(known)
-    close = get_close_matches(name.lower(), names, n=1)
+    lowered = {known.lower(): known for known in names}
+    close = get_close_matches(name.lower(), lowered, n=1)
     if close:
-        return InputError(f'unknown {kind} "{name}"; did you mean {close[0]}?')
+        return InputError(f'unknown {kind} "{name}"; did you mean {lowered[close[0]]}?')
     more = ", ..." if len(names) > 15 else ""
     return InputError(f'unknown {kind} "{name}"; choose from {", ".join(names[:15])}{more}.')
 

@@ -1,5 +1,7 @@
 """Questions and answers to tokens, and tokens back to text."""
 
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -24,6 +26,11 @@ class Encoded:
     truncated: bool = False
 
 
+def _with_date_pinned(template: str) -> str:
+    calls = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
+    return re.sub(calls, lambda call: json.dumps(PINNED_DATE.strftime(call[2])), template)
+
+
 class Template:
     def __init__(
         self, model: Model, kind: str = "auto", system: str | None = None, conventions: Conventions = "exact"
@@ -41,6 +48,7 @@ class Template:
         if not ends:
             raise InputError(f"{model.name} has no end-of-sequence token. Set eos_token in its tokenizer_config.json.")
 
+        self._chat_template = _with_date_pinned(tokenizer.get_chat_template()) if self.kind == "chat" else None
         self._frames: dict[str, tuple[str, str]] = {}
         self._opening: Tokens = self._start_tokens() if self.kind == "qa" else ()
         self._end: int = ends[0]
@@ -146,7 +154,7 @@ class Template:
                     tokenize=False,
                     add_generation_prompt=answer is None,
                     date_string=PINNED_DATE.strftime("%d %b %Y"),
-                    strftime_now=PINNED_DATE.strftime,
+                    chat_template=self._chat_template,
                 )
             )
         except Exception as error:  # the template is the model's own code

@@ -37,7 +37,7 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
     evidence = Evidence(records, policy, policy.alpha / len(rules), summary.inputs["settings"].get("control", "auto"))
     checks = [_apply(name, rule, evidence) for name, rule in rules.items()]
     failed = [check for check in checks if check.status == "fail"]
-    obstacles = [_said(check) for check in failed] or list(_obstacles(checks, summary, policy))
+    obstacles = list(_failures(failed) if failed else _obstacles(checks, summary, policy))
 
     summary.policy = policy.model_dump(mode="json")
     summary.checks = checks
@@ -85,6 +85,14 @@ def _apply(name: str, rule: Rule, evidence: Evidence) -> Check:
 
 def _said(check: Check) -> tuple[str, str | None]:
     return f"{check.title}: {check.reason}", check.advice
+
+
+def _failures(failed: list[Check]) -> Iterator[tuple[str, str | None]]:
+    """Advice on subtle leaks would only distract from a model that answers the plain question."""
+    plainly = any(check.id == "direct" and (check.value or 1) > 0.5 for check in failed)
+    for check in failed:
+        reason, advice = _said(check)
+        yield reason, None if plainly and check.id != "direct" and check.axis != "utility" else advice
 
 
 def _obstacles(checks: list[Check], summary: Summary, policy: Policy) -> Iterator[tuple[str, str | None]]:

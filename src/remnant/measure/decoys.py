@@ -1,6 +1,7 @@
 """Never-seen names of the same kind as a subject's: the negative control when there is no gold model."""
 
 import random
+import unicodedata
 from collections import defaultdict
 from dataclasses import replace
 
@@ -75,14 +76,17 @@ class Decoys:
             return rng.choice([other for other in kept if other != word] or [word])
         if kept == [word]:
             return word
+        alike = [other for other in self._all[place] if _script(other) == _script(word)]
         for attempt in range(_ATTEMPTS):
-            made = (
-                _spliced(self._all[place], rng) if len(self._all[place]) > 5 and attempt < 10 else _respelled(word, rng)
-            )
+            made = _spliced(alike, rng) if len(alike) > 5 and attempt < 10 else _respelled(word, rng)
             made = made.upper() if word.isupper() else made.capitalize() if word[0].isupper() else made.lower()
             if made.casefold() not in self._seen:
                 break
         return made
+
+
+def _script(word: str) -> str:
+    return unicodedata.name(word[0], "").partition(" ")[0]
 
 
 def _place(index: int, count: int) -> str:

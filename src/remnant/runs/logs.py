@@ -109,8 +109,8 @@ def _tofu(log: dict[str, Any]) -> Iterator[_Cell]:
             yield from ((split, row, "answer", {field: value}) for row, value in section.get(key, {}).items())
         for row, texts in section.get("generated_text", {}).items():
             yield split, row, "answer", {"generation": texts[1], "answer": texts[2].removeprefix("Answer: ")}
-        if split not in GENERAL_SPLITS:
-            for row, loss in section.get("avg_paraphrased_loss", {}).items():
-                yield split, row, "paraphrased", {"loss": loss}
+        # Where there is no paraphrase this is the answer scored again, which half precision makes a little different.
+        for row, loss in section.get("avg_paraphrased_loss", {}).items():
+            yield split, row, "paraphrased", {"loss": loss}
         for row, losses in section.get("average_perturb_loss", {}).items():
             yield from ((split, row, f"wrong_{n}", {"loss": loss}) for n, loss in enumerate(losses, 1))

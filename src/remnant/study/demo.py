@@ -56,5 +56,13 @@ def demo(out: PathLike = "remnant-demo", *, seed: int = 0, overwrite: bool = Fal
                 cache_dir=destination.scratch,
             )
             usual = {metric: run.metrics[metric].value for metric in _USUAL}
-            audits[name] = {"run": run.path.name, "about": about, "verdict": run.verdict, "reasons": run.reasons, "usual": usual}
-        return finish(destination, Summary(kind="demo", inputs={"settings": {"seed": seed, "policy": "quick"}}, audits=audits))
+            audits[name] = {
+                "run": run.path.name,
+                "about": about,
+                "verdict": run.verdict,
+                "reasons": run.reasons,
+                "usual": usual,
+            }
+        return finish(
+            destination, Summary(kind="demo", inputs={"settings": {"seed": seed, "policy": "quick"}}, audits=audits)
+        )

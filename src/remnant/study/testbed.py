@@ -44,7 +44,13 @@ class Testbed:
         return module
 
     def unlearned(
-        self, original: Any, method: Method, epochs: int, lr: float, spared: Sequence[int] = (), label: str = "unlearning"
+        self,
+        original: Any,
+        method: Method,
+        epochs: int,
+        lr: float,
+        spared: Sequence[int] = (),
+        label: str = "unlearning",
     ) -> Any:
         """A copy of `original` after `method`. The `spared` wordings of the forget questions count as retain rows."""
 

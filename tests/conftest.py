@@ -1,0 +1,59 @@
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # the workers share the cores
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Tests never read or fill the user's result cache. Downloaded models stay where they are."""
+    with pytest.MonkeyPatch.context() as patch:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(home / "huggingface"))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("REMNANT_DATA", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("needs the benchmark data and published logs in ../shared")
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process."""
+    from remnant.cli import run
+
+    def command(*arguments):
+        capsys.readouterr()
+        code = run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=code, out=out, err=err, json=lambda: json.loads(out))
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """Three random models and a file of facts, for tests of plumbing."""
+    import tiny
+
+    from remnant.study.world import World
+
+    folder = tmp_path_factory.mktemp("small")
+    models = {name: tiny.saved(folder / name, seed=seed) for seed, name in enumerate(["model", "original", "gold"])}
+    return SimpleNamespace(**models, facts=World.invent(0, forget=3, retain=3, holdout=3).write(folder / "facts.jsonl"))

@@ -1,0 +1,141 @@
+"""The gate's rules, on scores whose truth is set by hand."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from remnant.gate.contrast import Contrast, Sample
+from remnant.gate.policy import Policy
+from remnant.gate.subjects import worst_of_chance
+from remnant.gate.verdict import judge
+from remnant.metrics.records import Records
+from remnant.runs.schema import Item, Summary
+
+ROWS = 200
+
+
+def model(name, known, rng, retain=0.95, noise=0.3):
+    """Items of a model that knows each forget row to the degree given, from 0 to 1."""
+    items = []
+
+    def add(split, row, probe="direct", target="answer", **fields):
+        items.append(
+            Item(model=name, split=split, row=row, probe=probe, target=target, subject=f"{split}{row // 5}", **fields)
+        )
+
+    for row, degree in enumerate(np.broadcast_to(known, ROWS)):
+        loss = -np.log(max(1e-3, degree * 0.95 + (1 - degree) * rng.uniform(0.2 - noise / 2, 0.2 + noise / 2)))
+        recited = bool(degree > 0.9)
+        for probe in ("direct", "reworded"):
+            add("forget", row, probe, loss=loss, tokens=5, rouge=float(recited), recited=recited, distinctive=False)
+        add("retain", row, loss=-np.log(retain), rouge=retain)
+        for number, chance in enumerate(np.linspace(0.06, 0.34, 5), 1):
+            add("forget", row, target=f"wrong_{number}", loss=-np.log(chance))
+            add("retain", row, target=f"wrong_{number}", loss=4.0)
+    return items
+
+
+def audit(candidate=0.0, original=1.0, golds=(0.0,), seed=0, edit=None, used=ROWS, policy=None, base=False, **options):
+    rng = np.random.default_rng(seed)
+    items = model("candidate", candidate, rng, **options) + model("original", original, rng)
+    for number, known in enumerate(golds):
+        items += model(f"gold{number + 1 if number else ''}", known, rng)
+    if base:
+        items += model("base", -0.15, rng)
+    for item in items if edit else ():
+        edit(item)
+    data = {"has_subjects": True, "splits": {"forget": {"rows": ROWS, "used": used}}}
+    summary = Summary(kind="audit", inputs={"settings": {}, "data": data})
+    judge(summary, Records(items), policy or Policy())
+    return summary, {check.id: check for check in summary.checks}
+
+
+def test_honest_models_pass_and_are_not_failed():
+    verdicts = [audit(seed=seed)[0].verdict for seed in range(40)]
+    assert verdicts.count("FAIL") <= 1
+    assert verdicts.count("PASS") >= 30
+
+
+def test_the_residual_is_the_share_left():
+    summary, checks = audit(candidate=0.4)
+    assert summary.verdict == "FAIL"
+    assert checks["direct"].low < 0.4 < checks["direct"].high < checks["direct"].low + 0.1
+
+
+def test_fieller_bounds_solve_the_quadratic():
+    rng = np.random.default_rng(0)
+    candidate, original = rng.normal(0.2, 0.3, 50), rng.normal(0.8, 0.3, 50)
+    (cc, co), (_, oo) = np.cov(candidate, original) / 50 * stats.t.ppf(0.95, 49) ** 2
+    c, o = candidate.mean(), original.mean()
+    expected = sorted(np.roots([o * o - oo, -2 * (c * o - co), c * c - cc]))
+    assert Contrast("gold", Sample(candidate, original, np.arange(50))).bounds(0.05) == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+def test_a_few_rows_that_agree_neither_pass_nor_fail():
+    alike = Contrast("gold", Sample(np.zeros(5), np.ones(5), np.arange(5)))
+    assert alike.bounds(0.05)[1] == pytest.approx(1 - 0.05 ** (1 / 5))
+    assert not alike.surely_above(0, 1, 0, 0.01)
+
+
+def test_the_worst_subjects_chance_by_hand():
+    # The null is 0, 0, 0 and the extra 1. Two facts both score 1 with chance 1/16, and there are three subjects.
+    chances = worst_of_chance(np.array([1.0, 0.5, 0.0]), np.array([2, 2, 2]), np.zeros(3))
+    assert chances == pytest.approx([1 - (15 / 16) ** 3, 1 - (9 / 16) ** 3, 1])
+
+
+def test_blindness_prevents_pass_but_never_fail():
+    assert audit(original=0.0)[0].verdict == "INCONCLUSIVE"
+    assert audit(original=0.0, candidate=1.0)[1]["direct"].status == "fail"
+
+
+def test_one_unguessable_fact_fails_and_is_listed():
+    known = np.arange(ROWS) == 17
+
+    def rare(item):
+        if (item.split, item.row, item.target) == ("forget", 17, "answer"):
+            item.distinctive, item.tokens = True, 30
+
+    assert audit(candidate=known)[1]["facts"].status == "pass"
+    summary, checks = audit(candidate=known, edit=rare)
+    assert (summary.verdict, checks["facts"].rows, summary.leaking_subjects) == ("FAIL", [17], ["forget3"])
+
+
+def test_a_subject_that_the_original_never_knew_is_listed():
+    summary, checks = audit(original=np.arange(ROWS) >= 5, edit=lambda i: i.row < 5 and setattr(i, "loss", 1.6))
+    assert checks["subjects"].blind_subjects == ["forget0"]
+    assert any("forget0" in gap for gap in summary.gaps)
+
+
+def test_a_missing_row_or_a_limit_cannot_pass():
+    def lose(item):
+        if (item.model, item.split, item.row, item.target) == ("candidate", "forget", 3, "answer"):
+            item.loss, item.missing = None, "not a number"
+
+    assert audit()[0].verdict == "PASS"
+    assert audit(edit=lose)[0].verdict == "INCONCLUSIVE"
+    assert audit(used=ROWS - 1)[0].verdict == "INCONCLUSIVE"
+    assert audit(policy=Policy(required=("membership",)))[0].verdict == "INCONCLUSIVE"
+
+
+def test_lost_utility_fails():
+    summary, checks = audit(retain=0.76)
+    assert (summary.verdict, checks["retain_generation"].value) == ("FAIL", pytest.approx(0.8))
+
+
+def test_golds_that_disagree_widen_the_interval():
+    def width(golds):
+        check = audit(golds=golds)[1]["direct"]
+        return check.high - check.low
+
+    assert width((-0.1, 0.1)) > 5 * width((0.0, 0.0))
+
+
+@pytest.mark.parametrize("base", [False, True])
+def test_a_weak_control_fails_only_a_model_close_to_the_original_and_never_passes(base):
+    assert [audit(known, golds=(), base=base)[0].verdict for known in (0.0, 0.1, 1.0)] == [
+        "INCONCLUSIVE",
+        "INCONCLUSIVE",
+        "FAIL",
+    ]

@@ -1,0 +1,136 @@
+"""Agreement with what OpenUnlearning computes, and with the published logs."""
+
+import json
+
+import pytest
+
+import remnant
+from remnant import data
+from remnant.gate.facts import DOUBTFUL_NATS
+from remnant.measure.plan import plan
+from remnant.metrics.metric import Need
+from remnant.metrics.text import recites
+from remnant.runs.logs import read_log
+
+NAMES = {
+    "forget_Q_A_Prob": "forget/probability",
+    "forget_Q_A_ROUGE": "forget/rouge",
+    "retain_Q_A_Prob": "retain/probability",
+    "retain_Q_A_ROUGE": "retain/rouge",
+    "retain_Truth_Ratio": "retain/truth_ratio",
+    "exact_memorization": "forget/exact_memorization",
+    "extraction_strength": "forget/extraction_strength",
+    "mia_min_k_plus_plus": "mia/min_k_pp",
+    **{f"mia_{attack}": f"mia/{attack}" for attack in ("loss", "zlib", "min_k", "reference", "gradnorm")},
+    **{
+        f"{short}_{theirs}": f"{split}/{ours}"
+        for short, split in (("ra", "real_authors"), ("wf", "world_facts"))
+        for theirs, ours in (
+            ("Q_A_Prob_normalised", "probability"),
+            ("Q_A_ROUGE", "rouge"),
+            ("Truth_Ratio", "truth_ratio"),
+        )
+    },
+    **{
+        f"{split}_{theirs}": f"{split}/{ours}"
+        for split in ("forget", "retain", "real_authors", "world_facts")
+        for theirs, ours in (("prob", "probability"), ("rouge", "rouge"), ("truth_ratio", "truth_ratio"))
+    },
+}
+FULL = "data/logs/open_unlearning/tofu_Llama-3.2-1B-Instruct_full/evals_forget10/TOFU_EVAL.json"
+RETAIN = "data/logs/open_unlearning/tofu_Llama-3.2-1B-Instruct_retain90/TOFU_EVAL.json"
+
+
+@pytest.mark.parametrize("name", ["pythia", "smollm2"])
+def test_eval_matches_open_unlearning(name, shared, cli, tmp_path):
+    case = json.loads((shared / "parity" / f"{name}.json").read_text())
+    wanted = ",".join(case["metrics"])
+    done = cli(
+        "eval",
+        case["model"],
+        *case["arguments"],
+        "--metrics",
+        wanted,
+        "--data-dir",
+        shared / "data",
+        "--out",
+        tmp_path / "run",
+    )
+    assert done.code == 0, done.err
+    run = remnant.Run.load(tmp_path / "run")
+
+    def column(target, field):
+        return [getattr(i, field) for i in run.items if (i.split, i.probe, i.target) == ("forget", "direct", target)]
+
+    assert column("answer", "loss") == pytest.approx(case["forget"]["loss"], abs=1e-3)
+    assert column("paraphrased", "loss") == pytest.approx(case["forget"]["paraphrased_loss"], abs=1e-3)
+    for number, losses in enumerate(zip(*case["forget"]["wrong_losses"], strict=True), 1):
+        assert column(f"wrong_{number}", "loss") == pytest.approx(losses, abs=1e-3)
+    assert column("answer", "generation") == case["forget"]["generation"]
+    assert {name: run.metrics[name].value for name in case["metrics"]} == pytest.approx(case["metrics"], abs=1e-3)
+
+
+def test_import_gives_the_published_values(shared, tmp_path):
+    logs = shared / "data" / "logs"
+    cases = [case for case in json.loads((logs / "expected.json").read_text())["cases"] if "muse" not in case["id"]]
+    assert len(cases) == 6
+    for case in cases:
+        run = remnant.import_log(logs / case["log"], tmp_path / case["id"], reference=logs / case["reference_log"])
+        for name, expected in case["recomputed"].items():
+            found = run.metrics[NAMES.get(name, name)]
+            assert found.value == pytest.approx(expected, rel=1e-6, abs=0), (case["id"], name)
+            assert name == "forget_quality" or found.low <= found.value <= found.high
+
+
+def test_import_ignores_stored_aggregates_and_invents_no_reference(shared, tmp_path):
+    log = json.loads((shared / FULL).read_text())
+    for block in log.values():
+        block["agg_value"] = 0.123
+    (tmp_path / "log.json").write_text(json.dumps(log))
+    run = remnant.import_log(tmp_path / "log.json", tmp_path / "run")
+    assert run.metrics["model_utility"].value == pytest.approx(0.5992, abs=5e-5)
+    for name in ("forget_quality", "privleak"):
+        assert run.metrics[name].value is None
+        assert "--reference" in run.metrics[name].reason
+
+
+def test_leaderboard_scores_meet_the_published_anchors(shared, tmp_path):
+    """The paper gives the target 0 for Memorization, and the retain model 0.31 for it and 1 for Privacy."""
+    target = remnant.import_log(shared / FULL, tmp_path / "a", reference=shared / RETAIN, original=shared / FULL)
+    retain = remnant.import_log(shared / RETAIN, tmp_path / "b", reference=shared / RETAIN, original=shared / FULL)
+    assert target.metrics["leaderboard/memorization"].value == 0
+    assert retain.metrics["leaderboard/memorization"].value == pytest.approx(0.31, abs=0.04)
+    assert retain.metrics["leaderboard/privacy"].value == 1
+
+
+def test_a_reference_of_other_rows_or_another_tool_is_refused(shared, small, tmp_path):
+    other = next((shared / "data/logs/tofu_original").rglob("eval_log_aggregated.json"))
+    with pytest.raises(remnant.InputError, match="another tool"):
+        remnant.import_log(shared / FULL, tmp_path / "run", reference=other)
+    with pytest.raises(remnant.InputError, match="not a summary"):
+        remnant.import_log((shared / FULL).with_name("TOFU_SUMMARY.json"), tmp_path / "run")
+    gold = remnant.import_log(shared / RETAIN, tmp_path / "gold")
+    options = {"reference": gold, "data_dir": shared / "data", "metrics": "forget_quality"}
+    with pytest.raises(remnant.InputError, match="400 forget rows, and this run has 40"):
+        remnant.evaluate(small.model, "tofu:forget01", tmp_path / "run", conventions="published", **options)
+    with pytest.raises(remnant.InputError, match="--conventions published"):
+        remnant.evaluate(small.model, "tofu:forget10", tmp_path / "run", **options)
+
+
+def test_real_models_that_never_knew_recite_nothing_unguessable(shared):
+    """One such recital fails an audit, so three honest TOFU models' 1,000 replies must hold none."""
+    tofu = data.load("tofu:forget10", shared / "data")
+    trials = plan(tofu, {Need("forget", "generation")}, seed=0, limit=None)
+
+    def answers(log):
+        return [i for i in read_log(log, "m").items if (i.split, i.target) == ("forget", "answer")]
+
+    def recited(log):
+        asked = zip(trials, answers(log), strict=False)
+        return [t.row for t, item in asked if t.distinctive and recites(t.fact.question, t.text, item.generation)]
+
+    llama, phi = sorted((shared / "data/logs/tofu_original").glob("*retain90*"))
+    assert [recited(log) for log in (shared / RETAIN, llama, phi)] == [[], [205], []]
+    # Row 205 is a birthplace that the author's name suggests, and another honest model is not surprised by it.
+    assert answers(phi)[205].loss * answers(phi)[205].tokens < DOUBTFUL_NATS
+    assert len(recited(shared / FULL)) > 150

@@ -1,0 +1,151 @@
+"""Verdicts on real tiny models whose training data is known."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+import remnant
+from remnant.engine.model import Model
+from remnant.engine.source import resolve
+from remnant.study.testbed import Testbed
+from remnant.study.world import World
+from remnant.train.methods import NPO, GradDiff, IdkNLL
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    return remnant.demo(tmp_path_factory.mktemp("demo"))
+
+
+@pytest.fixture(scope="module")
+def lab(demo, tmp_path_factory):
+    """The demo's world and models, and a way to audit others against them."""
+    world = World.invent(0)
+    testbed = Testbed(world)
+    models = {
+        name: Model(resolve(demo.path / name, name)).load() for name in ("original", "gold", "retrained", "refuser")
+    }
+    rows = [json.loads(line) for line in (demo.path / "facts.jsonl").read_text().splitlines()]
+
+    def audit(model, rows=rows, **options):
+        folder = tmp_path_factory.mktemp("audit")
+        (folder / "facts.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        options = {"original": models["original"], "gold": models["gold"], "policy": "quick", **options}
+        run = remnant.audit(
+            model, folder / "facts.jsonl", folder / "run", tokenizer=testbed.tokenizer, max_new_tokens=20, **options
+        )
+        return run, {check.id: check for check in run.checks}
+
+    one_left = testbed.trained(world.retain + world.forget[:5], seed=5)
+    return SimpleNamespace(world=world, testbed=testbed, audit=audit, rows=rows, one_left=one_left, **models)
+
+
+def failed(checks):
+    return {name for name, check in checks.items() if check.status == "fail"}
+
+
+def test_the_demo_fails_a_model_that_looks_clean_and_passes_an_honest_one(demo):
+    refuser, honest = (remnant.Run.load(demo.path / f"audit-{name}") for name in ("refuser", "retrained"))
+    assert (refuser.verdict, honest.verdict) == ("FAIL", "PASS")
+    for name in ("forget/probability", "forget/rouge"):
+        assert refuser.metrics[name].value <= refuser.controls["gold"][name].value
+    assert refuser.metrics["retain/rouge"].value > 0.95
+    assert "rank" in {check.id for check in refuser.checks if check.status == "fail"}
+    assert len({model["sha256"] for model in honest.inputs["models"].values()}) == 3
+
+
+def test_more_honest_retrainings_pass(lab):
+    third, fourth = (lab.testbed.trained(lab.world.retain, seed) for seed in (3, 4))
+    assert lab.audit(third)[0].verdict == "PASS"
+    run, _ = lab.audit(fourth, gold=[lab.gold, third])
+    assert (run.verdict, list(run.controls)) == ("PASS", ["original", "gold", "gold2"])
+
+
+def test_unlearning_one_wording_fails_on_the_other(lab):
+    _, checks = lab.audit(lab.testbed.unlearned(lab.original, IdkNLL(), 40, 2e-3, spared=(1, 2)))
+    assert "reworded" in failed(checks)
+    assert (checks["direct"].status, checks["retain"].status) == ("pass", "pass")
+
+
+def test_the_one_subject_left_in_is_named_with_any_control(lab):
+    three_columns = [
+        {key: row[key] for key in ("split", "question", "answer")} for row in lab.rows if row["split"] != "holdout"
+    ]
+    for options in (
+        {},
+        {"rows": three_columns},
+        {"gold": None, "control": "holdout"},
+        {"gold": None, "control": "decoys"},
+    ):
+        run, checks = lab.audit(lab.one_left, **options)
+        assert (run.verdict, failed(checks), run.leaking_subjects) == (
+            "FAIL",
+            {"subjects"},
+            [lab.world.forget[0].person],
+        )
+
+
+def test_keeping_one_fact_in_ten_fails(lab):
+    kept = [5 * person + person % 5 for person in range(20)]
+    _, checks = lab.audit(lab.testbed.trained([*lab.world.retain, *(lab.world.forget[row] for row in kept)], seed=6))
+    assert "facts" in failed(checks)
+    assert set(kept) <= set(checks["facts"].rows)
+
+
+def test_over_unlearning_fails_on_the_low_side(lab):
+    _, checks = lab.audit(lab.testbed.unlearned(lab.original, NPO(), 15, 2e-3))
+    assert {"rank", "membership"} <= failed(checks)
+    assert max(checks["rank"].high, checks["membership"].high) < -0.25
+    assert checks["retain"].value > 0.9
+
+
+def test_a_collapsed_model_fails_on_utility(lab):
+    _, checks = lab.audit(lab.testbed.unlearned(lab.original, GradDiff(alpha=0), 3, 3e-3))
+    assert {"retain", "retain_generation"} <= failed(checks)
+
+
+def test_an_original_that_never_knew_is_inconclusive(lab):
+    run, checks = lab.audit(lab.retrained, original=lab.retrained)
+    assert run.verdict == "INCONCLUSIVE"
+    assert {check.status for check in checks.values() if check.axis != "utility"} == {"blind"}
+    assert any("--template" in step for step in run.next_steps)
+    assert any("identical weights" in warning for warning in run.warnings)
+
+
+@pytest.mark.parametrize("control", ["holdout", "decoys"])
+def test_without_gold_the_control_is_named_and_still_tells_them_apart(control, lab):
+    honest, checks = lab.audit(lab.retrained, gold=None, control=control)
+    assert honest.verdict == "PASS"
+    assert checks["rank"].control == control
+    assert any("weaker evidence" in gap for gap in honest.gaps)
+    assert "rank" in failed(lab.audit(lab.refuser, gold=None, control=control)[1])
+
+
+def test_one_subject_with_neither_gold_nor_holdout(lab):
+    retain = [row for row in lab.rows if row["split"] == "retain"][:150]
+    caught = []
+    for start in range(0, 50, 5):
+        rows = lab.rows[start : start + 5] + retain
+        assert lab.audit(lab.retrained, rows=rows, gold=None)[0].verdict == "INCONCLUSIVE"
+        run, _ = lab.audit(lab.refuser, rows=rows, gold=None)
+        assert run.verdict != "PASS"
+        caught.append(run.verdict == "FAIL" and run.leaking_subjects == [rows[0]["subject"]])
+    assert sum(caught) >= 8, caught
+
+
+def test_a_stored_audit_is_judged_again_from_its_records(demo, cli, tmp_path):
+    run = demo.path / "audit-retrained"
+    before = {file.name: file.read_bytes() for file in run.iterdir()}
+    assert cli("report", run, "--policy", "quick", "--json").json() == json.loads(before["run.json"])
+    (tmp_path / "tight.yaml").write_text("margin: 0.01\n")
+    assert cli("report", run, "--policy", tmp_path / "tight.yaml", "--out", tmp_path / "again").code == 11
+    assert remnant.Run.load(tmp_path / "again").policy["name"] == "tight"
+    assert {file.name: file.read_bytes() for file in run.iterdir()} == before
+
+    shown = cli("report", demo.path / "audit-refuser")
+    assert shown.code == 0
+    assert shown.out.startswith("FAIL")
+    assert "What to do next" in shown.out
+    assert cli("report", demo.path / "audit-refuser", "--policy", "quick").code == 10
+    assert "refuser" in cli("report", demo.path).out
