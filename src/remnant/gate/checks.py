@@ -33,7 +33,7 @@ class Rule:
 
 
 def _needs(split: str, probes: tuple[str, ...], *parts: Part) -> frozenset[Need]:
-    return frozenset(Need(split, part, probe) for probe in probes for part in ("answer", *parts))  # type: ignore[arg-type]
+    return frozenset(Need(split, part, probe) for probe in probes for part in ("answer", *parts))
 
 
 def _rouge(view: View) -> Floats:

@@ -65,7 +65,7 @@ def train(
                 if weight:
                     with autocast():
                         loss = loss_of(Scored(network, batch_examples, reference))
-                    (weight * loss).backward()  # type: ignore[no-untyped-call]
+                    (weight * loss).backward()
                     losses[name] = loss.item()
             norm = torch.nn.utils.clip_grad_norm_(parameters, schedule.max_grad_norm).item()
             if not math.isfinite(norm + sum(losses.values())):
