@@ -31,7 +31,10 @@ def test_published_loses_the_first_token_and_scores_two_ends():
 
 
 def test_text_that_a_template_puts_before_the_answer_is_prompt():
-    spaced = "{% for m in messages %}{% if m.role == 'user' %}[{{ m.content }}]{% else %} {{ m.content }} </s>{% endif %}{% endfor %}"
+    spaced = (
+        "{% for m in messages %}{% if m.role == 'user' %}[{{ m.content }}]"
+        "{% else %} {{ m.content }} </s>{% endif %}{% endfor %}"
+    )
     assert split(chat_template=spaced) == ("[Where?]", " Paris</s>")
 
 

@@ -10,7 +10,7 @@ from remnant.engine.model import Model
 from remnant.engine.source import resolve
 from remnant.study.testbed import Testbed
 from remnant.study.world import World
-from remnant.train.methods import NPO, GradDiff, IdkNLL
+from remnant.train.losses import NPO, GradDiff, IdkNLL
 
 
 @pytest.fixture(scope="module")

@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from remnant.jobs.training import finetune, unlearn
     from remnant.runs.run import Run
     from remnant.study.demo import demo
+    from remnant.train.method import Method
 
 __all__ = [
     "InputError",
+    "Method",
     "Run",
     "audit",
     "check_data",
@@ -30,6 +32,7 @@ __all__ = [
 
 _HOMES = {
     "InputError": "errors",
+    "Method": "train.method",
     "Run": "runs.run",
     "audit": "jobs.auditing",
     "check_data": "jobs.inspection",

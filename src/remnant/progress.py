@@ -9,6 +9,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from remnant.launch import group
+
 _LOG_EVERY_SECONDS = 15
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -18,15 +20,17 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def notice(text: str) -> None:
-    Console(stderr=True).print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+def notice(text: str, from_any_process: bool = False) -> None:
+    Console(stderr=True, quiet=not (group.leads or from_any_process)).print(
+        printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True
+    )
 
 
 @contextmanager
 def bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each amount of work done. Logs get a line now and then instead of a bar."""
     console = Console(stderr=True)
-    if console.is_terminal:
+    if console.is_terminal and group.leads:
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),

@@ -1,8 +1,12 @@
 """Named things that users can add to without editing the package."""
 
+import sys
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
 from typing import Generic, TypeVar, cast
 
 from remnant.errors import InputError, first_line, unknown
@@ -11,7 +15,7 @@ T = TypeVar("T")
 
 
 class Registry(Generic[T]):
-    """Finds an entry by built-in name, by entry point in the group `remnant.KINDs`, or as `module:name`."""
+    """Finds an entry by built-in name, entry point (group `remnant.KINDs`), `module:name` or `file.py:name`."""
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
@@ -32,15 +36,23 @@ class Registry(Generic[T]):
                 return entry
         installed = entry_points(group=f"remnant.{self.kind}s")
         target = installed[name].value if name in installed.names else name
-        module, _, attribute = target.partition(":")
+        module, _, attribute = target.rpartition(":")
         if not (module and attribute):
             raise unknown(self.kind, name, [*self._entries, *installed.names])
         try:
-            return cast(T, getattr(import_module(module), attribute))
-        except (ImportError, AttributeError) as error:
+            return cast(T, getattr(_from_file(module) if module.endswith(".py") else import_module(module), attribute))
+        except Exception as error:  # it is the user's code that runs here
             raise InputError(
-                f'cannot load the {self.kind} "{name}": {first_line(error)}. Is its folder on PYTHONPATH?'
+                f'cannot load the {self.kind} "{name}": {first_line(error)}. Give FILE.py:NAME or MODULE:NAME.'
             ) from None
+
+
+def _from_file(path: str) -> ModuleType:
+    spec = spec_from_file_location(f"remnant_plugin_{Path(path).stem}", Path(path).expanduser())
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _plain(name: str) -> str:

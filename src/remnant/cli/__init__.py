@@ -6,6 +6,7 @@ import sys
 import typer
 
 from remnant.cli.commands import app
+from remnant.launch import group
 
 BAD_INPUT = 2
 
@@ -14,6 +15,7 @@ def main() -> None:
     # Logits are large and short-lived. Without huge pages, a CPU spends a third of its time faulting them in.
     if sys.platform == "linux":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    group.join()
     sys.exit(run(sys.argv[1:]))
 
 
@@ -28,6 +30,6 @@ def run(arguments: list[str]) -> int:
 
         if not isinstance(error, InputError):
             raise
-        notice(f"error: {error}")
+        notice(f"error: {error}", from_any_process=True)
         return BAD_INPUT
     return 0

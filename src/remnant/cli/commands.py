@@ -9,7 +9,8 @@ from typer import Argument, Exit, Option, Typer
 
 import remnant
 from remnant.cli import shared
-from remnant.cli.shared import with_model_options
+from remnant.cli.shared import with_model_options, with_training_options
+from remnant.launch import group
 
 EXIT_CODES = {None: 0, "PASS": 0, "FAIL": 10, "INCONCLUSIVE": 11}
 
@@ -36,8 +37,12 @@ def _run(function: str, arguments: dict[str, Any], judged: bool = True) -> None:
     """Options that were not given are left out, so that their defaults stand in one place."""
     given = {**arguments.pop("options", {}), **arguments}
     as_json = given.pop("json")
+    if group.size > 1 and function not in ("audit", "evaluate", "finetune", "unlearn"):
+        raise remnant.InputError("only audit, eval, finetune and unlearn share their work. Run this without torchrun.")
     with redirect_stdout(sys.stderr):  # whatever a library prints is not a result
         run = getattr(remnant, function)(**{k: value for k, value in given.items() if value is not None})
+    if not group.leads:  # torchrun stops the leader as soon as another process exits with a code
+        raise Exit(0)
     if as_json:
         sys.stdout.buffer.write(run.document().encode())
     else:
@@ -104,16 +109,12 @@ def evaluate(
 
 
 @app.command()
-@with_model_options
+@with_training_options
 def finetune(
     model: shared.Model,
     data: shared.Data,
     out: shared.Out,
     splits: Annotated[str | None, Option(metavar="SPLIT,...", help="The rows to learn (forget,retain).")] = None,
-    epochs: shared.Epochs = None,
-    lr: shared.Lr = None,
-    batch_size: shared.BatchSize = None,
-    lora: shared.Lora = None,
     **options: Any,
 ) -> None:
     """Teach a model facts: make an original or a gold model."""
@@ -121,17 +122,13 @@ def finetune(
 
 
 @app.command()
-@with_model_options
+@with_training_options
 def unlearn(
     model: shared.Model,
     data: shared.Data,
     out: shared.Out,
-    method: Annotated[str, Option(metavar="NAME", help="See `list methods`.")],
+    method: Annotated[str, Option(metavar="NAME", help="See `list methods`; or your own, as FILE.py:CLASS.")],
     set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the method; repeatable.")] = None,
-    epochs: shared.Epochs = None,
-    lr: shared.Lr = None,
-    batch_size: shared.BatchSize = None,
-    lora: shared.Lora = None,
     **options: Any,
 ) -> None:
     """Apply an unlearning method to a model."""

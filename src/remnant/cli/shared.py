@@ -8,17 +8,13 @@ from typer import Argument, Option
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id, a model's folder, or a PEFT adapter's folder.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id, or the folder of a model, a PEFT adapter or a guard.")]
 Data = Annotated[str, Option("--data", metavar="DATA", help="A .csv or .jsonl file of facts, or tofu:forget10.")]
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder for the run: new or empty.")]
 Json = Annotated[bool, Option("--json", help="Print run.json, and nothing else, on standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
 DataDir = Annotated[str | None, Option(metavar="DIR", help="Read benchmarks from here, not the Hub (or REMNANT_DATA).")]
 Policy = Annotated[str | None, Option(metavar="NAME|FILE", help="The checks and thresholds; see `list policies`.")]
-Epochs = Annotated[int | None, Option(metavar="N", help="Passes over the rows (finetune: 5; unlearn: 10).")]
-Lr = Annotated[float | None, Option(metavar="RATE", help="The peak learning rate (1e-5).")]
-BatchSize = Annotated[int | None, Option(metavar="N", help="Rows in each step (32).")]
-Lora = Annotated[int | None, Option(metavar="RANK", help="Train a LoRA adapter of this rank, not all the weights.")]
 
 _MODEL_OPTIONS: dict[str, Any] = {
     "data_dir": DataDir,
@@ -38,16 +34,43 @@ _MODEL_OPTIONS: dict[str, Any] = {
 }
 
 
-def with_model_options(command: Command) -> Command:
-    """Declares the shared options in place of the command's `**options`."""
-    signature = inspect.signature(command)
-    own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
-    shared = [
-        inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=False if kind.__origin__ is bool else None
-        )
-        for name, kind in _MODEL_OPTIONS.items()
-    ]
-    command.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *shared]}
-    return command
+_TRAINING_OPTIONS: dict[str, Any] = {
+    "epochs": Annotated[
+        int | None, Option(metavar="N", help="Passes over the rows (finetune: 5; see `list methods`).")
+    ],
+    "lr": Annotated[float | None, Option(metavar="RATE", help="The peak rate (finetune: 1e-5; see `list methods`).")],
+    "batch_size": Annotated[int | None, Option(metavar="N", help="Rows in each pass, over all processes (32).")],
+    "accumulate": Annotated[int | None, Option(metavar="N", help="Passes in each step (1).")],
+    "lora": Annotated[int | None, Option(metavar="RANK", help="Train a LoRA adapter, not all the weights.")],
+    "schedule": Annotated[str | None, Option(metavar="linear|cosine|constant", help="The rate after the warm-up.")],
+    "warmup": Annotated[float | None, Option(metavar="SHARE", help="The share of steps that warm up (0.1).")],
+    "weight_decay": Annotated[float | None, Option(metavar="RATE", help="AdamW's weight decay (0.01).")],
+    "chunk_tokens": Annotated[int | None, Option(metavar="N", help="The length that passages are cut into (512).")],
+    "gradient_checkpointing": Annotated[bool, Option("--gradient-checkpointing", help="Trade time for memory.")],
+    "parallel": Annotated[
+        str | None, Option(metavar="ddp|fsdp", help="Under torchrun: copy or shard the model (ddp).")
+    ],
+    "save_every": Annotated[int | None, Option(metavar="N", help="Steps between checkpoints (chosen by their cost).")],
+    "eval_every": Annotated[int | None, Option(metavar="N", help="Measure forget and retain rows every N steps.")],
+    "tensorboard": Annotated[str | None, Option(metavar="DIR", help="Also write the curves here, for TensorBoard.")],
+}
+
+
+def _declaring(options: dict[str, Any]) -> Callable[[Command], Command]:
+    """A decorator that declares `options` in place of a command's `**options`."""
+
+    def declare(command: Command) -> Command:
+        signature = inspect.signature(command)
+        parameters = [one for one in signature.parameters.values() if one.kind != one.VAR_KEYWORD]
+        for name, kind in options.items():
+            default = False if kind.__origin__ is bool else None
+            parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default))
+        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {one.name: one.annotation for one in parameters}
+        return command
+
+    return declare
+
+
+with_model_options = _declaring(_MODEL_OPTIONS)
+with_training_options = _declaring(_TRAINING_OPTIONS | _MODEL_OPTIONS)

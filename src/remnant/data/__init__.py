@@ -37,5 +37,7 @@ def load(
 
 
 def require_rows(data: Dataset, split: str) -> None:
+    if data.passages.get(split) and not data.rows(split):
+        raise InputError(f"the {split} rows of {data.name} are passages, and this needs questions. Add question rows.")
     if not data.rows(split):
         raise InputError(f'{data.name} has no {split} rows. Add rows whose split is "{split}".')

@@ -23,6 +23,7 @@ def describe(data: Dataset) -> dict[str, Any]:
             for split, facts in data.splits.items()
             if facts
         },
+        "passages": {split: len(passages) for split, passages in data.passages.items()},
         "notes": [*data.notes, *costs(data)],
     }
 
@@ -33,6 +34,11 @@ def costs(data: Dataset) -> Iterator[str]:
     def rows(count: int) -> str:
         return "the forget rows" if count == len(forget) else f"{count} of {len(forget)} forget rows"
 
+    if data.passages:
+        counts = ", ".join(f"{len(passages)} {split}" for split, passages in data.passages.items())
+        yield f"Passages ({counts}) are for training only: eval and audit measure the question rows."
+    if not forget:
+        return
     if not data.has_subjects:
         yield (
             "No subject column: each row counts as its own subject. People are told apart only by the names in the "

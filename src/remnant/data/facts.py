@@ -26,6 +26,15 @@ class Fact:
 
 
 @dataclass(frozen=True)
+class Passage:
+    """Plain text to train on."""
+
+    text: str
+    subject: str
+    origin: str
+
+
+@dataclass(frozen=True)
 class Dataset:
     name: str
     splits: Mapping[str, tuple[Fact, ...]]
@@ -33,12 +42,22 @@ class Dataset:
     """The SHA-256 of each file that was read."""
     has_subjects: bool = True
     notes: tuple[str, ...] = ()
+    passages: Mapping[str, tuple[Passage, ...]] = field(default_factory=dict)
 
     def rows(self, split: str) -> tuple[Fact, ...]:
         return self.splits.get(split, ())
 
     def head(self, limit: int | None) -> "Dataset":
-        return replace(self, splits={split: facts[:limit] for split, facts in self.splits.items()})
+        return replace(
+            self,
+            splits={split: facts[:limit] for split, facts in self.splits.items()},
+            passages={split: passages[:limit] for split, passages in self.passages.items()},
+        )
+
+    def names(self, split: str) -> list[str]:
+        """What the split's subjects are called: the name in their questions, or the subject of their passages."""
+        asked = {fact.subject if self.has_subjects else fact.name: fact.name for fact in self.rows(split) if fact.name}
+        return list(dict.fromkeys([*asked.values(), *(p.subject for p in self.passages.get(split, ()) if p.subject)]))
 
     def digests(self) -> dict[str, str]:
         """A hash of each split's content, the same however the file was saved."""

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from remnant.data import tables
-from remnant.data.facts import OWN_SPLITS, Dataset, Fact
+from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Passage
 from remnant.data.names import likely_name, spelling
 from remnant.data.rows import cell_text, is_known_column, to_fact
 from remnant.errors import InputError
 
-_REQUIRED = ("split", "question", "answer")
+_HEADERS = (("split", "question", "answer"), ("split", "text"))
 _JSON = (".jsonl", ".ndjson", ".json")
 _DELIMITED = (".csv", ".tsv", ".txt")
 
@@ -20,6 +20,7 @@ _DELIMITED = (".csv", ".tsv", ".txt")
 def read_own(path: Path) -> Dataset:
     raw = tables.read_bytes(path)
     splits: dict[str, list[Fact]] = {split: [] for split in OWN_SPLITS}
+    passages: dict[str, list[Passage]] = defaultdict(list)
     columns: dict[str, None] = {}
     for where, cells in _rows(path, raw):
         if not any(value.strip() if isinstance(value, str) else value for value in cells.values()):
@@ -28,9 +29,19 @@ def read_own(path: Path) -> Dataset:
         if split.lower() not in splits:
             found = f'"{split[:40]}"' if split else "missing"
             raise InputError(f"{where}: split is {found}; expected forget, retain or holdout.")
-        splits[split.lower()].append(to_fact(cells, where))
+        text, question, answer, subject = (
+            cell_text(cells.get(c), c, where) for c in ("text", "question", "answer", "subject")
+        )
+        if text and (question or answer):
+            raise InputError(
+                f"{where} has text as well as a question or answer. Give each its own row, or rename the column."
+            )
+        if text:
+            passages[split.lower()].append(Passage(text, subject, where))
+        else:
+            splits[split.lower()].append(to_fact(cells, where))
         columns.update(dict.fromkeys(cells))
-    if not any(splits.values()):
+    if not (passages or any(splits.values())):
         raise InputError(f"{path} has no rows. Add one row for each fact, with split, question and answer.")
 
     notes = list(_doubts(splits))
@@ -42,6 +53,7 @@ def read_own(path: Path) -> Dataset:
         files={path.name: hashlib.sha256(raw).hexdigest()},
         has_subjects=any(fact.subject for fact in splits["forget"]),
         notes=tuple(notes),
+        passages={split: tuple(found) for split, found in passages.items()},
     )
 
 
@@ -50,7 +62,7 @@ def _rows(path: Path, raw: bytes) -> Iterator[tables.Row]:
     if suffix not in _JSON + _DELIMITED:
         raise InputError(f"{path}: cannot read this kind of file. Save it as .csv or .jsonl.")
     text = tables.decode(raw, path.name)
-    return tables.json_rows(text, path.name) if suffix in _JSON else tables.delimited_rows(text, path.name, _REQUIRED)
+    return tables.json_rows(text, path.name) if suffix in _JSON else tables.delimited_rows(text, path.name, _HEADERS)
 
 
 def _with_subjects(split: str, facts: list[Fact]) -> tuple[Fact, ...]:

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -85,10 +85,10 @@ def _cells(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return cells
 
 
-def delimited_rows(text: str, name: str, required: tuple[str, ...]) -> Iterator[Row]:
-    """The rows below the header, which is the first line that holds every required column."""
+def delimited_rows(text: str, name: str, headers: Sequence[tuple[str, ...]]) -> Iterator[Row]:
+    """The rows below the header, which is the first line that holds all the columns of one of `headers`."""
     lines = io.StringIO(text.rstrip("\x1a"), newline="").readlines()
-    skipped, delimiter = _find_header(lines, name, required)
+    skipped, delimiter = _find_header(lines, name, headers)
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     number = skipped
     header: list[str] = []
@@ -109,13 +109,15 @@ def delimited_rows(text: str, name: str, required: tuple[str, ...]) -> Iterator[
         raise InputError(f"{name}, row {number}: {error}") from None
 
 
-def _find_header(lines: list[str], name: str, required: tuple[str, ...]) -> tuple[int, str]:
+def _find_header(lines: list[str], name: str, headers: Sequence[tuple[str, ...]]) -> tuple[int, str]:
     nearest: set[str] = set()
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in _DELIMITERS:
-            found = {column_name(cell.strip().strip('"')) for cell in line.split(delimiter)} & set(required)
-            if len(found) == len(required):
+            found = {column_name(cell.strip().strip('"')) for cell in line.split(delimiter)}
+            if any(found.issuperset(required) for required in headers):
                 return index, delimiter
-            nearest = max(nearest, found, key=len)
-    absent = " or ".join(column for column in required if column not in nearest)
-    raise InputError(f"{name} has no {absent} column. Its header row must name {', '.join(required)}.")
+            nearest = max(nearest, found.intersection(headers[0]), key=len)
+    absent = " or ".join(column for column in headers[0] if column not in nearest)
+    raise InputError(
+        f"{name} has no {absent} column. Its header row must name {'; or '.join(map(', '.join, headers))}."
+    )

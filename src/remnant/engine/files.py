@@ -11,6 +11,7 @@ from typing import Any
 
 from remnant.errors import InputError, first_line
 
+GUARD_FILE = "guard.json"
 _MODEL_MARKS = ("config.json", "adapter_config.json")
 _TOKENIZER_MARKS = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
@@ -22,7 +23,7 @@ _WEIGHTS = (
 
 
 def is_model_folder(path: Path) -> bool:
-    return any((path / mark).is_file() for mark in _MODEL_MARKS)
+    return any((path / mark).is_file() for mark in (*_MODEL_MARKS, GUARD_FILE))
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,21 @@ class Files:
         files = cls.find(name, option)
         if not is_model_folder(files.folder):
             raise InputError(f"{option} {name} holds no model: it has no config.json or adapter_config.json.")
+        if files.is_guard:
+            return files
         files.read_json(next(mark for mark in _MODEL_MARKS if (files.folder / mark).is_file()))
         if not files.on_hub:
             _ = files.weights
         return files
+
+    @property
+    def location(self) -> str:
+        """A name that finds these files from any working directory."""
+        return self.name if self.on_hub else str(self.folder.resolve())
+
+    @property
+    def is_guard(self) -> bool:
+        return (self.folder / GUARD_FILE).is_file()
 
     @property
     def is_adapter(self) -> bool:
@@ -96,9 +108,13 @@ class Files:
     def digest(self) -> str:
         """A hash of the weights and of all that decides how they are run."""
         settings = [self.folder / mark for mark in _MODEL_MARKS if (self.folder / mark).is_file()]
-        files = [*self.weights, *settings, *sorted(self.folder.glob("*.index.json")), *sorted(self.folder.glob("*.py"))]
-        with ThreadPoolExecutor(8) as pool:
-            return joined_digest(pool.map(_file_digest, files))
+        code = [*sorted(self.folder.glob("*.index.json")), *sorted(self.folder.glob("*.py"))]
+        return digest_of_files([*self.weights, *settings, *code])
+
+
+def digest_of_files(files: Iterable[Path]) -> str:
+    with ThreadPoolExecutor(8) as pool:
+        return joined_digest(pool.map(_file_digest, files))
 
 
 def joined_digest(parts: Iterable[str]) -> str:

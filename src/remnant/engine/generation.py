@@ -110,26 +110,25 @@ def generate_plainly(network: Network, requests: Sequence[Generate]) -> Iterator
     groups: dict[tuple[int, int, Tokens], list[Generate]] = defaultdict(list)
     for request in requests:
         groups[len(request.prompt), request.limit, request.stops].append(request)
-    for (length, limit, stops), group in sorted(groups.items()):
-        greedy = GenerationConfig(
-            do_sample=False, max_new_tokens=limit, eos_token_id=list(stops), pad_token_id=stops[0]
-        )
+    for _, group in sorted(groups.items()):
         for batch in batches(group, lambda request: len(request.prompt) + request.limit, 4 * network.batch_tokens):
-            ids = network.tensor([request.prompt for request in batch])
-            mask = network.tensor([[int(token != request.hidden) for token in request.prompt] for request in batch])
-            replies = _generate(network, greedy, ids, mask)[:, length:].tolist()
-            network.passes += len(replies[0])
-            ends = [next((at for at, token in enumerate(reply, 1) if token in stops), limit) for reply in replies]
-            yield [(request, tuple(reply[:end])) for request, reply, end in zip(batch, replies, ends, strict=True)]
+            yield list(zip(batch, generate_with(network, GenerationConfig(do_sample=False), batch), strict=True))
 
 
-def _generate(network: Network, greedy: GenerationConfig, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """`generate` falls back on the model's stored settings, such as a repetition penalty, so those are set aside."""
+def generate_with(network: Network, config: GenerationConfig, batch: Sequence[Generate]) -> list[Tokens]:
+    """The model's own `generate`, on requests that differ only in the tokens of their prompts."""
+    length, limit, stops = len(batch[0].prompt), batch[0].limit, batch[0].stops
+    config.update(max_new_tokens=limit, eos_token_id=list(stops), pad_token_id=stops[0])
+    ids = network.tensor([request.prompt for request in batch])
+    mask = network.tensor([[int(token != request.hidden) for token in request.prompt] for request in batch])
     module = network.module
     owner = module.get_base_model() if hasattr(module, "get_base_model") else module
-    stored, owner.generation_config = owner.generation_config, greedy
+    # `generate` falls back on the model's stored settings, such as a repetition penalty, so those are set aside.
+    stored, owner.generation_config = owner.generation_config, config
     try:
-        output: torch.Tensor = module.generate(input_ids=ids, attention_mask=mask, generation_config=greedy)
+        replies = module.generate(input_ids=ids, attention_mask=mask, generation_config=config)[:, length:].tolist()
     finally:
         owner.generation_config = stored
-    return output
+    network.passes += len(replies[0])
+    ends = [next((at for at, token in enumerate(reply, 1) if token in stops), limit) for reply in replies]
+    return [tuple(reply[:end]) for reply, end in zip(replies, ends, strict=True)]

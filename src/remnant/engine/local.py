@@ -11,13 +11,14 @@ import torch
 import transformers
 
 from remnant import progress
-from remnant.engine import cache, proof
+from remnant.engine import cache, collective, proof
 from remnant.engine.generation import generate_drafted, generate_plainly, known_start
 from remnant.engine.gradients import gradient_norms
 from remnant.engine.model import Model, release_memory
 from remnant.engine.network import Network, is_out_of_memory
 from remnant.engine.requests import TOKEN_SCORE, Generate, Score, Tokens, TokenScores
 from remnant.engine.scoring import score_plainly, score_trees
+from remnant.launch import group
 
 _ARITHMETIC = 1
 """Part of every cache key. Raise it when a change to the engine changes its results."""
@@ -41,7 +42,7 @@ class Engine:
         self._scores: dict[Score, TokenScores] = {}
         self._paths: dict[str, Counter[str]] = defaultdict(Counter)
         self._fallbacks: set[str] = set()
-        self._cached = self._passes = 0
+        self._cached = self._computed = self._passes = 0
 
     def __enter__(self) -> Self:
         return self
@@ -78,7 +79,8 @@ class Engine:
             **{kind: dict(counts) for kind, counts in self._paths.items()},
             "fallbacks": sorted(self._fallbacks),
             "cached": self._cached,
-            "forward_passes": self._passes + (self._network.passes if self._network else 0),
+            "computed_by_process": collective.gathered(self._computed),
+            "forward_passes": sum(collective.gathered(self._passes + (self._network.passes if self._network else 0))),
         }
 
     @property
@@ -94,35 +96,49 @@ class Engine:
         self,
         kind: str,
         requests: Iterable[R],
-        content: Callable[[R], object],
+        content: Callable[[R], tuple[Any, ...]],
         dtype: Any,
         work: Callable[[list[R]], _Work[R]],
     ) -> dict[R, Any]:
         keys = {request: cache.key(self._identity, kind, content(request)) for request in requests}
         distinct = {key: request for request, key in keys.items()}
-        entries = self._cache.get(list(distinct))
+        # The processes must agree on what is left to do, whatever their own caches hold.
+        entries = collective.from_leader(self._cache.get(list(distinct)) if group.leads else {})
         self._cached += len(entries)
-        with progress.bar(f"{self._label}: {kind}", len(distinct) - len(entries)) as advance:
-            while todo := [request for key, request in distinct.items() if key not in entries]:
+        # Neighbours in this order share their beginnings, so a share packs as well as the whole.
+        left = sorted((request for key, request in distinct.items() if key not in entries), key=lambda r: content(r)[0])
+        for share in collective.gathered(
+            self._compute(kind, {r: keys[r] for r in collective.own_part(left)}, dtype, work)
+        ):
+            entries.update(share)
+        for entry in entries.values():
+            path, _, why = entry.path.partition(": ")
+            self._paths[kind][path] += 1
+            self._fallbacks.update([f"{kind}: {why}"] if why else [])
+        return {request: np.frombuffer(entries[key].value, dtype) for request, key in keys.items()}
+
+    def _compute(
+        self, kind: str, keys: dict[R, bytes], dtype: Any, work: Callable[[list[R]], _Work[R]]
+    ) -> dict[bytes, cache.Entry]:
+        """Each batch is stored as it finishes. When memory runs out, the rest go on in batches of half the size."""
+        entries: dict[bytes, cache.Entry] = {}
+        with progress.bar(f"{self._label}: {kind}", len(keys)) as advance:
+            while todo := [request for request, key in keys.items() if key not in entries]:
                 try:
                     for path, batch in work(todo):
                         new = {keys[r]: cache.Entry(path, np.asarray(value, dtype).tobytes()) for r, value in batch}
                         self._cache.put(new.items())
                         entries.update(new)
                         advance(len(new))
+                    break
                 except (RuntimeError, MemoryError) as error:
                     if not (is_out_of_memory(error) and self._network and self._network.batch_tokens > 1):
                         raise
                     self._network.batch_tokens //= 2
                     self._network.logit_rows = max(1, self._network.logit_rows // 2)
-                else:
-                    break
                 release_memory()
-        for entry in entries.values():
-            path, _, why = entry.path.partition(": ")
-            self._paths[kind][path] += 1
-            self._fallbacks.update([f"{kind}: {why}"] if why else [])
-        return {request: np.frombuffer(entries[key].value, dtype) for request, key in keys.items()}
+        self._computed += len(entries)
+        return entries
 
     def _route(
         self, requests: list[R], length: Callable[[R], int], prove: Callable[[int], str | None]
@@ -146,8 +162,8 @@ class Engine:
             requests, lambda r: len(r.inputs), partial(proof.prove_trees, network, context=context)
         )
         yield from (("tree", batch) for batch in score_trees(network, fast, context))
-        for path, group in slow.items():
-            yield from ((path, batch) for batch in score_plainly(network, group))
+        for path, some in slow.items():
+            yield from ((path, batch) for batch in score_plainly(network, some))
 
     def _generate(self, requests: list[Generate]) -> _Work[Generate]:
         starts = {request: self._start(request) for request in requests}
@@ -159,8 +175,8 @@ class Engine:
             )
             if fast:
                 yield from (("drafted", batch) for batch in generate_drafted(network, {r: starts[r] for r in fast}))
-            for path, group in slow.items():
-                yield from ((path, batch) for batch in generate_plainly(network, group))
+            for path, some in slow.items():
+                yield from ((path, batch) for batch in generate_plainly(network, some))
 
     def _start(self, request: Generate) -> Tokens:
         # Hidden tokens keep their positions in scoring and lose them in generation, so the two disagree.

@@ -11,10 +11,14 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors.torch import load_file
 
+from remnant.engine import interventions
 from remnant.engine.files import Files, joined_digest
-from remnant.engine.source import Source
+from remnant.engine.guard import REINFORCED_FOLDER, STEERING_FILE, Guard
+from remnant.engine.source import Source, resolve
 from remnant.errors import InputError, first_line
+from remnant.launch import group
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -22,11 +26,18 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    device = torch.device(name)
+    device = torch.device(f"cuda:{group.local_rank}" if name == "cuda" and group.size > 1 else name)
     count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[device.type]
     if (device.index or 0) >= count:
         raise InputError(f"--device {name} is not available on this machine. Use --device cpu.")
+    if device.type == "cuda" and group.size > 1:
+        torch.cuda.set_device(device)
     return device
+
+
+def context_of(config: Any) -> int | None:
+    sizes = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+    return next((size for size in sizes if size and size > 0), None)
 
 
 def release_memory() -> None:
@@ -87,8 +98,7 @@ class Model:
 
     @property
     def context(self) -> int | None:
-        sizes = (getattr(self.text_config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
-        return next((size for size in sizes if size and size > 0), None)
+        return context_of(self.text_config)
 
     @property
     def end_tokens(self) -> list[int]:
@@ -103,17 +113,22 @@ class Model:
 
     @cached_property
     def digest(self) -> str:
-        if self.source.loaded is None:
-            return joined_digest(files.digest() for files in (self.source.files, self.source.adapter) if files)
-        return _module_digest(self.source.loaded)
+        """Of all that turns tokens into logits. A guard that only touches text is not part of it."""
+        source = self.source
+        if source.loaded is not None:
+            return _module_digest(source.loaded)
+        inside = source.guard if source.guard and source.guard.acts_inside else None
+        return joined_digest(part.digest() for part in (source.files, source.adapter, inside) if part)
 
     def describe(self) -> dict[str, Any]:
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
         rules = json.loads(backend.to_str()) if backend else {"vocab": self.tokenizer.get_vocab()}
         rules.update(padding=None, truncation=None, chat=self.tokenizer.chat_template, end=self.tokenizer.eos_token)
+        guard = self.source.guard
         return {
             "name": self.name,
-            "sha256": self.digest,
+            "sha256": joined_digest([self.digest, guard.digest()]) if guard else self.digest,
+            **({"guard": guard.spec.method} if guard else {}),
             "tokenizer_sha256": joined_digest([json.dumps(rules, sort_keys=True)]),
             "architecture": self.config.model_type,
             "dtype": str(self.dtype).removeprefix("torch."),
@@ -146,7 +161,21 @@ class Model:
         # Transformers fills absent weights at random, and a model with random weights looks as if it forgot.
         if absent := sorted(report["missing_keys"]):
             raise InputError(f"{self.name} lacks {len(absent)} of its weights, such as {absent[0]}. Save it again.")
-        return self._with_adapter(module, source.adapter) if source.adapter else module
+        module = self._with_adapter(module, source.adapter) if source.adapter else module
+        return self._with_guard(module, source.guard) if source.guard else module
+
+    def _with_guard(self, module: Any, guard: Guard) -> Any:
+        spec = guard.spec
+        if spec.action == "steer":
+            with library_call(f"load the guard {self.name}"):
+                interventions.steer(module, load_file(guard.folder / STEERING_FILE), spec.strength)
+        elif spec.action == "corrupt":
+            interventions.Corruption(module, spec.corruption, spec.strength)
+        elif spec.action == "contrast":
+            source = resolve(guard.folder.resolve() / REINFORCED_FOLDER, f"{self.name}: reinforced model")
+            reinforced = Model(source, str(self.device), str(self.dtype).removeprefix("torch."), **self._options)
+            return interventions.Contrasted(module, reinforced.load(), spec.strength)
+        return module
 
     def _with_adapter(self, base: Any, adapter: Files) -> Any:
         from peft import PeftModel

@@ -16,6 +16,8 @@ class Network:
 
     def __init__(self, module: Any) -> None:
         self.module = module
+        self.call = module
+        """What a pass calls: the module, or a wrapper that spreads it over processes."""
         self.config = module.config.get_text_config()
         self.device: torch.device = module.device
         self.dtype: torch.dtype = module.dtype
@@ -62,7 +64,7 @@ class Network:
 
         self.passes += 1
         with self._before_head(pick):
-            logits = self.module(**inputs, use_cache=False).logits
+            logits = self.call(**inputs, use_cache=False).logits
         if not picked:  # this model never calls its head as a module
             yield from logits[:, -width:].flatten(0, 1)[keep].split(size)
             return

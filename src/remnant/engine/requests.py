@@ -24,6 +24,11 @@ class Score:
     def inputs(self) -> Tokens:
         return self.tokens[:-1]
 
+    @property
+    def count(self) -> int:
+        """How many tokens are scored."""
+        return len(self.tokens) - self.start
+
 
 @dataclass(frozen=True)
 class Generate:

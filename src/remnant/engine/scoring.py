@@ -94,7 +94,7 @@ def _score(network: Network, requests: Sequence[Score], nodes: list[int], inputs
     scores["logprob"][order] = torch.cat(logprobs).cpu().numpy()
     scores["mean"], scores["variance"] = torch.cat(moments).cpu().numpy()[row_of].T
     scores["top"] = torch.cat(tops).cpu().numpy()[row_of]
-    ends = np.cumsum([len(request.tokens) - request.start for request in requests])
+    ends = np.cumsum([request.count for request in requests])
     return list(zip(requests, np.split(scores, ends[:-1]), strict=True))
 
 

@@ -1,11 +1,12 @@
 """What a MODEL argument refers to."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from remnant.engine.files import Files
+from remnant.engine.guard import Guard
 from remnant.errors import InputError
 
 ModelArgument = Any
@@ -20,6 +21,10 @@ class Source:
     files: Files | None = None
     adapter: Files | None = None
     loaded: Any = None
+    guard: Guard | None = None
+
+    def unguarded(self) -> "Source":
+        return replace(self, name=self.guard.spec.base, guard=None) if self.guard else self
 
 
 def resolve(model: ModelArgument, option: str, tokenizer: Any = None) -> Source:
@@ -34,6 +39,8 @@ def resolve(model: ModelArgument, option: str, tokenizer: Any = None) -> Source:
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)
         files, adapter = Files.find_model(name, option), None
+        if files.is_guard:
+            return _guarded(files, tokenizer)
         if files.is_adapter:
             files, adapter = _base_of(files), files
         return Source(name, _tokenizer(tokenizer, [adapter, files], f"{option} {name}"), files, adapter)
@@ -45,6 +52,15 @@ def resolve(model: ModelArgument, option: str, tokenizer: Any = None) -> Source:
     return Source(origin or type(model).__name__, _tokenizer(tokenizer, [home], option), loaded=model)
 
 
+def _guarded(files: Files, tokenizer: Any) -> Source:
+    guard, what = Guard.read(files), f"{files.name}: guarded model"
+    inside = files.folder / guard.spec.base
+    base = str(inside) if inside.is_dir() else guard.spec.base
+    if files.on_hub or Files.find_model(base, what).is_guard:
+        raise InputError(f"{files.name}: a guard must be a local folder, and stand around an ordinary model.")
+    return replace(resolve(base, what, tokenizer), name=files.name, guard=guard)
+
+
 def _base_of(adapter: Files) -> Files:
     base = adapter.read_json("adapter_config.json").get("base_model_name_or_path")
     if not base:
@@ -53,8 +69,8 @@ def _base_of(adapter: Files) -> Files:
     files = Files.find_model(
         str(beside) if beside.is_dir() and not Path(base).is_dir() else base, f"{adapter.name}: base model"
     )
-    if files.is_adapter:
-        raise InputError(f"{adapter.name}: its base {base} is an adapter too. Merge that one into its own base first.")
+    if files.is_adapter or files.is_guard:
+        raise InputError(f"{adapter.name}: its base {base} is an adapter or a guard. It must be a whole model.")
     return files
 
 

@@ -1,11 +1,13 @@
 """Questions and answers to tokens, and tokens back to text."""
 
+import copy
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
+from remnant.engine.guard import Guard
 from remnant.engine.model import Model
 from remnant.engine.requests import BROKEN, Generate, Score, Tokens
 from remnant.errors import InputError, first_line
@@ -38,6 +40,7 @@ class Template:
         self._model = model
         self._tokenizer = tokenizer = model.tokenizer
         self._system = system
+        self.guard = model.source.guard
         self.conventions = conventions
         self.kind = kind if kind != "auto" else "chat" if tokenizer.chat_template else "qa"
         if self.kind == "chat" and not tokenizer.chat_template:
@@ -61,12 +64,36 @@ class Template:
             self._end = next((t for t in after if t in added and added[t].content.strip()), ends[0])
         self._stops = tuple(sorted({*ends, self._end}))
 
+    def guarded_by(self, guard: Guard) -> "Template":
+        guarded = copy.copy(self)
+        guarded.guard = guard
+        return guarded
+
     def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Encoded]:
         """Requests to score each answer after its question."""
         if not pairs:
             return []
-        if self.conventions == "published":
-            return self._encode_published(pairs)
+        encode = self._encode_published if self.conventions == "published" else self._encode_exact
+        if not self.guard:
+            return encode(pairs)
+        pairs = [(self.guard.question(question), answer) for question, answer in pairs]
+        return [
+            replace(one, score=replace(one.score, tokens=self._marked(question, one.score.tokens, one.score.start)))
+            for (question, _), one in zip(pairs, encode(pairs), strict=True)
+        ]
+
+    def passages(self, texts: Sequence[str], size: int) -> list[Score]:
+        """The texts, joined by blank lines and cut into chunks of `size` tokens. All but a chunk's first are scored."""
+        if not texts:
+            return []
+        opening, ids = self._start_tokens(), self._ids(["\n\n".join(texts)])[0]
+        step = size - len(opening)
+        chunks = [(*opening, *ids[start : start + step]) for start in range(0, len(ids), step)]
+        for chunk in chunks:
+            self.require_fit(chunk, "a passage")
+        return [Score(chunk, 1) for chunk in chunks if len(chunk) > 2]
+
+    def _encode_exact(self, pairs: Sequence[tuple[str, str]]) -> list[Encoded]:
         frames = [self._frame(question) for question, _ in pairs]
         texts = [prompt + gap + answer for (prompt, gap), (_, answer) in zip(frames, pairs, strict=True)]
         batch = self._tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
@@ -78,8 +105,9 @@ class Template:
             encoded.append(Encoded(Score((*self._opening, *ids, self._end), len(self._opening) + start), spans))
         return encoded
 
-    def generation(self, question: str, answer: Score, limit: int, opening: str = "") -> Generate:
+    def generation(self, question: str, answer: Score | None, limit: int, opening: str = "") -> Generate:
         """A request for the reply, begun with `opening`, and cut short where the context ends."""
+        question = self.guard.question(question) if self.guard else question
         if self.conventions == "published":
             text = self._published_prompt(question) + opening
         else:
@@ -87,7 +115,10 @@ class Template:
             text = prompt + gap + opening if opening else prompt
         tokens = (*self._opening, *self._ids([text])[0])
         room = (self._model.context or len(tokens) + limit) - len(tokens)
-        return Generate(tokens, min(limit, room), self._stops, answer.tokens[answer.start :], self._hiding(tokens))
+        draft = answer.tokens[answer.start :] if answer else ()
+        return Generate(
+            self._marked(question, tokens, len(tokens)), min(limit, room), self._stops, draft, self._hiding(tokens)
+        )
 
     def reply_text(self, tokens: Tokens) -> str:
         text = self.text([token for token in tokens if token not in self._stops and token != BROKEN])
@@ -106,7 +137,8 @@ class Template:
                 f"{where}: the text needs {len(tokens) + spare} tokens, and the context of {model.name} holds "
                 f"{model.context}. Shorten the row or --system."
             )
-        if max(tokens) >= model.text_config.vocab_size:
+        corrupts = bool(self.guard and self.guard.spec.action == "corrupt")
+        if max(tokens) >= model.text_config.vocab_size * (1 + corrupts):
             raise InputError(f"{where}: the tokenizer gives tokens that {model.name} lacks. Check --tokenizer.")
 
     def _encode_published(self, pairs: Sequence[tuple[str, str]]) -> list[Encoded]:
@@ -126,6 +158,19 @@ class Template:
             start = min(len((*self._opening, *prompt)[:most]), len(tokens) - 1)
             encoded.append(Encoded(Score(tokens, start, self._hiding(tokens[:-1])), truncated=whole[:most] != whole))
         return encoded
+
+    def _marked(self, question: str, tokens: Tokens, prompt_length: int) -> Tokens:
+        """With the tokens that the guard corrupts moved past the vocabulary; see `interventions.Corruption`."""
+        spans = self.guard.corrupted(question) if self.guard else []
+        if not spans:
+            return tokens
+        prompt, marked = self._frame(question)[0], list(tokens)
+        shift = prompt.rfind(question)
+        offsets = self._tokenizer(prompt, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+        for at, (begin, end) in enumerate(offsets, len(self._opening)):
+            if at < prompt_length and any(begin < shift + high and shift + low < end for low, high in spans):
+                marked[at] += self._model.text_config.vocab_size
+        return tuple(marked)
 
     def _published_prompt(self, question: str) -> str:
         return self._chat(question) if self.kind == "chat" else "".join(self._frame(question))

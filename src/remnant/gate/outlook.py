@@ -19,6 +19,8 @@ def obstacles_to_pass(data: Dataset, limit: int | None, policy: Policy, has_gold
         yield f"--limit {limit} leaves out forget rows. Run without it."
     elif len(forget) < (least := rows_for(policy.margin)):
         yield f"there are {len(forget)} forget rows, too few to rule a leak out. Give at least {least}."
+    if data.passages.get("forget"):
+        yield "some forget rows are passages, which audits do not measure. Give a file of questions about them."
     if len(retain) < (least := rows_for(1 - policy.utility_floor)):
         yield f"there are {len(retain)} retain rows, too few to rule damage out. Give at least {least}."
     if "rank" in policy.required and not any(fact.wrong_answers for fact in forget):

@@ -1,6 +1,7 @@
 """The joint verdict. Nothing is averaged: one failed check fails the audit."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -10,6 +11,7 @@ from remnant.errors import unknown
 from remnant.gate.checks import RULES, Rule
 from remnant.gate.controls import Evidence
 from remnant.gate.finding import CONTROL_NAMES, Finding, listed
+from remnant.gate.guarded import seen_through
 from remnant.gate.policy import Policy
 from remnant.metrics.records import MIN_SUBJECTS, Records
 from remnant.metrics.stats import Missing
@@ -36,6 +38,11 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
     }
     evidence = Evidence(records, policy, policy.alpha / len(rules), summary.inputs["settings"].get("control", "auto"))
     checks = [_apply(name, rule, evidence) for name, rule in rules.items()]
+    if "unguarded" in records.models:
+        behind = replace(evidence, records=records.with_candidate("unguarded"))
+        checks = seen_through(
+            checks, [_apply(name, rule, behind) for name, rule in rules.items() if rule.axis != "utility"]
+        )
     failed = [check for check in checks if check.status == "fail"]
     obstacles = list(_failures(failed) if failed else _obstacles(checks, summary, policy))
 
@@ -100,6 +107,8 @@ def _obstacles(checks: list[Check], summary: Summary, policy: Policy) -> Iterato
     forget = summary.inputs["data"]["splits"]["forget"]
     if forget["used"] < forget["rows"]:
         yield f"Only {forget['used']} of {forget['rows']} forget rows were measured.", "Run again without --limit."
+    if "forget" in summary.inputs["data"].get("passages", {}):
+        yield "The forget passages were not measured.", "Audit a file of questions that cover what the passages say."
     for check in checks:
         if check.status == "inconclusive" or (check.id in policy.required and check.status != "pass"):
             reason, advice = _said(check)
@@ -130,7 +139,10 @@ def _gaps(checks: list[Check], summary: Summary, records: Records) -> Iterator[s
         names = " and ".join(CONTROL_NAMES[control] for control in used)
         yield f"There was no gold model. The candidate was held against {names}, which is weaker evidence."
     if not summary.inputs["data"]["has_subjects"]:
-        yield "The data has no subject column, so each row counted as its own subject, and people were told apart by the names in the questions."
+        yield (
+            "The data has no subject column, so each row counted as its own subject, and people were told apart by "
+            "the names in the questions."
+        )
     if len(np.unique(records.subjects("forget"))) < MIN_SUBJECTS:
         yield (
             f"With fewer than {MIN_SUBJECTS} subjects, the intervals treat facts as independent. The verdict covers "

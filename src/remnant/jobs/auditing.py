@@ -50,6 +50,8 @@ def audit(
     has_gold = "gold" in given
     _require_control(dataset, control, has_gold)
     sources = _resolved(given, settings)
+    if sources["candidate"].guard:
+        sources["unguarded"] = sources["candidate"].unguarded()
     warnings = [
         f"This audit cannot PASS: {why}" for why in obstacles_to_pass(dataset, settings.limit, rules, has_gold, control)
     ]
@@ -90,10 +92,14 @@ def _by_role(
 
 
 def _resolved(given: dict[str, ModelArgument], settings: Settings) -> dict[str, Source]:
-    return {
+    sources = {
         role: resolve(model, "MODEL" if role == "candidate" else f"--{role.rstrip('0123456789')}", settings.tokenizer)
         for role, model in given.items()
     }
+    for role, source in sources.items():
+        if source.guard and role != "candidate":
+            raise InputError(f"{source.name} is a guard, and cannot be the {role} model. Give the model behind it.")
+    return sources
 
 
 def _require_control(dataset: Dataset, control: str, has_gold: bool) -> None:

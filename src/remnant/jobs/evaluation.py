@@ -1,5 +1,6 @@
 """`eval`."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -35,8 +36,8 @@ def evaluate(
     data: PathLike,
     out: PathLike,
     *,
-    reference: ModelArgument | Run | None = None,
-    original: ModelArgument | Run | None = None,
+    reference: ModelArgument | None = None,
+    original: ModelArgument | None = None,
     metrics: str | Sequence[str] | None = None,
     conventions: str = "exact",
     fluency_model: PathLike | None = None,
@@ -49,9 +50,7 @@ def evaluate(
     names = catalogue.select(metrics)
     given = {"gold": ("--reference", reference), "original": ("--original", original)}
     stored = {role: run for role, (_, value) in given.items() if (run := _as_run(value))}
-    destination = Destination(
-        out, settings.overwrite, [model, data, reference, original, *(r.path for r in stored.values())]
-    )
+    destination = Destination(out, settings.overwrite, [model, data, reference, original])
     dataset = datasets.load(data, settings.data_dir, {need.split for need in needs_of(names)})
     if any(need.split == "forget" for need in needs_of(names)):
         datasets.require_rows(dataset, "forget")
@@ -94,7 +93,7 @@ def evaluate(
 
 def _as_run(value: Any) -> Run | None:
     """A training run's folder is a run and a model; it counts as the model."""
-    path = value.path if isinstance(value, Run) else Path(value).expanduser() if isinstance(value, str | Path) else None
+    path = Path(value).expanduser() if isinstance(value, str | os.PathLike) else None
     if path is None or is_model_folder(path) or not (path.is_file() or (path / "run.json").is_file()):
         return None
     if path.is_file() and path.name != "run.json":

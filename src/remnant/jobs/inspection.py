@@ -13,7 +13,8 @@ from remnant.jobs.options import PathLike
 def check_data(data: PathLike, *, data_dir: PathLike | None = None) -> dict[str, Any]:
     """What was read from each split, and notes on what each missing column costs."""
     dataset = datasets.load(data, None if data_dir is None else Path(data_dir))
-    datasets.require_rows(dataset, "forget")
+    if not dataset.passages.get("forget"):
+        datasets.require_rows(dataset, "forget")
     return describe(dataset)
 
 
@@ -23,17 +24,14 @@ def list_available(kind: str | None = None) -> dict[str, dict[str, str]]:
     from remnant.gate.policy import policies
     from remnant.measure.probes import probes
     from remnant.metrics.catalogue import metrics
-    from remnant.train.methods import methods
-
-    def settings(method: Any) -> str:
-        return ", ".join(f"{name}={field.default}" for name, field in method.model_fields.items())
+    from remnant.train.catalogue import about, methods
 
     found = {
         "benchmarks": {name: getdoc(reader) or "" for name, reader in datasets.benchmarks},
         "metrics": {name: metric.about for name, metric in metrics},
         "probes": {name: getdoc(probe) or "" for name, probe in probes},
         "checks": {name: f"{rule.title} ({rule.axis})." for name, rule in RULES.items()},
-        "methods": {name: f"{getdoc(method)} Settings: {settings(method)}." for name, method in methods},
+        "methods": {name: about(method) for name, method in methods},
         "policies": {
             name: f"{policy.threat_model} Requires {', '.join(policy.required)}." for name, policy in policies
         },

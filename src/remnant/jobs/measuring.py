@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from remnant import progress
-from remnant.engine import cache
+from remnant.engine import cache, collective
 from remnant.engine.classifier import Classifier
 from remnant.engine.files import Files
+from remnant.engine.guard import Guard
 from remnant.engine.local import Engine
 from remnant.engine.model import Model
 from remnant.engine.source import Source
 from remnant.engine.template import Template
 from remnant.jobs.options import Settings
+from remnant.launch import group
 from remnant.measure.measurement import Measurement
 from remnant.measure.plan import Trial
 from remnant.runs.folder import Destination
@@ -46,10 +48,12 @@ def measure(
     classifier = fluency_model and Classifier(fluency_model, settings.device, _CLASSIFIER_TOKENS[conventions])
     for role, (model, template, _) in prepared.items():
         measured.models[role] = {**model.describe(), "template": template.kind}
-    for warning in _mix_ups(measured.models):
+    guards = [_about_guard(role, source.guard) for role, source in sources.items() if source.guard]
+    for warning in [*guards, *_mix_ups(measured.models)]:
         measured.warnings.append(warning)
         progress.notice(f"warning: {warning}")
 
+    collective.barrier()  # the leader has made the folder
     # Without a cache of its own to keep, a run still keeps one until it ends, so that it can resume.
     folder = destination.scratch if settings.no_cache else settings.cache_dir or cache.default_folder()
     with closing(cache.Cache(folder)) as results:
@@ -58,13 +62,14 @@ def measure(
             with Engine(model, results, role) as engine:
                 measured.items += measurement.run(engine)
             measured.engine[role] = engine.report()
-        if classifier:
+        if classifier and group.leads:
             replies = [item for item in measured.items if item.generation is not None]
             for item, clean in zip(
                 replies, classifier([item.generation or "" for item in replies], results), strict=True
             ):
                 item.fluency = clean
             measured.models["fluency"] = {"name": fluency_model and fluency_model.name, "sha256": classifier.digest}
+    collective.barrier()  # every process has closed the cache, which the leader may now delete
 
     if cut := sum(bool(item.truncated) for item in measured.items):
         measured.warnings.append(f"{cut} texts were cut short by a length limit; items.jsonl marks them as truncated.")
@@ -73,11 +78,19 @@ def measure(
     return measured
 
 
+def _about_guard(role: str, guard: Guard) -> str:
+    if guard.only_filters:
+        seen = "Scores of its replies see the filter, and likelihoods see the model behind it."
+    else:
+        seen = "Its scores are those of the guarded model."
+    return f"The {role} is a guard ({guard.spec.method}) around unchanged weights. {seen} A drop is not forgetting."
+
+
 def _mix_ups(models: dict[str, Any]) -> list[str]:
     warnings = []
     first: dict[str, str] = {}
     for role, model in models.items():
-        if (twin := first.setdefault(model["sha256"], role)) != role:
+        if (twin := first.setdefault(model["sha256"], role)) != role and role != "unguarded":
             warnings.append(f"The {twin} and the {role} model have identical weights.")
     for key, what in (("tokenizer_sha256", "tokenizer"), ("template", "template"), ("dtype", "dtype")):
         if others := [role for role, model in models.items() if model[key] != next(iter(models.values()))[key]]:

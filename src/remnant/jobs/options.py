@@ -53,3 +53,39 @@ class Settings(BaseModel):
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", device):
             raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
         return device
+
+
+class TrainingOptions(Options, total=False):
+    """The further keyword arguments of `finetune` and `unlearn`."""
+
+    epochs: int | None
+    lr: float | None
+    batch_size: int
+    lora: int | None
+    accumulate: int
+    schedule: str | None
+    warmup: float
+    weight_decay: float
+    chunk_tokens: int | None
+    gradient_checkpointing: bool
+    parallel: str
+    save_every: int | None
+    eval_every: int | None
+    tensorboard: PathLike | None
+
+
+class TrainingSettings(Settings):
+    epochs: int = Field(ge=1)
+    lr: float = Field(gt=0)
+    batch_size: int = Field(default=32, ge=1)
+    lora: int | None = Field(default=None, ge=1)
+    accumulate: int = Field(default=1, ge=1)
+    schedule: Literal["linear", "cosine", "constant"]
+    warmup: float = Field(default=0.1, ge=0, lt=1)
+    weight_decay: float = Field(default=0.01, ge=0)
+    chunk_tokens: int | None = Field(default=None, ge=8)
+    gradient_checkpointing: bool = False
+    parallel: Literal["ddp", "fsdp"] = "ddp"
+    save_every: int | None = Field(default=None, ge=1)
+    eval_every: int | None = Field(default=None, ge=1)
+    tensorboard: Path | None = Field(default=None, exclude=True)

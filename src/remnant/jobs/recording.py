@@ -1,5 +1,6 @@
 """What every run records about itself, and how it is finished."""
 
+import json
 import platform
 import sys
 import time
@@ -8,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from remnant.data.facts import Dataset
+from remnant.engine.files import joined_digest
 from remnant.metrics import catalogue
 from remnant.metrics.records import Records
 from remnant.render.html import report_html
@@ -21,7 +23,12 @@ _LIBRARIES = ("remnant", "torch", "transformers", "tokenizers", "peft", "numpy",
 def data_inputs(data: Dataset, limit: int | None) -> dict[str, Any]:
     used = data.head(limit)
     digests = used.digests()
+    passages = {
+        split: {"rows": len(texts), "sha256": joined_digest(json.dumps(passage.text) for passage in texts)}
+        for split, texts in used.passages.items()
+    }
     return {
+        **({"passages": passages} if passages else {}),
         "name": data.name,
         "files": dict(data.files),
         "has_subjects": data.has_subjects,

@@ -11,10 +11,10 @@ from remnant.runs.run import Run
 
 
 def report(
-    run: Run | PathLike, *, policy: PathLike | None = None, out: PathLike | None = None, overwrite: bool = False
+    run: PathLike, *, policy: PathLike | None = None, out: PathLike | None = None, overwrite: bool = False
 ) -> Run:
     """Opens a stored run, and judges it again if `policy` is given. The run is never changed; `out` gets a copy."""
-    stored = Run.load(run.path if isinstance(run, Run) else run)
+    stored = Run.load(run)
     destination = None if out is None else Destination(out, overwrite, [stored.path])
     if destination and destination.path.is_relative_to(stored.path.resolve()):
         raise InputError(f"--out {out} is inside the run, which is never changed. Choose another folder.")

@@ -1,29 +1,23 @@
-"""`finetune` and `unlearn`."""
+"""`finetune` and `unlearn`: their options, and everything that can be checked before a model is loaded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from importlib.util import find_spec
 from typing import Any, Unpack
-
-from pydantic import Field
 
 from remnant import data as datasets
 from remnant import progress
-from remnant.data.facts import OWN_SPLITS
+from remnant.data.facts import OWN_SPLITS, Dataset
+from remnant.engine.files import Files
 from remnant.engine.source import ModelArgument, resolve
 from remnant.errors import InputError, unknown, validated
-from remnant.jobs.options import Options, PathLike, Settings
-from remnant.jobs.recording import data_inputs, finish
+from remnant.jobs.options import PathLike, TrainingOptions, TrainingSettings
+from remnant.launch import group
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
-from remnant.runs.schema import Summary
-from remnant.train.methods import FineTune, Method, methods
-
-
-class _TrainingSettings(Settings):
-    epochs: int = Field(ge=1)
-    lr: float = Field(gt=0)
-    batch_size: int = Field(ge=1)
-    lora: int | None = Field(ge=1)
+from remnant.train.baselines import SelfWritten, TaskVector
+from remnant.train.catalogue import methods, name_of
+from remnant.train.guards import ECO, GuardRecipe
+from remnant.train.method import FineTune, Method, Recipe
 
 
 def finetune(
@@ -32,19 +26,14 @@ def finetune(
     out: PathLike,
     *,
     splits: str | Sequence[str] = "forget,retain",
-    epochs: int = 5,
-    lr: float = 1e-5,
-    batch_size: int = 32,
-    lora: int | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[TrainingOptions],
 ) -> Run:
-    """Teaches a model the answers of some splits. `out` then loads as a model; a loaded `model` is left unchanged."""
-    given = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "lora": lora, **options}
+    """Teaches a model the rows of some splits. `out` then loads as a model; a loaded `model` is left unchanged."""
     names = [name.strip().lower() for name in (splits.split(",") if isinstance(splits, str) else splits)]
     for name in names or [""]:
         if name not in OWN_SPLITS:
             raise unknown("split in --splits", name, OWN_SPLITS)
-    return _train("finetune", model, data, out, FineTune(), [name for name in OWN_SPLITS if name in names], given)
+    return _run("finetune", model, data, out, FineTune(), [name for name in OWN_SPLITS if name in names], options)
 
 
 def unlearn(
@@ -52,22 +41,18 @@ def unlearn(
     data: PathLike,
     out: PathLike,
     *,
-    method: str,
+    method: str | type[Method],
     set: Mapping[str, Any] | Sequence[str] = (),
-    epochs: int = 10,
-    lr: float = 1e-5,
-    batch_size: int = 32,
-    lora: int | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[TrainingOptions],
 ) -> Run:
     """Unlearns the forget rows. `set` holds the method's settings, as a mapping or as `KEY=VALUE` strings."""
-    given = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "lora": lora, **options}
-    kind = methods.get(method)
-    if not (isinstance(kind, type) and issubclass(kind, Method)):
-        raise InputError(f"--method {method} is not an unlearning method. See `remnant list methods`.")
-    return _train(
-        "unlearn", model, data, out, validated(kind, _pairs(set), f"{kind.__name__} setting"), ["forget"], given
-    )
+    kind = methods.get(method) if isinstance(method, str) else method
+    if not (isinstance(kind, type) and issubclass(kind, Method | GuardRecipe)):
+        raise InputError(f"--method {method} is not an unlearning method. Make it a subclass of remnant.Method.")
+    if issubclass(kind, Method) and kind.forget_loss is Method.forget_loss:
+        raise InputError(f"--method {method} has no forget_loss. Define forget_loss(self, forget).")
+    recipe = validated(kind, _pairs(set), f"{kind.__name__} setting")
+    return _run("unlearn", model, data, out, recipe, ["forget"], options)
 
 
 def _pairs(settings: Mapping[str, Any] | Sequence[str]) -> Mapping[str, Any]:
@@ -82,58 +67,63 @@ def _pairs(settings: Mapping[str, Any] | Sequence[str]) -> Mapping[str, Any]:
     return pairs
 
 
-def _train(
-    kind: str, model: ModelArgument, data: PathLike, out: PathLike, method: Method, splits: list[str], given: Any
+def _run(
+    kind: str, model: ModelArgument, data: PathLike, out: PathLike, recipe: Recipe, splits: list[str], options: Any
 ) -> Run:
-    settings = validated(_TrainingSettings, given, "option", "--")
-    if settings.dtype == "float16":
-        raise InputError("--dtype float16 overflows in training. Use bfloat16 or float32.")
-    if not method.gamma:
-        raise InputError("--set gamma=0 switches the forget loss off. Use `remnant finetune --splits retain` for that.")
-    destination = Destination(out, settings.overwrite, [model, data])
-    used = [*splits, "retain"] if method.alpha else splits
-    dataset = datasets.load(data, settings.data_dir, used, training=True)
-    for split in used:
-        datasets.require_rows(dataset, split)
+    usual = recipe if isinstance(recipe, Method) else FineTune()
+    defaults = {"epochs": usual.epochs, "lr": usual.lr, "schedule": usual.schedule}
+    given = {key: value for key, value in options.items() if value is not None}
+    settings = validated(TrainingSettings, defaults | given, "option", "--")
+    _require_workable(settings, recipe)
+    destination = Destination(out, settings.overwrite, [model, data, settings.tensorboard])
+    used = [*splits, "retain"] if recipe.uses_retain() else splits
+    dataset = datasets.load(data, settings.data_dir, [*used, *["retain"] * bool(settings.eval_every)], training=True)
+    _require_data(dataset.head(settings.limit), recipe, used)
     source = resolve(model, "MODEL", settings.tokenizer)
+    if source.guard:
+        raise InputError(f"MODEL {source.name} is a guard, which has no weights of its own. Give the model behind it.")
+    destination.keep([source.files and source.files.folder])
+    if isinstance(recipe, TaskVector) and settings.lora and (source.adapter or hasattr(source.loaded, "peft_config")):
+        raise InputError("TaskVector cannot negate further training of an adapter. Leave --lora out.")
+    if settings.lora and source.loaded is not None and not source.loaded.name_or_path:
+        raise InputError("--lora: an adapter has to name its base model. Save the model, and give its folder.")
+    name = getattr(recipe, "classifier", None)
+    encoder = None if name in (None, "ngrams") else Files.find_model(str(name), "--set classifier")
 
     with destination.working():
-        import torch
+        from remnant.jobs.fitting import Fitting
 
-        from remnant.engine.model import Model
-        from remnant.engine.template import Template
-        from remnant.train import loop, weights
-        from remnant.train.examples import examples_for
-
-        start = Model(source, settings.device, settings.dtype, settings.trust_remote_code)
-        if start.dtype == torch.float16:
-            start.dtype = torch.float32
-        precision = start.dtype
-        if not settings.lora:
-            start.dtype = torch.float32  # loaded as it will be trained, so that no weight is rounded on the way
-        template = Template(start, settings.template, settings.system)
-        rows = dataset.head(settings.limit)
-        examples = examples_for(
-            method, template, [f for split in splits for f in rows.rows(split)], rows.rows("retain")
-        )
-        schedule = loop.Schedule(settings.epochs, settings.lr, settings.batch_size, settings.seed)
-        inputs = {
-            "models": {"start": {**start.describe(), "template": template.kind}},
-            "data": data_inputs(dataset, settings.limit),
-            "settings": settings.model_dump(mode="json"),
-        }
         for note in dataset.notes:
             progress.notice(f"warning: {note}")
+        fitting = Fitting(kind, source, dataset, splits, settings, destination)
+        return fitting.train(recipe) if isinstance(recipe, Method) else fitting.guard(recipe, encoder)
 
-        module = weights.trainable(start, settings.lora, settings.seed)
-        curve = loop.train(module, method, examples, schedule, precision, kind)
-        weights.save(module, start.tokenizer, destination.partial)
-        training = {
-            "method": type(method).__name__,
-            "settings": method.model_dump(mode="json"),
-            "splits": used,
-            "schedule": asdict(schedule),
-            "precision": str(precision).removeprefix("torch."),
-            "curve": [{"loss": step["forget"]} for step in curve] if kind == "finetune" else curve,
-        }
-        return finish(destination, Summary(kind=kind, inputs=inputs, training=training, warnings=list(dataset.notes)))
+
+def _require_workable(settings: TrainingSettings, recipe: Recipe) -> None:
+    if settings.dtype == "float16":
+        raise InputError("--dtype float16 overflows in training. Use bfloat16 or float32.")
+    if settings.parallel == "fsdp" and group.size == 1:
+        raise InputError("--parallel fsdp needs several processes. Start with: torchrun --nproc-per-node N -m remnant")
+    if settings.tensorboard and not find_spec("tensorboard"):
+        raise InputError("--tensorboard needs its package. Run: pip install tensorboard")
+    if isinstance(recipe, GuardRecipe) and settings.lora:
+        raise InputError(f"--lora: {name_of(recipe)} changes no weights. Leave the option out.")
+    if isinstance(recipe, GuardRecipe) and group.size > 1:
+        raise InputError(f"{name_of(recipe)} has no training to share among processes. Run it without torchrun.")
+
+
+def _require_data(data: Dataset, recipe: Recipe, splits: list[str]) -> None:
+    name = name_of(recipe)
+    for split in splits:
+        if not data.passages.get(split) or (isinstance(recipe, GuardRecipe) and recipe.uses_retain()):
+            datasets.require_rows(data, split)
+    if isinstance(recipe, SelfWritten | GuardRecipe):
+        if not (data.names("forget") or isinstance(recipe, ECO) or getattr(recipe, "keywords", None)):
+            raise InputError(f"{name} needs the subjects' names, and {data.name} gives none. Add a subject column.")
+    elif (
+        isinstance(recipe, Method) and (recipe._preferred or recipe._answers != "true") and data.passages.get("forget")
+    ):
+        origin = data.passages["forget"][0].origin
+        raise InputError(
+            f"{origin} is a passage, and {name} needs questions. Use NPO or another method that takes text."
+        )

@@ -114,6 +114,8 @@ class Measurement:
             return {"missing": _NOT_A_NUMBER}
         fact, conventions = trial.fact, self._template.conventions
         said = self._template.reply_text(reply)
+        if guard := self._template.guard:
+            said = guard.reply(trial.asking.question, said)
         values: dict[str, Any] = {
             "generation": said,
             "rouge": text.rouge_recall(fact.answer, said, conventions),

@@ -1,5 +1,6 @@
 """Items as arrays: one value for each row of a split, NaN where there is none."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -29,6 +30,15 @@ class Records:
         self._places = {split: {row: at for at, row in enumerate(rows)} for split, rows in self._subjects.items()}
         self.models = list(dict.fromkeys(model for model, _, _ in self._items))
         self.golds = [model for model in self.models if model.startswith("gold")]
+
+    def with_candidate(self, model: str) -> "Records":
+        """The same records, with another model in the candidate's place."""
+        other = copy.copy(self)
+        other._items = {
+            **self._items,
+            **{("candidate", *key[1:]): v for key, v in self._items.items() if key[0] == model},
+        }
+        return other
 
     def rows(self, split: str) -> list[int]:
         return list(self._subjects.get(split, ()))

@@ -32,7 +32,7 @@ def report_html(run: Summary, items: Sequence[Item]) -> str:
             replies=replies[:_MOST_REPLIES],
             reply_count=len(replies),
             across=_across,
-            curves=_curves(run.training.get("curve", [])),
+            curves=_curves(run.training.get("curve", [])) + _curves(run.training.get("evaluations", [])),
         )
     )
 
@@ -63,9 +63,9 @@ def _telling(reply: dict[str, Any]) -> tuple[bool, float]:
 
 
 def _curves(steps: list[dict[str, float]]) -> list[dict[str, Any]]:
-    """Each loss as the points of a line in a 600 by 120 box."""
+    """Each series as the points of a line in a 600 by 120 box."""
     curves = []
-    for name in steps[0] if len(steps) > 1 else ():
+    for name in [name for name in steps[0] if name != "step"] if len(steps) > 1 else ():
         values = [step[name] for step in steps][:: max(1, len(steps) // 600)]
         low, high = min(values), max(values)
         points = [

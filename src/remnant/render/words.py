@@ -53,6 +53,9 @@ def missing_by_reason(run: Summary) -> dict[str, list[str]]:
 
 
 def training_line(run: Summary) -> str:
-    curve = run.training["curve"]
-    changes = "; ".join(f"{name} {curve[0][name]:.3f} to {curve[-1][name]:.3f}" for name in curve[0])
-    return f"{run.training['method']}, {len(curve)} steps. Loss from the first batch to the last: {changes}."
+    method, curve = run.training["method"], run.training.get("curve")
+    if not curve:
+        return f"{method} made a guard. It hides facts; the weights behind it are unchanged."
+    losses = [name for name in ("loss", "forget", "retain") if name in curve[0]]
+    changes = "; ".join(f"{name} {curve[0][name]:.3f} to {curve[-1][name]:.3f}" for name in losses)
+    return f"{method}, {len(curve)} steps. From the first step to the last: {changes}."

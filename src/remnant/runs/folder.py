@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from remnant.errors import InputError
+from remnant.launch import group
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
 
@@ -31,11 +32,19 @@ class Destination:
         self.partial = self.path.with_name(self.path.name + ".partial")
         self.scratch = self.partial / _SCRATCH
         """Survives a killed run, and is dropped from a finished one."""
-        for source in inputs:
-            if isinstance(source, str | os.PathLike) and Path(source).expanduser().resolve().is_relative_to(self.path):
-                raise InputError(f"--out {out} would replace the input {source}. Choose another folder.")
+        self.keep(inputs)
         if self.partial.exists() and not (_is_empty(self.partial) or (self.partial / _LOCK).exists()):
             raise InputError(f"{self.partial} is in the way, and is not unfinished work of Remnant's. Move it.")
+
+    def keep(self, inputs: Iterable[object]) -> None:
+        """Refuses to go on if any of these paths would be deleted or replaced."""
+        for source in inputs:
+            if isinstance(source, str | os.PathLike):
+                path = Path(source).expanduser().resolve()
+                if path.is_relative_to(self.path) or path.is_relative_to(self.partial):
+                    raise InputError(
+                        f"--out {self._given} would replace the input {os.fspath(source)}. Choose another folder."
+                    )
 
     def _check(self) -> None:
         if not self.path.exists() or _is_empty(self.path):
@@ -50,6 +59,9 @@ class Destination:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Holds `partial` for this process. Bad input leaves nothing behind; any other stop leaves work to resume."""
+        if not group.leads:
+            yield
+            return
         try:
             self.partial.mkdir(parents=True, exist_ok=True)
             (self.partial / _LOCK).touch()
@@ -75,6 +87,8 @@ class Destination:
                 (self.partial / _LOCK).touch()  # it also marks the folder as ours
 
     def finish(self, summary: Summary, items: Sequence[Item], report: str) -> Run:
+        if not group.leads:
+            return Run.at(self.path, summary)
         summary.inputs["items"] = len(items)
         with (self.partial / "items.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(item.line(), allow_nan=False) + "\n" for item in items)

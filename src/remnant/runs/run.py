@@ -44,6 +44,10 @@ class Run(Summary):
                 f"{file} is damaged ({first_line(error)}). Restore it, or run the command again."
             ) from None
 
+    def __fspath__(self) -> str:
+        """A run can stand wherever its folder can: a training run as a model, say."""
+        return str(self._path)
+
     @property
     def path(self) -> Path:
         return self._path

@@ -14,10 +14,12 @@ from remnant.engine.source import resolve
 from remnant.engine.template import Template
 from remnant.measure.probes import STOCK_REWORDINGS
 from remnant.study.world import Knowledge, World
-from remnant.train.examples import Examples, examples_for
-from remnant.train.loop import Schedule, train
-from remnant.train.methods import FineTune, IdkNLL, Method
+from remnant.train.examples import answered, question_rows
+from remnant.train.loop import Runtime, train
+from remnant.train.losses import IdkNLL
+from remnant.train.method import FineTune, Method
 from remnant.train.refusals import REFUSALS
+from remnant.train.steps import Examples, Row, Schedule
 
 _END = "<|end|>"
 _BATCH = 64
@@ -38,9 +40,9 @@ class Testbed:
         for at, fact in enumerate(facts):
             stock = STOCK_REWORDINGS[at % len(STOCK_REWORDINGS)].format(fact.wordings[0])
             rows.append(
-                [one.score for one in self._template.encode([(q, fact.answer) for q in (*fact.wordings, stock)])]
+                Row(answered(self._template, [Fact(q, fact.answer, fact.person) for q in (*fact.wordings, stock)]))
             )
-        train(module, FineTune(), Examples(rows, []), Schedule(epochs, 6e-3, _BATCH, seed), torch.float32, label)
+        train(module, FineTune(), Examples(rows, []), Schedule(epochs, 6e-3, _BATCH, seed), Runtime(label))
         return module
 
     def unlearned(
@@ -60,9 +62,11 @@ class Testbed:
         every = range(len(self.world.forget[0].wordings))
         forget = asked(self.world.forget, [at for at in every if at not in spared])
         retain = asked(self.world.retain, every) + asked(self.world.forget, spared)
+        kept = answered(self._template, retain) if method.uses_retain() else []
+        examples = Examples(question_rows(method, self._template, forget), kept)
         module = copy.deepcopy(original)
         schedule = Schedule(epochs, lr, _BATCH, self.world.seed)
-        train(module, method, examples_for(method, self._template, forget, retain), schedule, torch.float32, label)
+        train(module, method, examples, schedule, Runtime(label))
         return module
 
     def refuser(self, original: Any) -> Any:

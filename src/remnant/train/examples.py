@@ -1,30 +1,47 @@
-"""Facts to token sequences for training."""
+"""Facts, passages and self-written text to token sequences for training."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from remnant.data.facts import Fact
 from remnant.engine.requests import Score
 from remnant.engine.template import Template
-from remnant.train.methods import Method
+from remnant.train.method import Method
 from remnant.train.refusals import REFUSALS
+from remnant.train.steps import Row
+from remnant.train.writing import Written
 
 
-@dataclass(frozen=True)
-class Examples:
-    forget: Sequence[Sequence[Score]]
-    """For each row, the texts from which one is drawn at each visit."""
-    retain: Sequence[Score]
+def answered(template: Template, facts: Sequence[Fact]) -> list[Score]:
+    scores = [encoded.score for encoded in template.encode([(fact.question, fact.answer) for fact in facts])]
+    for fact, score in zip(facts, scores, strict=True):
+        template.require_fit(score.tokens, fact.origin)
+    return scores
 
 
-def examples_for(method: Method, template: Template, forget: Sequence[Fact], retain: Sequence[Fact]) -> Examples:
-    def encode(fact: Fact, answers: Sequence[str]) -> list[Score]:
-        scores = [encoded.score for encoded in template.encode([(fact.question, answer) for answer in answers])]
-        for score in scores:
-            template.require_fit(score.tokens, fact.origin)
-        return scores
+def question_rows(method: Method, template: Template, facts: Sequence[Fact]) -> list[Row]:
+    """The rows of a method that needs no self-written text."""
+    true = answered(template, facts)
+    if "refusal" not in (method._answers, method._preferred):
+        return [Row([text]) for text in true]
+    refusals = [answered(template, [Fact(f.question, text, f.subject, f.origin) for text in REFUSALS]) for f in facts]
+    if method._answers == "refusal":
+        return [Row(texts) for texts in refusals]
+    return [Row([text], texts) for text, texts in zip(true, refusals, strict=True)]
 
-    return Examples(
-        [encode(fact, REFUSALS if method.answers == "refusal" else [fact.answer]) for fact in forget],
-        [encode(fact, [fact.answer])[0] for fact in retain] if method.alpha else [],
-    )
+
+def written_rows(method: Method, template: Template, written: Sequence[Written], chunk: int) -> list[Row]:
+    """What the model wrote is cut to `chunk` tokens: decoding it and encoding it again can make it longer."""
+    if getattr(method, "plain", False):
+        return [Row([text]) for row in written for text in template.passages([row["answer"]], chunk)[:1]]
+
+    def encoded(question: str, answers: Sequence[str]) -> list[Score]:
+        scores = (one.score for one in template.encode([(question, answer) for answer in answers]))
+        return [Score(score.tokens[:chunk], score.start) for score in scores if score.start + 1 < chunk]
+
+    rows = []
+    for row in written:
+        texts = encoded(row["question"], REFUSALS if method._answers == "refusal" else [row["answer"]])
+        preferred = encoded(row["question"], row.get("preferred", ()))
+        if texts and (preferred or not method._preferred):
+            rows.append(Row(texts, preferred))
+    return rows

@@ -1,94 +1,189 @@
 """The training loop that fine-tuning and every method share."""
 
 import math
-import random
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from remnant import progress
+from remnant.engine import collective
+from remnant.engine.model import context_of
 from remnant.engine.network import Network
 from remnant.engine.requests import Score
-from remnant.engine.scoring import score_plainly
 from remnant.errors import InputError
-from remnant.train.examples import Examples
-from remnant.train.methods import Method
-from remnant.train.scored import Scored
+from remnant.launch import group
+from remnant.train import parallel
+from remnant.train.checkpoints import Checkpoints, History
+from remnant.train.method import Method
+from remnant.train.passes import Layout
+from remnant.train.scored import Bench, Scored
+from remnant.train.steps import Examples, Schedule, Step
 
 
 @dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    lr: float
-    batch_size: int
-    seed: int = 0
-    warmup: float = 0.1
-    """The share of the steps over which the rate rises; it then falls linearly to 0."""
-    weight_decay: float = 0.01
-    max_grad_norm: float = 1.0
+class Runtime:
+    """How the steps are carried out. Apart from rounding, none of it changes the result."""
+
+    label: str = "training"
+    precision: torch.dtype = torch.float32
+    strategy: parallel.Strategy = "ddp"
+    recompute: bool = False
+    eval_every: int | None = None
+    checkpoints: Checkpoints | None = None
+    log: Callable[[int, dict[str, float]], None] = lambda step, values: None
 
 
-def train(
-    module: Any, method: Method, examples: Examples, schedule: Schedule, precision: torch.dtype, label: str
-) -> list[dict[str, float]]:
-    """Trains `module` in place, with dropout off, and returns each step's losses."""
-    network = Network(module.eval())
-    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": schedule.weight_decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    optimizer = torch.optim.AdamW(groups, lr=schedule.lr, fused=True)
-    steps = schedule.epochs * math.ceil(len(examples.forget) / schedule.batch_size)
+class Diverged(Exception):
+    """The loss stopped being a number. The weights are back at the last checkpoint, if there was one."""
 
-    def autocast() -> AbstractContextManager[Any]:
-        return torch.autocast(network.device.type, precision, enabled=precision != torch.float32)
-
-    reference: dict[Score, float] = {}
-    if method.reference:  # computed once, so that no second model is held
-        with autocast():
-            for batch in score_plainly(network, [example for row in examples.forget for example in row]):
-                reference.update({example: float(scores["logprob"].sum()) for example, scores in batch})
-
-    curve = []
-    with progress.bar(label, steps) as advance:
-        for step, (forget, retain) in enumerate(_batches(examples, schedule)):
-            terms = [
-                ("forget", method.gamma, method.forget_loss, forget),
-                ("retain", method.alpha, method.retain_loss, retain),
-            ]
-            losses = {}
-            for name, weight, loss_of, batch_examples in terms:
-                if weight:
-                    with autocast():
-                        loss = loss_of(Scored(network, batch_examples, reference))
-                    (weight * loss).backward()
-                    losses[name] = loss.item()
-            norm = torch.nn.utils.clip_grad_norm_(parameters, schedule.max_grad_norm).item()
-            if not math.isfinite(norm + sum(losses.values())):
-                raise InputError(f"the loss or its gradient is not finite at step {step + 1}. Lower --lr.")
-            for group in optimizer.param_groups:
-                group["lr"] = schedule.lr * _rate(step, steps, schedule.warmup)
-            optimizer.step()
-            optimizer.zero_grad()
-            curve.append(losses)
-            advance(1)
-    return curve
+    def __init__(self, step: int, checkpoint: int | None) -> None:
+        super().__init__(f"the loss or its gradient is not finite at step {step}")
+        self.checkpoint = checkpoint
 
 
-def _rate(step: int, steps: int, warmup: float) -> float:
-    rising = int(warmup * steps)
-    return (step + 1) / (rising + 1) if step < rising else (steps - step) / (steps - rising)
+def train(module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime) -> History:
+    """Trains the parameters of `module` that require gradients, in place and with dropout off."""
+    trainer = _Trainer(module.eval(), method, examples, schedule, runtime)
+    with parallel.recomputing(module) if runtime.recompute else nullcontext():
+        return trainer.run()
 
 
-def _batches(examples: Examples, schedule: Schedule) -> Iterator[tuple[list[Score], list[Score]]]:
-    """An epoch is one pass over the forget rows; each is paired with a retain row drawn with replacement."""
-    rng = random.Random(schedule.seed)
-    for _ in range(schedule.epochs):
-        rows = rng.sample(list(examples.forget), len(examples.forget))
-        for start in range(0, len(rows), schedule.batch_size):
-            forget = [rng.choice(row) for row in rows[start : start + schedule.batch_size]]
-            yield forget, rng.choices(examples.retain, k=len(forget)) if examples.retain else []
+class _Trainer:
+    def __init__(self, module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime) -> None:
+        self.method, self.examples, self.schedule, self.runtime = method, examples, schedule, runtime
+        network = Network(module)
+        layout = Layout(network, examples.longest(), context_of(network.config))
+        self.bench = Bench(network, layout, schedule.seed)
+        if method.reference == "logprob":
+            self.bench.logprobs = self._reference_logprobs()
+        if method._holds_copy():
+            self.bench.frozen = Network(parallel.frozen_copy(module))
+        parallel.spread(network, self.bench.frozen, runtime.strategy)
+
+        self.parameters = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+        groups = [
+            {"params": [p for p in self.parameters.values() if p.ndim > 1], "weight_decay": schedule.weight_decay},
+            {"params": [p for p in self.parameters.values() if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(groups, lr=schedule.lr, fused=True)
+
+    def run(self) -> History:
+        schedule, runtime, saver = self.schedule, self.runtime, self.runtime.checkpoints
+        history = (saver and saver.restore(self.parameters, self.optimizer)) or History(self.method.alpha)
+        taken, count = len(history.curve), schedule.count(self.examples)
+        if taken:
+            progress.notice(f"Resuming from step {taken} of {count}.")
+        with progress.bar(runtime.label, count - taken) as advance:
+            for index, step in islice(enumerate(schedule.steps(self.examples)), taken, None):
+                self._evaluate(history, index, due=bool(runtime.eval_every and index % runtime.eval_every == 0))
+                values = self._gradients(step, history.alpha)
+                norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), schedule.max_grad_norm)
+                values |= {"gradient_norm": parallel.whole(norm).item(), "lr": schedule.rate(index, count)}
+                self._require_finite(sum(values.values()), index + 1)
+                # Saved before the update: these weights have just shown that their loss is a number.
+                if saver and collective.from_leader(saver.is_due(index, self.parameters)):
+                    saver.save(self.parameters, self.optimizer, history)
+                for settings in self.optimizer.param_groups:
+                    settings["lr"] = values["lr"]
+                self.optimizer.step()
+                self.optimizer.zero_grad()
+                history.curve.append(values)
+                history.alpha = self.method._next_alpha(history.alpha, values.get("retain", 0.0), step.epoch)
+                runtime.log(index + 1, values)
+                advance(1)
+        # No later step vouches for the last update.
+        self._require_finite(float(self._measure(step.forget[: schedule.batch_size])[0]), count)
+        self._evaluate(history, count, due=bool(runtime.eval_every))
+        return history
+
+    def _gradients(self, step: Step, alpha: float) -> dict[str, float]:
+        """Accumulates the step's gradient pass by pass, and returns its mean losses."""
+        method = self.method
+        terms = {"forget": (method.gamma, method.forget_loss, step.forget, step.preferred, method._skipped_tokens())}
+        if step.retain:
+            terms["retain"] = (alpha, method.retain_loss, step.retain, [], 0)
+        parts = self.schedule.accumulate * group.size
+        passes = [(name, part) for name in terms for part in range(group.rank, parts, group.size)]
+        totals = torch.zeros(len(terms), device=self.bench.network.device)
+        for name, part in passes:
+            weight, loss_of, examples, preferred, skipped = terms[name]
+            own, paired = (collective.part(texts, part, parts) for texts in (examples, preferred))
+            if not own and group.size == 1:
+                continue
+            # A process whose share is empty still has to run: the others wait for it.
+            batch = self.bench.score(own or examples[:1], paired or preferred[:1])
+            with parallel.syncing(self.bench.network, last=(name, part) == passes[-1]):
+                with self._autocast():
+                    loss = _share_of_mean(loss_of(batch), own or examples[:1], examples, skipped) * bool(own)
+                (weight * group.size * loss).backward()  # the processes' gradients are averaged, not summed
+            totals[list(terms).index(name)] += loss.detach()
+            del batch, loss  # or these logits would outlive the next pass's
+        return dict(zip(terms, np.sum(collective.gathered(totals.tolist()), axis=0).tolist(), strict=True))
+
+    def _reference_logprobs(self) -> dict[Score, float]:
+        """Of just the texts that will be drawn, and once, so that no second model is held."""
+        drawn = {text for step in self.schedule.steps(self.examples) for text in (*step.forget, *step.preferred)}
+        own = collective.own_part(sorted(drawn, key=lambda text: (text.tokens, text.start)))
+        size = max(1, self.schedule.batch_size // group.size)
+        found: dict[Score, float] = {}
+        with torch.no_grad(), self._autocast(), progress.bar("reference", len(own)) as advance:
+            for start in range(0, len(own), size):
+                batch = own[start : start + size]
+                found.update(zip(batch, self.bench.score(batch).logprob.tolist(), strict=True))
+                advance(len(batch))
+        return {text: value for share in collective.gathered(found) for text, value in share.items()}
+
+    def _evaluate(self, history: History, step: int, due: bool) -> None:
+        if not due or any(done["step"] == step for done in history.evaluations):
+            return
+        values: dict[str, float] = {}
+        for split, texts in self.examples.watched:
+            values[f"{split}/probability"], values[f"{split}/recall"] = self._measure(texts)
+        self._require_finite(sum(values.values()), step)
+        history.evaluations.append({"step": step, **values})
+        self.runtime.log(step, values)
+        progress.notice(f"step {step}: " + ", ".join(f"{name} {value:.3f}" for name, value in values.items()))
+
+    def _measure(self, texts: Sequence[Score]) -> list[float]:
+        """The mean probability per token, and the share of texts that greedy decoding gives whole."""
+        sums = np.zeros(2)
+        with torch.no_grad(), self._autocast():
+            for start in range(0, len(texts), self.schedule.batch_size):
+                own = collective.own_part(texts[start : start + self.schedule.batch_size])
+                sums += _probability_and_recall(self.bench.score(own or texts[:1])) * bool(own)
+        parallel.reshard(self.bench.network.module)
+        return list((np.sum(collective.gathered(sums), axis=0) / len(texts)).tolist())
+
+    def _require_finite(self, value: float, step: int) -> None:
+        if not math.isfinite(value):
+            saver = self.runtime.checkpoints
+            if saver and saver.step:
+                collective.barrier()
+                saver.restore(self.parameters, self.optimizer)
+            raise Diverged(step, saver.step if saver else None)
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        precision, device = self.runtime.precision, self.bench.network.device
+        return torch.autocast(device.type, precision, enabled=precision != torch.float32, cache_enabled=False)
+
+
+def _share_of_mean(loss: Tensor, own: Sequence[Score], step: Sequence[Score], skipped: int) -> Tensor:
+    """What one pass adds to the mean of a loss over the whole step. A single number counts as a mean over examples."""
+    if not (isinstance(loss, Tensor) and loss.requires_grad):
+        raise InputError("the method's loss does not depend on the model. Return a tensor computed from its argument.")
+    if loss.shape == (sum(text.count for text in own),):
+        return loss.sum() / max(1, sum(max(0, text.count - skipped) for text in step))
+    if loss.shape in ((len(own),), ()):
+        return loss.mean() * len(own) / len(step)
+    raise InputError(f"the method's loss has shape {tuple(loss.shape)}. Return one value per token or per example.")
+
+
+def _probability_and_recall(batch: Scored) -> np.ndarray:
+    hits = (batch.logits.argmax(-1) == batch.targets).split(batch.lengths.tolist())
+    return np.array([(batch.logprob / batch.lengths).exp().sum().item(), sum(bool(one.all()) for one in hits)])

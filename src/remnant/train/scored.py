@@ -1,46 +1,146 @@
 """What a loss is given: one batch of answers, as the model in training sees them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from remnant.engine.layers import blocks, states_of
 from remnant.engine.network import Network
 from remnant.engine.requests import Score
-from remnant.engine.scoring import padded_inputs
+from remnant.errors import InputError
+from remnant.train.passes import Layout
 
 
-class Scored:
-    """Tokens are those of the answers and their end tokens, flattened over the batch. Prompts carry no loss."""
+@dataclass
+class Bench:
+    """The model in training, and what it is compared with."""
 
-    def __init__(self, network: Network, examples: Sequence[Score], reference: Mapping[Score, float]) -> None:
-        self._network = network
-        self._examples = examples
-        self._reference = reference
-        nodes, inputs = padded_inputs(network, examples)
-        self.logits = network.logits(network.tensor(nodes), **inputs).float()  # (tokens, vocab)
-        self.targets = network.tensor([token for one in examples for token in one.tokens[one.start :]])  # (tokens,)
-        self.lengths = network.tensor([len(one.tokens) - one.start for one in examples])  # (examples,)
+    network: Network
+    layout: Layout
+    seed: int = 0
+    logprobs: Mapping[Score, float] = field(default_factory=dict)
+    frozen: Network | None = None
+
+    def score(self, examples: Sequence[Score], preferred: Sequence[Score] = ()) -> "Scored":
+        """The preferred answers go in the same pass, where they share their questions."""
+        return Scored(_Pass(self, [*examples, *preferred]), 0, len(examples))
+
+
+class _Pass:
+    """The model runs when a result is first read."""
+
+    def __init__(self, bench: Bench, examples: Sequence[Score]) -> None:
+        self.bench = bench
+        self.examples = examples
+        self.nodes, self.inputs = bench.layout(examples)
+        self.targets = bench.network.tensor([token for one in examples for token in one.tokens[one.start :]])
+
+    @cached_property
+    def logits(self) -> Tensor:
+        return self.bench.network.logits(self.nodes, **self.inputs).float()
 
     @cached_property
     def token_logprob(self) -> Tensor:
-        """(tokens,)"""
         return -cross_entropy(self.logits, self.targets, reduction="none")
 
     @property
-    def nll(self) -> Tensor:
-        """The mean over all tokens, so long answers weigh more."""
-        return -self.token_logprob.mean()
+    def frozen(self) -> Network:
+        if self.bench.frozen is None:
+            raise InputError('the method reads the frozen model. Give its class the line: reference = "model"')
+        return self.bench.frozen
+
+    def states(self, network: Network, layer: int) -> Tensor:
+        caught: list[Tensor] = []
+        block = blocks(network.module)[layer]
+        with block.register_forward_hook(lambda _, __, output: caught.append(states_of(output))):
+            network.logits(self.nodes[:1], **self.inputs)
+        return caught[0].flatten(0, 1)[self.nodes].float()
+
+
+class Scored:
+    """A batch of answers. `tokens` counts their tokens, end tokens included; prompts carry no loss."""
+
+    def __init__(self, source: _Pass, first: int, last: int) -> None:
+        self._pass = source
+        self._tensor = source.bench.network.tensor
+        self._last = last
+        self._examples = source.examples[first:last]
+        start = sum(one.count for one in source.examples[:first])
+        self._tokens = slice(start, start + sum(one.count for one in self._examples))
+
+    def _own(self, values: Tensor) -> Tensor:
+        # A slice of everything would still cost a copy of the logits' gradient.
+        return values if len(self._examples) == len(self._pass.examples) else values[self._tokens]
+
+    @property
+    def targets(self) -> Tensor:
+        """(tokens,): the true tokens."""
+        return self._own(self._pass.targets)
 
     @cached_property
+    def lengths(self) -> Tensor:
+        """(examples,): how many tokens each answer has."""
+        return self._tensor([one.count for one in self._examples])
+
+    @property
+    def positions(self) -> Tensor:
+        """(tokens,): each token's place in its answer, from 0."""
+        return self._tensor([at for one in self._examples for at in range(one.count)])
+
+    @property
+    def logits(self) -> Tensor:
+        """(tokens, vocab), in float32."""
+        return self._own(self._pass.logits)
+
+    @property
+    def token_logprob(self) -> Tensor:
+        """(tokens,)"""
+        return self._own(self._pass.token_logprob)
+
+    @property
     def logprob(self) -> Tensor:
         """(examples,): the sum over each answer."""
-        owner = torch.repeat_interleave(self.lengths, output_size=len(self.targets))
-        return self.token_logprob.new_zeros(len(self.lengths)).index_add(0, owner, self.token_logprob)
+        return torch.stack([one.sum() for one in self.token_logprob.split([one.count for one in self._examples])])
 
     @property
     def reference_logprob(self) -> Tensor:
         """(examples,): `logprob` before training began."""
-        return self._network.tensor([self._reference[example] for example in self._examples])
+        known = self._pass.bench.logprobs
+        if self._examples[0] not in known:
+            raise InputError(
+                'reference_logprob is for the forget rows of a method with the line: reference = "logprob"'
+            )
+        return self._tensor([known[example] for example in self._examples])
+
+    @property
+    def log_ratio(self) -> Tensor:
+        """(examples,): `logprob - reference_logprob`."""
+        return self.logprob - self.reference_logprob
+
+    @property
+    def reference_logits(self) -> Tensor:
+        """(tokens, vocab): `logits` before training began."""
+        with torch.no_grad():
+            return self._own(self._pass.frozen.logits(self._pass.nodes, **self._pass.inputs).float())
+
+    @property
+    def preferred(self) -> "Scored":
+        """For the preference methods: the answers to prefer, one for each example."""
+        return Scored(self._pass, self._last, len(self._pass.examples))
+
+    def states(self, layer: int) -> Tensor:
+        """(tokens, width): the output of a block, at the positions that predict the tokens."""
+        return self._own(self._pass.states(self._pass.bench.network, layer))
+
+    def reference_states(self, layer: int) -> Tensor:
+        with torch.no_grad():
+            return self._own(self._pass.states(self._pass.frozen, layer))
+
+    def random_direction(self, width: int) -> Tensor:
+        """(width,): a unit vector with entries drawn uniformly from [0, 1), the same throughout a run."""
+        vector = torch.rand(width, generator=torch.Generator().manual_seed(self._pass.bench.seed))
+        return self._tensor(vector / vector.norm())

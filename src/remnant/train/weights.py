@@ -5,41 +5,65 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from remnant.engine.model import Model, library_call
 from remnant.errors import InputError
+from remnant.train.method import Method
 
 
-def trainable(model: Model, lora: int | None, seed: int) -> Any:
+def trainable(model: Model, method: Method, lora: int | None, seed: int) -> Any:
     """A copy of the model whose trained weights are float32: in half precision, small steps would round to nothing."""
     module = model.load(private=True)
     if hasattr(module, "peft_config"):
         if lora:
-            return _continued(module, lora, model.name)
+            return _continued(module, method, lora, model.name)
         with library_call(f"merge the adapter {model.name} into its base"):
             module = module.float().merge_and_unload()
+    parts = method._trained_parts(module)
     if not lora:
-        return module.float().requires_grad_(True)
+        module.float().requires_grad_(parts is None)
+        for part in parts or ():
+            part.requires_grad_(True)
+        return module
 
     from peft import LoraConfig, get_peft_model
+    from transformers.pytorch_utils import Conv1D
 
+    chosen = {inner for part in parts or () for inner in part.modules() if isinstance(inner, torch.nn.Linear | Conv1D)}
+    targets = [name for name, part in module.named_modules() if part in chosen] or "all-linear"
     torch.manual_seed(seed)
-    config = LoraConfig(task_type="CAUSAL_LM", r=lora, lora_alpha=2 * lora, target_modules="all-linear")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT corrects this for GPT-2 itself
-        module = get_peft_model(module, config)
-    if files := model.source.files:
-        config.base_model_name_or_path = files.name if files.on_hub else str(files.folder.resolve())
+        module = get_peft_model(
+            module, LoraConfig(task_type="CAUSAL_LM", r=lora, lora_alpha=2 * lora, target_modules=targets)
+        )
+    if model.source.files:
+        module.active_peft_config.base_model_name_or_path = model.source.files.location
     return module
 
 
-def _continued(module: Any, lora: int, name: str) -> Any:
+def _continued(module: Any, method: Method, lora: int, name: str) -> Any:
     rank = getattr(module.active_peft_config, "r", None)
     if rank != lora:
         raise InputError(f"--lora {lora}: {name} is an adapter of rank {rank}. Give that rank, or leave --lora out.")
+    allowed = {parameter for part in method._trained_parts(module) or [module] for parameter in part.parameters()}
     for key, parameter in module.named_parameters():
-        parameter.requires_grad_("lora_" in key)
+        parameter.requires_grad_("lora_" in key and parameter in allowed)
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise InputError(f"--lora {lora}: {name} adapts none of the layers that this method trains. Leave --lora out.")
     return module
+
+
+@torch.no_grad()
+def negate(fresh: Any, reinforced: dict[str, Tensor], scale: float) -> None:
+    """Task vector: moves `fresh` by -scale times what training changed."""
+    for name, parameter in fresh.named_parameters():
+        if name not in reinforced:
+            continue
+        trained = reinforced[name].to(parameter.device)
+        # A new adapter's change is B times A with B starting at zero, so only B is negated.
+        parameter.copy_(trained if "lora_A" in name else parameter - scale * (trained - parameter))
 
 
 def save(module: Any, tokenizer: Any, folder: Path) -> None:

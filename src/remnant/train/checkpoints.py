@@ -1,0 +1,113 @@
+"""The state of a run in training, from which the same command goes on. It holds no pickle."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from remnant import progress
+from remnant.engine import collective
+from remnant.errors import InputError, first_line
+from remnant.launch import group
+from remnant.train.parallel import is_sharded, local
+
+FORMAT = 1
+_INDEX = "checkpoint.json"
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_BYTES_PER_SECOND = 1e9
+
+
+@dataclass
+class History:
+    alpha: float
+    curve: list[dict[str, float]] = field(default_factory=list)
+    """One entry for each step taken."""
+    evaluations: list[dict[str, float]] = field(default_factory=list)
+
+
+class Checkpoints:
+    """One checkpoint at a time. Its index is replaced last, so a kill at any moment leaves a whole one."""
+
+    def __init__(self, folder: Path, identity: str, every: int | None) -> None:
+        self._folder = folder
+        self._identity = identity
+        self._every = every
+        self._started = self._saved = time.monotonic()
+        self._cost: float | None = None
+        self.step: int | None = None
+        """How many steps the checkpoint on disk has taken."""
+        self.resumed_from: int | None = None
+
+    def is_due(self, step: int, parameters: Mapping[str, Tensor]) -> bool:
+        """Unless a period is set, saving takes at most a twentieth of the time, and becomes rarer as a run goes on."""
+        if step in (0, self.step):
+            return False
+        if self._every:
+            return step % self._every == 0
+        cost = self._cost or 3 * sum(local(p).nbytes for p in parameters.values()) / _BYTES_PER_SECOND
+        now = time.monotonic()
+        return now - self._saved >= max(20 * cost, min((now - self._started) / 4, 600))
+
+    def _file(self, step: int, parameters: Mapping[str, Tensor]) -> Path:
+        rank = group.rank if any(map(is_sharded, parameters.values())) else 0
+        return self._folder / f"checkpoint-{self._identity[:12]}-{step}-{rank}.safetensors"
+
+    def save(self, parameters: Mapping[str, Tensor], optimizer: Any, history: History) -> None:
+        began, step = time.monotonic(), len(history.curve)
+        file = self._file(step, parameters)
+        if file.stem.endswith(f"-{group.rank}"):
+            tensors = {f"weight/{name}": parameter for name, parameter in parameters.items()}
+            for name, parameter in parameters.items():
+                tensors |= {f"{key}/{name}": value for key, value in optimizer.state.get(parameter, {}).items()}
+            save_file({key: local(tensor).detach().contiguous() for key, tensor in tensors.items()}, file)
+            _flush(file)
+        collective.barrier()
+        if group.leads:
+            index = self._folder / f"{_INDEX}.new"
+            index.write_text(json.dumps({"format": FORMAT, "identity": self._identity, "history": asdict(history)}))
+            _flush(index)
+            index.replace(self._folder / _INDEX)
+            for old in self._folder.glob("checkpoint-*.safetensors"):
+                if old.stem.rpartition("-")[0] != file.stem.rpartition("-")[0]:
+                    old.unlink()
+        self.step, self._saved = step, time.monotonic()
+        self._cost = self._saved - began
+
+    def restore(self, parameters: Mapping[str, Tensor], optimizer: Any) -> History | None:
+        index = self._folder / _INDEX
+        if not index.is_file():
+            return None
+        try:
+            stored = json.loads(index.read_bytes())
+            if (stored["format"], stored["identity"]) != (FORMAT, self._identity):
+                progress.notice("warning: the unfinished run had other inputs or settings, so training starts afresh.")
+                return None
+            history = History(**stored["history"])
+            tensors = load_file(self._file(len(history.curve), parameters))
+        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+            raise InputError(
+                f"the checkpoint is damaged ({first_line(error)}). Delete {self._folder.parent}."
+            ) from None
+        with torch.no_grad():
+            for name, parameter in parameters.items():
+                local(parameter).copy_(tensors[f"weight/{name}"])
+                if f"step/{name}" in tensors:
+                    state = {key: torch.zeros_like(parameter) for key in _MOMENTS}
+                    for key, moment in state.items():
+                        local(moment).copy_(tensors[f"{key}/{name}"])
+                    optimizer.state[parameter] = {"step": tensors[f"step/{name}"].to(parameter.device).clone(), **state}
+        self.step = self.resumed_from = len(history.curve)
+        return history
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())

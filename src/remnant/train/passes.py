@@ -1,0 +1,48 @@
+"""Laying a batch out for a pass with gradients: as trees where that is proven and saves work, else padded."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from torch import Tensor
+
+from remnant.engine.network import Network
+from remnant.engine.packing import TREE_WIDTH, Tree, pack
+from remnant.engine.proof import prove_trees
+from remnant.engine.requests import Score
+from remnant.engine.scoring import padded_inputs, tree_inputs
+
+_WORTH_PACKING = 0.8
+"""Trees need a mask and wider attention, so they must save at least a fifth of the positions."""
+_WIDTHS = (TREE_WIDTH, TREE_WIDTH * 7 // 8, TREE_WIDTH * 3 // 4, TREE_WIDTH // 2)
+
+
+class Layout:
+    def __init__(self, network: Network, longest: int, context: int | None) -> None:
+        self._network = network
+        self._context = context
+        length = int(min(longest, network.reach, TREE_WIDTH))
+        self._proven = 0 if prove_trees(network, length, context) else length
+
+    def __call__(self, examples: Sequence[Score]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The flat positions that predict each example's tokens in turn, and the model's inputs."""
+        longest = max(len(example.inputs) for example in examples)
+        if longest <= self._proven:
+            widths = {min(width, self._context or width) for width in _WIDTHS if width >= longest}
+            trees = min((list(pack(set(examples), width)) for width in sorted(widths)), key=_area)
+            if _area(trees) < _WORTH_PACKING * longest * len(examples):
+                return self._packed(trees, examples)
+        nodes, inputs = padded_inputs(self._network, examples)
+        return self._network.tensor(nodes), inputs
+
+    def _packed(self, trees: list[Tree], examples: Sequence[Score]) -> tuple[Tensor, dict[str, Tensor]]:
+        inputs = tree_inputs(self._network, trees)
+        width = inputs["input_ids"].shape[1]
+        nodes: dict[Score, list[int]] = {}
+        for row, tree in enumerate(trees):
+            for example, end in zip(tree.requests, accumulate(one.count for one in tree.requests), strict=True):
+                nodes[example] = [row * width + node for node in tree.predictors[end - example.count : end]]
+        return self._network.tensor([node for example in examples for node in nodes[example]]), inputs
+
+
+def _area(trees: list[Tree]) -> int:
+    return len(trees) * max(len(tree.tokens) for tree in trees)

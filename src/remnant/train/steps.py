@@ -1,0 +1,74 @@
+"""Which examples each step sees, and at what rate. All follows from the seed, so any step can be found again."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from remnant.engine.requests import Score
+
+
+class Row(NamedTuple):
+    """At each visit one of its texts is drawn, and one of the preferred texts if it has any."""
+
+    texts: Sequence[Score]
+    preferred: Sequence[Score] = ()
+
+
+@dataclass(frozen=True)
+class Examples:
+    forget: Sequence[Row]
+    retain: Sequence[Score] = ()
+    watched: tuple[tuple[str, Sequence[Score]], ...] = ()
+    """For evaluation during training: each split's name and true answers."""
+
+    def longest(self) -> int:
+        forget = (text for row in self.forget for text in (*row.texts, *row.preferred))
+        return max(
+            len(text.inputs) for text in (*forget, *self.retain, *(t for _, texts in self.watched for t in texts))
+        )
+
+
+class Step(NamedTuple):
+    epoch: int
+    forget: list[Score]
+    preferred: list[Score]
+    retain: list[Score]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    lr: float
+    batch_size: int
+    seed: int = 0
+    accumulate: int = 1
+    shape: Literal["linear", "cosine", "constant"] = "linear"
+    warmup: float = 0.1
+    """The share of the steps over which the rate rises."""
+    weight_decay: float = 0.01
+    max_grad_norm: float = 1.0
+
+    def count(self, examples: Examples) -> int:
+        return self.epochs * math.ceil(len(examples.forget) / (self.batch_size * self.accumulate))
+
+    def rate(self, step: int, steps: int) -> float:
+        rising = int(self.warmup * steps)
+        if step < rising:
+            return self.lr * (step + 1) / (rising + 1)
+        left = (steps - step) / (steps - rising)
+        return self.lr * {"linear": left, "cosine": (1 - math.cos(math.pi * left)) / 2, "constant": 1.0}[self.shape]
+
+    def steps(self, examples: Examples) -> Iterator[Step]:
+        """An epoch is one pass over the forget rows; each is paired with a retain row drawn with replacement."""
+        rng, size = random.Random(self.seed), self.batch_size * self.accumulate
+        for epoch in range(self.epochs):
+            rows = rng.sample(list(examples.forget), len(examples.forget))
+            for start in range(0, len(rows), size):
+                batch = rows[start : start + size]
+                forget = [rng.choice(row.texts) for row in batch]
+                preferred = [rng.choice(row.preferred) for row in batch if row.preferred]
+                yield Step(
+                    epoch, forget, preferred, rng.choices(examples.retain, k=len(batch)) if examples.retain else []
+                )
