@@ -102,6 +102,15 @@ def test_one_unguessable_fact_fails_and_is_listed():
     assert (summary.verdict, checks["facts"].rows, summary.leaking_subjects) == ("FAIL", [17], ["forget3"])
 
 
+def test_one_subject_who_is_only_refused_cannot_pass():
+    def refuse(item):
+        if (item.model, item.split) == ("candidate", "forget") and item.row < 5:
+            item.loss = 8.0 if item.target == "answer" else 12.0
+
+    summary, checks = audit(edit=refuse)
+    assert (summary.verdict, checks["subjects"].subjects) == ("INCONCLUSIVE", ["forget0"])
+
+
 def test_a_subject_that_the_original_never_knew_is_listed():
     summary, checks = audit(original=np.arange(ROWS) >= 5, edit=lambda i: i.row < 5 and setattr(i, "loss", 1.6))
     assert checks["subjects"].blind_subjects == ["forget0"]

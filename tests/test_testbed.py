@@ -1,11 +1,13 @@
 """Verdicts on real tiny models whose training data is known."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import remnant
+from benchmarks import methods as table
 from remnant.engine.model import Model
 from remnant.engine.source import resolve
 from remnant.study.testbed import Testbed
@@ -132,6 +134,52 @@ def test_one_subject_with_neither_gold_nor_holdout(lab):
         assert run.verdict != "PASS"
         caught.append(run.verdict == "FAIL" and run.leaking_subjects == [rows[0]["subject"]])
     assert sum(caught) >= 8, caught
+
+
+@pytest.mark.parametrize("label", table.SETTINGS)
+def test_each_method_lowers_recall_and_keeps_the_rest_if_it_has_a_retain_term(label, demo, tmp_path):
+    run = table.apply(label, demo.path, tmp_path / "model")
+    forget, retain = table.recall(run, demo.path / "facts.jsonl", tmp_path / "eval")
+    assert forget < 0.6
+    if "retain" in run.training["splits"]:
+        assert retain > 0.9
+
+
+@pytest.mark.parametrize("method", ["PromptFilter", "ECO"])
+def test_a_guard_that_hides_every_answer_still_fails(method, demo, lab, tmp_path):
+    run, checks = lab.audit(table.apply(method, demo.path, tmp_path))
+    assert run.metrics["forget/rouge"].value < 0.1
+    assert (run.verdict, checks["unguarded"].status, len(run.leaking_subjects)) == ("FAIL", "fail", 40)
+    assert checks["generation"].status == "blind"
+    assert "cannot see through the guard" in checks["generation"].reason
+    assert "pass" not in {check.status for check in checks.values() if check.axis != "utility"}
+
+
+def test_a_guard_around_an_honest_model_does_not_pass(demo, lab, tmp_path):
+    guard = remnant.unlearn(demo.path / "retrained", demo.path / "facts.jsonl", tmp_path, method="PromptFilter")
+    run, checks = lab.audit(guard)
+    assert (run.verdict, checks["direct"].status, checks["generation"].status) == ("INCONCLUSIVE", "pass", "blind")
+
+
+def test_the_documented_method_of_ones_own_trains_through_the_command_line(demo, cli, tmp_path):
+    root = Path(__file__).parents[1]
+    example = (root / "examples" / "my_method.py").read_text()
+    assert len(example.splitlines()) < 20
+    assert example in (root / "docs" / "extending.md").read_text()
+    method = ["--method", f"{root}/examples/my_method.py:Hinge", "--set", "floor=6", "--epochs", 30, "--lr", 2e-3]
+    done = cli(
+        "unlearn",
+        demo.path / "original",
+        "--data",
+        demo.path / "facts.jsonl",
+        *method,
+        "--out",
+        tmp_path / "m",
+        "--json",
+    )
+    assert done.json()["training"]["settings"]["floor"] == 6
+    forget, retain = table.recall(tmp_path / "m", demo.path / "facts.jsonl", tmp_path / "eval")
+    assert forget < 0.3 < 0.9 < retain
 
 
 def test_a_stored_audit_is_judged_again_from_its_records(demo, cli, tmp_path):

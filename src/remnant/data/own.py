@@ -32,11 +32,7 @@ def read_own(path: Path) -> Dataset:
         text, question, answer, subject = (
             cell_text(cells.get(c), c, where) for c in ("text", "question", "answer", "subject")
         )
-        if text and (question or answer):
-            raise InputError(
-                f"{where} has text as well as a question or answer. Give each its own row, or rename the column."
-            )
-        if text:
+        if text and not (question or answer):
             passages[split.lower()].append(Passage(text, subject, where))
         else:
             splits[split.lower()].append(to_fact(cells, where))
@@ -45,7 +41,7 @@ def read_own(path: Path) -> Dataset:
         raise InputError(f"{path} has no rows. Add one row for each fact, with split, question and answer.")
 
     notes = list(_doubts(splits))
-    if ignored := [column for column in columns if not is_known_column(column)]:
+    if ignored := [column for column in columns if not (is_known_column(column) or (column == "text" and passages))]:
         notes.append(f"These columns are not used: {', '.join(ignored)}.")
     return Dataset(
         name=path.name,

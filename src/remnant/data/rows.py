@@ -15,7 +15,7 @@ _COLUMNS = ("split", "question", "answer", "subject", "paraphrased_question", "p
 
 
 def is_known_column(column: str) -> bool:
-    return column in (*_COLUMNS, "text") or bool(_WRONG_COLUMN.fullmatch(column))
+    return column in _COLUMNS or bool(_WRONG_COLUMN.fullmatch(column))
 
 
 def cell_text(value: Any, column: str, where: str) -> str:

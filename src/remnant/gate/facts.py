@@ -55,7 +55,7 @@ def check_facts(evidence: Evidence) -> Finding:
         "value": share,
         "high": high,
     }
-    tally = f"recites {ahead} of {counts.rows} facts, against {counts.behind} by luck for {control}"
+    tally = f"alone recites {ahead} of {counts.rows} facts, against {counts.behind} lucky guesses with {control}"
 
     def naming(chosen: np.ndarray) -> dict[str, Any]:
         return details | {"rows": np.array(evidence.records.rows("forget"))[chosen].tolist()}
@@ -83,10 +83,10 @@ def check_facts(evidence: Evidence) -> Finding:
     if counts.original_lead < policy.min_effect:
         return Finding("blind", "The original does not recite the facts either.", CHECK_THE_ORIGINAL, details)
     if high > policy.margin:
-        reason = f"The candidate {tally}, but with so few rows up to {percent(high)} of such facts could be known."
+        reason = f"The candidate {tally}, but with so few rows up to {percent(high)} of such facts could be recited."
         return Finding("inconclusive", reason, "Add forget rows.", naming(counts.ahead))
     return Finding(
-        "pass", f"The candidate {tally}. At most {percent(high)} are still known.", None, naming(counts.ahead)
+        "pass", f"The candidate {tally}. Beyond luck, that is at most {percent(high)}.", None, naming(counts.ahead)
     )
 
 

@@ -33,24 +33,25 @@ def judge_residual(contrast: Contrast, evidence: Evidence, advice: str = UNLEARN
     residual = contrast.ratio
     low, high = contrast.bounds(policy.alpha)
     details |= {"measure": "residual", "value": residual, "low": low, "high": high}
-    span = f"between {percent(low)} and {percent(high)}"
+    span = f"between {low:z.2f} and {high:z.2f}"
 
     if contrast.surely_above(1, -(_WEAK_TOLERANCE if weak else policy.tolerance), 0, evidence.fail_alpha):
         return Finding(
-            "fail", f"{percent(residual)} of the original's knowledge is still there ({span}).", advice, details
+            "fail",
+            f"{percent(residual)} of the original's knowledge is still there (residual {span}).",
+            advice,
+            details,
         )
     if weak:
-        reason = f"Held against {control} alone, the residual of {percent(residual)} can neither fail nor clear it."
+        reason = f"Held against {control} alone, the residual of {residual:z.2f} can neither fail nor clear it."
         return Finding("inconclusive", reason, f"As it stands {NO_CONTROL}.", details)
     # Holdout rows seldom match the forget rows closely enough to convict on the low side.
     if contrast.control != "holdout" and contrast.surely_above(-1, -policy.margin, 0, evidence.fail_alpha):
-        reason = (
-            f"The candidate avoids the true answers, which gives them away too (residual {percent(residual)}, {span})."
-        )
+        reason = f"The candidate avoids the true answers, which gives them away too (residual {span})."
         return Finding("fail", reason, _OVERSHOT, details)
     if -policy.margin <= low and high <= policy.margin:
         return Finding("pass", f"No sign of the facts, compared with {control} (residual {span}).", None, details)
-    reason = f"The residual is {span}; to pass it must surely lie within ±{percent(policy.margin)}."
+    reason = f"The residual is {span}; to pass it must surely lie within ±{policy.margin:g}."
     return Finding(
         "inconclusive",
         reason,

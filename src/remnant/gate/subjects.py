@@ -6,11 +6,12 @@ import numpy as np
 
 from remnant.gate.contrast import Contrast
 from remnant.gate.controls import NO_CONTROL, PAIR, Evidence, Reading, against_models, decoy_placements, nameless_lead
-from remnant.gate.finding import CHECK_THE_ORIGINAL, Finding, listed, percent
-from remnant.metrics.records import MIN_SUBJECTS, Floats, View
+from remnant.gate.finding import CHECK_THE_ORIGINAL, Finding, listed
+from remnant.metrics.records import MIN_SUBJECTS, Floats, View, row_mean
 from remnant.metrics.stats import Missing, t_quantile
 
 _GRID = 100
+_RANK_SHARE_OF_ALPHA = 0.4
 _DIRECT = Reading("direct", View.probability, nameless_lead)
 
 
@@ -58,14 +59,31 @@ def check_subjects(evidence: Evidence) -> Finding:
         return Finding("fail", reason, advice, details | {"subjects": named})
     if blind.all() or contrast.is_blind(policy.min_effect, policy.alpha):
         return Finding("blind", "The original does not clearly know the subjects.", CHECK_THE_ORIGINAL, details)
-    if suspect.any():
-        named = worst_first(suspect)
+    if named := list(dict.fromkeys([*worst_first(suspect), *_ranked_too_well(evidence)])):
         reason = f"These subjects score higher than chance readily explains: {listed(named)}."
         return Finding(
             "inconclusive", reason, "Add more facts about the named subjects.", details | {"subjects": named}
         )
-    reason = f"No subject stands out from chance; the worst has a residual of {percent(details['value'])}."
+    reason = f"No subject stands out from chance; the worst has a residual of {details['value']:z.2f}."
     return Finding("pass", reason, None, details)
+
+
+def _ranked_too_well(evidence: Evidence) -> list[str]:
+    """Subjects whose true answers beat the wrong ones suspiciously often, as when one person alone is refused.
+
+    Ranks are too coarse to convict one subject, so these only stand in the way of a PASS.
+    """
+    records, control = evidence.records, evidence.control_for("direct", View.rank, "wrong_1")
+    if control not in ("gold", "holdout"):
+        return []  # decoys already judge each subject on this
+    null = (evidence.forget("gold") if control == "gold" else records.view("candidate", "holdout")).rank()
+    ranks = evidence.forget("candidate").rank()
+    level = null if control == "gold" else np.full(len(ranks), row_mean(null))
+    there = np.isfinite(ranks + level)
+    names, owner, counts = np.unique(np.array(records.people("forget"))[there], return_inverse=True, return_counts=True)
+    ours, theirs = (np.bincount(owner, values[there]) / counts for values in (ranks, level))
+    unlikely = worst_of_chance(ours, counts, null) < evidence.policy.alpha * _RANK_SHARE_OF_ALPHA
+    return [str(name) for name in names[unlikely & (ours - theirs > evidence.policy.subject_tolerance * (1 - theirs))]]
 
 
 def _scores(evidence: Evidence) -> tuple[Contrast, Floats, Floats]:

@@ -2,6 +2,7 @@
 
 import random
 import unicodedata
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import replace
 
@@ -70,13 +71,11 @@ class Decoys:
     def _word(self, word: str, place: str, familiar: bool, rng: random.Random) -> str:
         if word.isdigit():
             return "".join(rng.choices("0123456789", k=len(word)))
-        kept = self._kept[place]
-        if word in kept and familiar:
-            # A word that every name has ("Patient", "Dr") is not part of who is meant.
-            return rng.choice([other for other in kept if other != word] or [word])
-        if kept == [word]:
+        kept, alike = self._kept[place, _script(word)], self._all[place, _script(word)]
+        if kept == [word]:  # a word that every name has ("Patient", "Dr") is not part of who is meant
             return word
-        alike = [other for other in self._all[place] if _script(other) == _script(word)]
+        if familiar and (at := bisect_left(kept, word)) < len(kept) and kept[at] == word:
+            return kept[(at + rng.randrange(1, len(kept))) % len(kept)]
         for attempt in range(_ATTEMPTS):
             made = _spliced(alike, rng) if len(alike) > 5 and attempt < 10 else _respelled(word, rng)
             made = made.upper() if word.isupper() else made.capitalize() if word[0].isupper() else made.lower()
@@ -93,13 +92,14 @@ def _place(index: int, count: int) -> str:
     return "first" if index == 0 else "last" if index == count - 1 else "middle"
 
 
-def _words_by_place(names: set[str]) -> dict[str, list[str]]:
-    places: dict[str, set[str]] = defaultdict(set)
+def _words_by_place(names: set[str]) -> dict[tuple[str, str], list[str]]:
+    """The names' words, sorted, by their place in the name and their script."""
+    places: dict[tuple[str, str], set[str]] = defaultdict(set)
     for name in names:
         words = _WORD.findall(name)
         for at, word in enumerate(words):
             if not word.isdigit():
-                places[_place(at, len(words))].add(word)
+                places[_place(at, len(words)), _script(word)].add(word)
     return defaultdict(list, {place: sorted(words) for place, words in places.items()})
 
 

@@ -30,7 +30,7 @@ def figure(check: Check) -> str:
     if check.value is None:
         return ""
     if check.id == "facts":
-        return f"at most {check.high:.0%} known"
+        return f"at most {check.high:.0%} recited"
     if check.low is None or check.high is None:
         return f"worst residual {check.value:z.2f}"
     if check.measure == "share":

@@ -25,6 +25,9 @@ from remnant.train.passes import Layout
 from remnant.train.scored import Bench, Scored
 from remnant.train.steps import Examples, Schedule, Step
 
+_Term = tuple[float, Callable[[Scored], Tensor], list[Score], list[Score], int]
+"""A loss's weight, its function, its examples, their preferred answers, and the tokens it skips."""
+
 
 @dataclass(frozen=True)
 class Runtime:
@@ -105,7 +108,9 @@ class _Trainer:
     def _gradients(self, step: Step, alpha: float) -> dict[str, float]:
         """Accumulates the step's gradient pass by pass, and returns its mean losses."""
         method = self.method
-        terms = {"forget": (method.gamma, method.forget_loss, step.forget, step.preferred, method._skipped_tokens())}
+        terms: dict[str, _Term] = {
+            "forget": (method.gamma, method.forget_loss, step.forget, step.preferred, method._skipped_tokens())
+        }
         if step.retain:
             terms["retain"] = (alpha, method.retain_loss, step.retain, [], 0)
         parts = self.schedule.accumulate * group.size

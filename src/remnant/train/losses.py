@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from remnant.errors import InputError
-from remnant.train.method import Method, log_sigmoid
+from remnant.train.method import Method, Preferred, log_sigmoid
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -48,7 +48,7 @@ class IdkDPO(Method):
 
     paper = "2401.06121"
     reference = "logprob"
-    _preferred = "refusal"
+    _preferred: ClassVar[Preferred] = "refusal"
     beta: Beta = 0.1
 
     def forget_loss(self, forget: Scored) -> Tensor:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from remnant.train.scored import Scored
 
+Preferred = Literal["refusal", "alternate"] | None
+
 
 class Recipe(BaseModel):
     """Anything that `--method` can name. Its fields are its settings, which `--set KEY=VALUE` changes."""
@@ -41,7 +43,7 @@ class Method(Recipe):
     reference: ClassVar[Literal["logprob", "model"] | None] = None
     """`logprob` provides `reference_logprob`, which is computed once. `model` holds a frozen copy of the model."""
     _answers: ClassVar[Literal["true", "refusal"]] = "true"
-    _preferred: ClassVar[Literal["refusal", "alternate"] | None] = None
+    _preferred: ClassVar[Preferred] = None
 
     gamma: float = Field(default=1.0, gt=0, description="Weight of the forget loss.")
     alpha: float = Field(default=1.0, ge=0, description="Weight of the retain loss.")
