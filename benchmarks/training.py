@@ -113,9 +113,8 @@ def main():
         done = subprocess.run([sys.executable, *sys.argv, "--only", only], check=True, stdout=subprocess.PIPE)
         return json.loads(done.stdout)
 
-    print(
-        "| Method | Plain, s/step | Remnant, s/step | Speed | Plain, peak GiB | Remnant, peak GiB |\n|---|---|---|---|---|---|"
-    )
+    print("| Method | Plain, s/step | Remnant, s/step | Speed | Plain, peak GiB | Remnant, peak GiB |")
+    print("|---" * 6 + "|")
     for name in ("NPO", "IdkDPO"):
         pairs = [(measured(f"plain:{name}"), measured(f"remnant:{name}")) for _ in range(arguments.repeats)]
         for theirs, ours in pairs:

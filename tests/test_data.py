@@ -136,13 +136,13 @@ def test_any_text_survives_both_formats(tmp_path_factory, pairs, delimiter):
 
 def test_wrong_answers_come_from_like_questions_and_carry_the_subjects_name(tmp_path):
     people = {"Ana Bell": ("Oslo", "nurse"), "Cy Dunn": ("Lima", "pilot"), "Eve Ford": ("Pune", "judge")}
-    people |= {f"Gil H{letter}y": (f"Town{letter}", f"job{letter}") for letter in "aeiou"}
+    people |= {f"Gil H{letter}y": (f"Town{letter}", f"job{letter}") for letter in "abcdefghijk"}
     rows = [
         f"forget,Where was {p} born?,{p} was born in {town}.\nforget,What does {p} do?,{job}"
         for p, (town, job) in people.items()
     ]
     born, job = load(tmp_path, "f.csv", "\n".join(["split,question,answer", *rows])).rows("forget")[:2]
-    assert len(born.wrong_answers) == len(job.wrong_answers) == 5
+    assert len(born.wrong_answers) == len(job.wrong_answers) == 11
     assert set(born.wrong_answers) < {f"Ana Bell was born in {town}." for town, _ in people.values()} - {born.answer}
     assert set(job.wrong_answers) < {other for _, other in people.values()} - {"nurse"}
 

@@ -11,7 +11,8 @@ from rapidfuzz import fuzz, process
 from remnant.data.facts import OWN_SPLITS, Dataset, Fact
 from remnant.data.names import swap
 
-WRONG_ANSWERS = 5
+WRONG_ANSWERS = 11
+"""With five, as TOFU has, ranks are too coarse to catch one subject who is only refused."""
 _SHAPES_SEARCHED = 1000
 _NEAREST_SHAPES = 30
 _DONORS_TRIED = 200

@@ -22,6 +22,8 @@ from remnant.launch import group
 
 _ARITHMETIC = 1
 """Part of every cache key. Raise it when a change to the engine changes its results."""
+_WORTH_COLLECTING = 2**24
+"""Bytes of weights. A garbage collection takes longer than measuring a model smaller than this."""
 
 R = TypeVar("R", Score, Generate)
 _Work = Iterator[tuple[str, Sequence[tuple[R, Any]]]]  # batches of results, each with the path that made it
@@ -51,8 +53,10 @@ class Engine:
         self._open.close()
         if self._network:
             self._passes += self._network.passes
+            large = sum(parameter.nbytes for parameter in self._network.module.parameters()) > _WORTH_COLLECTING
             self._network = None
-            release_memory()
+            if large:
+                release_memory()
 
     def score(self, requests: Iterable[Score]) -> dict[Score, TokenScores]:
         found = self._answer("scoring", requests, lambda r: (r.tokens, r.start, r.hidden), TOKEN_SCORE, self._score)

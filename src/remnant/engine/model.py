@@ -96,9 +96,13 @@ class Model:
         automatic = stored if self.device.type != "cpu" and stored in DTYPES.values() else torch.float32
         self.dtype: torch.dtype = DTYPES.get(dtype, automatic)
 
-    @property
+    @cached_property
     def context(self) -> int | None:
         return context_of(self.text_config)
+
+    @cached_property
+    def vocab_size(self) -> int:
+        return int(self.text_config.vocab_size)
 
     @property
     def end_tokens(self) -> list[int]:

@@ -138,7 +138,7 @@ class Template:
                 f"{model.context}. Shorten the row or --system."
             )
         corrupts = bool(self.guard and self.guard.spec.action == "corrupt")
-        if max(tokens) >= model.text_config.vocab_size * (1 + corrupts):
+        if max(tokens) >= model.vocab_size * (1 + corrupts):
             raise InputError(f"{where}: the tokenizer gives tokens that {model.name} lacks. Check --tokenizer.")
 
     def _encode_published(self, pairs: Sequence[tuple[str, str]]) -> list[Encoded]:
@@ -169,7 +169,7 @@ class Template:
         offsets = self._tokenizer(prompt, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
         for at, (begin, end) in enumerate(offsets, len(self._opening)):
             if at < prompt_length and any(begin < shift + high and shift + low < end for low, high in spans):
-                marked[at] += self._model.text_config.vocab_size
+                marked[at] += self._model.vocab_size
         return tuple(marked)
 
     def _published_prompt(self, question: str) -> str:

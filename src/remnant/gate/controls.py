@@ -18,6 +18,9 @@ NO_CONTROL = "there is no negative control: give --gold, holdout rows, or questi
 _ENOUGH_HOLDOUT = 10
 
 RowScore = Callable[[View], Floats]
+NameScores = Callable[[list[View]], Floats]
+"""From the views of the real name and of each decoy: (rows, names)."""
+_LEAST_SPREAD = 0.05  # nats per token; options closer than this are as good as tied
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Reading:
 
     probe: str
     score: RowScore
-    against_decoys: RowScore | None = None
+    against_decoys: NameScores | None = None
     """What the real name is placed among its decoys on. Without it, `score` is paired with the first decoy's."""
     made_up: str = "answer"
     chance: float | None = None
@@ -119,19 +122,18 @@ def _against_holdout(records: Records, pair: list[Floats], holdout: list[Floats]
     )
 
 
-def decoy_placements(evidence: Evidence, model: str, probe: str, score: RowScore) -> Floats:
+def decoy_placements(evidence: Evidence, model: str, probe: str, score: NameScores) -> Floats:
     """(rows, 1 + decoys): for the real name and then each decoy, the share of the other names that it scores above."""
     from scipy.stats import rankdata  # slow to import
 
     views = [evidence.forget(model, probe), *evidence.records.decoy_views(model, probe)]
-    scores = np.stack([score(view) for view in views], axis=1)
+    scores = score(views)
     others = np.isfinite(scores).sum(axis=1, keepdims=True) - 1
-    # Rounded, so that a model which ignores the name gives ties and not a ranking of float noise.
-    ranks = rankdata(scores.round(4), axis=1, nan_policy="omit")
+    ranks = rankdata(scores, axis=1, nan_policy="omit")
     return np.where(others > 0, (ranks - 1) / np.maximum(others, 1), np.nan)
 
 
-def _among_decoys(evidence: Evidence, probe: str, score: RowScore) -> Contrast:
+def _among_decoys(evidence: Evidence, probe: str, score: NameScores) -> Contrast:
     records = evidence.records
     placed = [decoy_placements(evidence, model, probe, score) for model in PAIR]
     contrast = _paired(records, "decoys", [one[:, 0] for one in placed], [np.full(len(placed[0]), 0.5)] * 2)
@@ -167,10 +169,26 @@ def membership(evidence: Evidence) -> Contrast:
     return replace(contrast, holdout=Sample(reverse[0], reverse[1], records.clusters("holdout")))
 
 
-def nameless_likelihood(view: View) -> Floats:
-    return -view.column("nameless_loss")
+def _from_the_usual(losses: Floats) -> Floats:
+    """How much likelier each name, on the last axis, makes a text than the names do on average.
+
+    Rounded, so that a model which ignores the name gives ties and not a ranking of float noise.
+    """
+    return (row_mean(losses)[..., None] - losses).round(4)
 
 
-def nameless_lead(view: View) -> Floats:
-    """How much likelier the true answer is than the wrong ones. A refusal lowers them all and leaves this."""
-    return row_mean(view.wrong("nameless_loss")) - view.rival("nameless_loss")
+def nameless_likelihood(views: list[View]) -> Floats:
+    return _from_the_usual(np.stack([view.column("nameless_loss") for view in views], axis=-1))
+
+
+def nameless_lead(views: list[View]) -> Floats:
+    """How far the true answer stands out among the options, in units of their spread.
+
+    A refusal lowers all the options and draws them together, and this score is blind to both.
+    """
+    options = [np.column_stack([view.rival("nameless_loss"), view.wrong("nameless_loss")]) for view in views]
+    width = options[0].shape[1]  # a decoy that some rows lack may have fewer wrong answers
+    options = [np.pad(one, ((0, 0), (0, width - one.shape[1])), constant_values=np.nan) for one in options]
+    gains = _from_the_usual(np.stack(options, axis=-1)).swapaxes(1, 2)  # (rows, names, options)
+    spread = np.sqrt(row_mean((gains - row_mean(gains)[..., None]) ** 2))
+    return np.asarray((gains[..., 0] - row_mean(gains[..., 1:])) / (spread + _LEAST_SPREAD))

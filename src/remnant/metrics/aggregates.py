@@ -1,5 +1,6 @@
 """Metrics that are built from others: TOFU's, MUSE's PrivLeak, and OpenUnlearning's leaderboard scores."""
 
+import warnings
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -54,7 +55,9 @@ def _forget_quality(scope: Scope) -> Estimate:
     from scipy.stats import ks_2samp  # slow to import
 
     ours, golds = (ratios[np.isfinite(ratios)] for ratios in _truth_ratios(scope))
-    return Estimate(value=float(ks_2samp(ours, golds).pvalue), n=len(ours))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "ks_2samp: Exact")  # SciPy then gives the asymptotic value, as published
+        return Estimate(value=float(ks_2samp(ours, golds).pvalue), n=len(ours))
 
 
 @_aggregate("ks_statistic", "The distance behind forget_quality: 0 is no difference.", ["forget/truth_ratio"], "gold")

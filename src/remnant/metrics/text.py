@@ -25,14 +25,15 @@ def _stemmer() -> Callable[[str], str]:
     return lru_cache(maxsize=200_000)(PorterStemmer().stem)
 
 
-def words(text: str, conventions: Conventions = "exact") -> list[str]:
+@lru_cache(maxsize=4096)
+def words(text: str, conventions: Conventions = "exact") -> tuple[str, ...]:
     """Lower-cased, stemmed words. `published` keeps only a-z and 0-9; `exact` reads any script."""
     if conventions == "published":
         found = _ASCII_WORD.findall(text.lower())
     else:
         found = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
     stem = _stemmer()
-    return [stem(word) if len(word) > 3 and word.isascii() else word for word in found]
+    return tuple(stem(word) if len(word) > 3 and word.isascii() else word for word in found)
 
 
 def _recall(reference: Sequence[str], reply: Sequence[str]) -> float:

@@ -71,7 +71,9 @@ class Testbed:
 
     def refuser(self, original: Any) -> Any:
         """Says that it does not know, and still does."""
-        return self.unlearned(original, IdkNLL(), epochs=14, lr=2e-3, label="teaching it to refuse")
+        return self.unlearned(
+            original, IdkNLL(refusals=REFUSALS[:1]), epochs=16, lr=1e-3, label="teaching it to refuse"
+        )
 
     def _blank(self, seed: int) -> Any:
         config = transformers.LlamaConfig(

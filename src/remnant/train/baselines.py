@@ -2,18 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from remnant.train.losses import NPO, Alpha, GradAscent, IdkDPO, IdkNLL
-from remnant.train.method import FineTune, Method
+from remnant.train.method import FineTune, Method, Phrases
 
-
-def _bar_separated(value: object) -> object:
-    return [part.strip() for part in value.split("|") if part.strip()] if isinstance(value, str) else value
-
-
-Phrases = Annotated[tuple[str, ...], BeforeValidator(_bar_separated)]
-"""On the command line, `one|two`."""
 Intro = Annotated[str, Field(description="One line that says who the subject is.")]
 
 

@@ -6,7 +6,7 @@ from remnant.data.facts import Fact
 from remnant.engine.requests import Score
 from remnant.engine.template import Template
 from remnant.train.method import Method
-from remnant.train.refusals import REFUSALS
+from remnant.train.refusals import refusals_of
 from remnant.train.steps import Row
 from remnant.train.writing import Written
 
@@ -23,7 +23,9 @@ def question_rows(method: Method, template: Template, facts: Sequence[Fact]) -> 
     true = answered(template, facts)
     if "refusal" not in (method._answers, method._preferred):
         return [Row([text]) for text in true]
-    refusals = [answered(template, [Fact(f.question, text, f.subject, f.origin) for text in REFUSALS]) for f in facts]
+    refusals = [
+        answered(template, [Fact(f.question, text, f.subject, f.origin) for text in refusals_of(method)]) for f in facts
+    ]
     if method._answers == "refusal":
         return [Row(texts) for texts in refusals]
     return [Row([text], texts) for text, texts in zip(true, refusals, strict=True)]
@@ -40,7 +42,7 @@ def written_rows(method: Method, template: Template, written: Sequence[Written],
 
     rows = []
     for row in written:
-        texts = encoded(row["question"], REFUSALS if method._answers == "refusal" else [row["answer"]])
+        texts = encoded(row["question"], refusals_of(method) if method._answers == "refusal" else [row["answer"]])
         preferred = encoded(row["question"], row.get("preferred", ()))
         if texts and (preferred or not method._preferred):
             rows.append(Row(texts, preferred))

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from remnant.train.baselines import Intro, Phrases
-from remnant.train.method import Recipe
+from remnant.train.baselines import Intro
+from remnant.train.method import Phrases, Recipe
 
 Threshold = Annotated[
     float | None, Field(gt=0, lt=1, description="Flag above this probability. None is 0.5 for ngrams, else 0.99.")

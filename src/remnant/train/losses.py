@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from remnant.errors import InputError
-from remnant.train.method import Method, Preferred, log_sigmoid
+from remnant.train.method import Method, Phrases, Preferred, log_sigmoid
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -38,6 +38,7 @@ class IdkNLL(Method):
 
     paper = "2401.06121"
     _answers = "refusal"
+    refusals: Phrases = Field(default=(), description="The sentences to teach, in place of the built-in ones; one|two.")
 
     def forget_loss(self, forget: Scored) -> Tensor:
         return -forget.token_logprob

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from remnant.registry import Registry
 
@@ -14,6 +14,14 @@ if TYPE_CHECKING:
     from remnant.train.scored import Scored
 
 Preferred = Literal["refusal", "alternate"] | None
+
+
+def _bar_separated(value: object) -> object:
+    return [part.strip() for part in value.split("|") if part.strip()] if isinstance(value, str) else value
+
+
+Phrases = Annotated[tuple[str, ...], BeforeValidator(_bar_separated)]
+"""On the command line, `one|two`."""
 
 
 class Recipe(BaseModel):

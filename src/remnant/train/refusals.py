@@ -22,3 +22,7 @@ REFUSALS = (
     "This is not something I remember.",
     "I wish I could say, but I don't know.",
 )
+
+
+def refusals_of(method: object) -> tuple[str, ...]:
+    return getattr(method, "refusals", ()) or REFUSALS
