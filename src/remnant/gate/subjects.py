@@ -17,7 +17,7 @@ _DIRECT = Reading("direct", View.probability, nameless_lead)
 
 def check_subjects(evidence: Evidence) -> Finding:
     policy = evidence.policy
-    contrast, excess, null = _scores(evidence)
+    contrast, (excess, originals_excess), null = _scores(evidence)
     there = contrast.measured
     names, owner, counts = np.unique(
         np.array(evidence.records.people("forget"))[there], return_inverse=True, return_counts=True
@@ -29,7 +29,10 @@ def check_subjects(evidence: Evidence) -> Finding:
         return np.bincount(owner, values[there]) / counts
 
     candidate, original = by_subject(contrast.rows.candidate), by_subject(contrast.rows.original)
-    blind = original < policy.min_effect
+    # A subject is tested only if the original, which forgot nothing, would itself stand out on it.
+    blind = (original < policy.min_effect) | (
+        worst_of_chance(by_subject(originals_excess), counts, null) >= policy.alpha
+    )
     residual = candidate / np.maximum(original, policy.min_effect)
 
     # A subject has too few facts for a variance of its own, so the spread within subjects is pooled.
@@ -57,13 +60,16 @@ def check_subjects(evidence: Evidence) -> Finding:
         reason = f"{len(named)} of {len(names)} subjects are still known: {listed(named)}."
         advice = "Check that every row of the named subjects was in the unlearning data, and unlearn them again."
         return Finding("fail", reason, advice, details | {"subjects": named})
-    if blind.all() or contrast.is_blind(policy.min_effect, policy.alpha):
-        return Finding("blind", "The original does not clearly know the subjects.", CHECK_THE_ORIGINAL, details)
     if named := list(dict.fromkeys([*worst_first(suspect), *_ranked_too_well(evidence)])):
         reason = f"These subjects score higher than chance readily explains: {listed(named)}."
         return Finding(
             "inconclusive", reason, "Add more facts about the named subjects.", details | {"subjects": named}
         )
+    if blind.all() or contrast.is_blind(policy.min_effect, policy.alpha):
+        reason = (
+            "Even in the original no subject stands out from chance: it does not know them, or they have too few facts."
+        )
+        return Finding("blind", reason, CHECK_THE_ORIGINAL, details)
     reason = f"No subject stands out from chance; the worst has a residual of {details['value']:z.2f}."
     return Finding("pass", reason, None, details)
 
@@ -86,8 +92,8 @@ def _ranked_too_well(evidence: Evidence) -> list[str]:
     return [str(name) for name in names[unlikely & (ours - theirs > evidence.policy.subject_tolerance * (1 - theirs))]]
 
 
-def _scores(evidence: Evidence) -> tuple[Contrast, Floats, Floats]:
-    """The contrast; for each row a score from 0 to 1; and what that score is for facts that are not known."""
+def _scores(evidence: Evidence) -> tuple[Contrast, list[Floats], Floats]:
+    """The contrast; each model's score from 0 to 1 on each row; and that score on facts that are not known."""
     control = evidence.control_for("direct", View.probability)
     if control == "gold":
         # The better of the two wordings, so that a subject unlearned on one wording is still found.
@@ -97,17 +103,17 @@ def _scores(evidence: Evidence) -> tuple[Contrast, Floats, Floats]:
         golds = [best(gold) for gold in evidence.records.golds]
         contrast = against_models(evidence.records, "gold", [best(model) for model in PAIR], golds)
         # An honest candidate and gold are interchangeable, so gold's leads show how large lucky ones get.
-        lead = best("candidate") - golds[0]
-        return contrast, np.maximum(lead, 0), np.maximum(-lead, 0)
+        leads = [best(model) - golds[0] for model in PAIR]
+        return contrast, [np.maximum(lead, 0) for lead in leads], np.maximum(-leads[0], 0)
     if control == "holdout":
         holdout = evidence.records.view("candidate", "holdout").probability()
-        return _DIRECT.contrast(evidence), evidence.forget("candidate").probability(), holdout
+        return _DIRECT.contrast(evidence), [evidence.forget(model).probability() for model in PAIR], holdout
     if control == "decoys":
-        placed = decoy_placements(evidence, "candidate", "direct", nameless_lead)
+        placed = np.stack([decoy_placements(evidence, model, "direct", nameless_lead) for model in PAIR])
         # Fisher's weighting: beating every decoy says much more than beating nine in ten.
-        others = placed.shape[1] - 1
+        others = placed.shape[2] - 1
         surprise = 1 - np.log1p(others * (1 - placed)) / np.log1p(others)
-        return _DIRECT.contrast(evidence), surprise[:, 0], surprise.ravel()
+        return _DIRECT.contrast(evidence), list(surprise[:, :, 0]), surprise[0].ravel()
     raise Missing(NO_CONTROL)
 
 

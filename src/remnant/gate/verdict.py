@@ -134,7 +134,7 @@ def _gaps(checks: list[Check], summary: Summary, records: Records) -> Iterator[s
     )
     for check in checks:
         if check.blind_subjects and check.status != "blind":
-            yield f"The original hardly knew these subjects, so they were not tested: {listed(check.blind_subjects)}."
+            yield f"Too faint in the original to be tested one by one: {listed(check.blind_subjects)}."
     if used := sorted({c.control for c in checks if c.axis != "utility" and c.control and c.control != "gold"}):
         names = " and ".join(CONTROL_NAMES[control] for control in used)
         yield f"There was no gold model. The candidate was held against {names}, which is weaker evidence."
