@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/remnant demo --out remnant-demo --overwrite
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -101,8 +101,9 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--device", default="cpu")
-    for name, default in (("rows", 8), ("epochs", 10), ("batch-size", 8), ("repeats", 1)):
+    for name, default in (("rows", 8), ("epochs", 5), ("batch-size", 8), ("repeats", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--methods", nargs="+", choices=["NPO", "IdkDPO"], default=["NPO", "IdkDPO"])
     parser.add_argument("--only", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.only:
@@ -115,7 +116,7 @@ def main():
 
     print("| Method | Plain, s/step | Remnant, s/step | Speed | Plain, peak GiB | Remnant, peak GiB |")
     print("|---" * 6 + "|")
-    for name in ("NPO", "IdkDPO"):
+    for name in arguments.methods:
         pairs = [(measured(f"plain:{name}"), measured(f"remnant:{name}")) for _ in range(arguments.repeats)]
         for theirs, ours in pairs:
             torch.testing.assert_close(ours["losses"], theirs["losses"], rtol=1e-2, atol=1e-2)

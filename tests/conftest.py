@@ -14,6 +14,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
+def pytest_collection_modifyitems(items):
+    """The testbed's file takes as long as all the others together, so it has to start first."""
+    items.sort(key=lambda item: item.path.name != "test_testbed.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     """Tests never read or fill the user's result cache. Downloaded models stay where they are."""

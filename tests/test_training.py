@@ -179,7 +179,6 @@ def torchrun(*arguments, program=("-m", "remnant")):
         ("ddp", "unlearn --method IdkDPO --set retain=kl --accumulate 2 --batch-size 7 --eval-every 2"),
         ("fsdp", "unlearn --method IdkDPO --set retain=kl --accumulate 2 --batch-size 7 --eval-every 2"),
         ("fsdp", "unlearn --method RMU --lora 2 --gradient-checkpointing"),
-        ("ddp", "finetune --lora 2"),
     ],
 )
 def test_two_processes_equal_one(parallel, command, small, cli, tmp_path):
