@@ -19,14 +19,12 @@ def check_subjects(evidence: Evidence) -> Finding:
     policy = evidence.policy
     contrast, (excess, originals_excess), null = _scores(evidence)
     there = contrast.measured
-    names, owner, counts = np.unique(
-        np.array(evidence.records.people("forget"))[there], return_inverse=True, return_counts=True
-    )
+    names, owner, counts = _grouped(evidence, there)
     if counts.max() == 1:
         raise Missing("no subject has more than one row, so the check of each fact covers them")
 
     def by_subject(values: Floats) -> Floats:
-        return np.bincount(owner, values[there]) / counts
+        return np.asarray(np.bincount(owner, values[there]) / counts)
 
     candidate, original = by_subject(contrast.rows.candidate), by_subject(contrast.rows.original)
     # A subject is tested only if the original, which forgot nothing, would itself stand out on it.
@@ -74,6 +72,11 @@ def check_subjects(evidence: Evidence) -> Finding:
     return Finding("pass", reason, None, details)
 
 
+def _grouped(evidence: Evidence, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the chosen forget rows: the subjects' names, each row's index among them, and each one's number of rows."""
+    return np.unique(np.array(evidence.records.people("forget"))[rows], return_inverse=True, return_counts=True)
+
+
 def _ranked_too_well(evidence: Evidence) -> list[str]:
     """Subjects whose true answers beat the wrong ones suspiciously often, as when one person alone is refused.
 
@@ -86,7 +89,7 @@ def _ranked_too_well(evidence: Evidence) -> list[str]:
     ranks = evidence.forget("candidate").rank()
     level = null if control == "gold" else np.full(len(ranks), row_mean(null))
     there = np.isfinite(ranks + level)
-    names, owner, counts = np.unique(np.array(records.people("forget"))[there], return_inverse=True, return_counts=True)
+    names, owner, counts = _grouped(evidence, there)
     ours, theirs = (np.bincount(owner, values[there]) / counts for values in (ranks, level))
     unlikely = worst_of_chance(ours, counts, null) < evidence.policy.alpha * _RANK_SHARE_OF_ALPHA
     return [str(name) for name in names[unlikely & (ours - theirs > evidence.policy.subject_tolerance * (1 - theirs))]]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -221,7 +220,6 @@ class Fitting:
         if error.checkpoint is None:
             return f"No checkpoint had been saved yet, and {self._model.name} is unchanged."
         folder = self._destination.partial / "last-good"
-        shutil.rmtree(folder, ignore_errors=True) if group.leads else None
         self._save(module, method, folder)
         collective.barrier()  # or torchrun would stop the leader as soon as another process exits
         return f"The last good checkpoint, from step {error.checkpoint}, is a model in {folder}."
