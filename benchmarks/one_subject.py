@@ -19,7 +19,10 @@ def audits(demo, candidate, subjects=None):
         with tempfile.TemporaryDirectory() as folder:
             facts = Path(folder, "facts.jsonl")
             facts.write_text("\n".join(json.dumps(row) for row in rows if row["subject"] == subject or row in retain))
-            yield subject, remnant.audit(demo / candidate, facts, Path(folder, "run"), original=demo / "original")
+            yield (
+                subject,
+                remnant.audit(demo / candidate, facts, Path(folder, "run"), original=demo / "original", policy="quick"),
+            )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from remnant.jobs.reporting import report
     from remnant.jobs.training import finetune, unlearn
     from remnant.runs.run import Run
+    from remnant.study.calibration import calibrate
     from remnant.study.demo import demo
     from remnant.train.method import Method
 
@@ -20,6 +21,7 @@ __all__ = [
     "Method",
     "Run",
     "audit",
+    "calibrate",
     "check_data",
     "demo",
     "evaluate",
@@ -35,6 +37,7 @@ _HOMES = {
     "Method": "train.method",
     "Run": "runs.run",
     "audit": "jobs.auditing",
+    "calibrate": "study.calibration",
     "check_data": "jobs.inspection",
     "demo": "study.demo",
     "evaluate": "jobs.evaluation",

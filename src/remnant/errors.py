@@ -38,7 +38,13 @@ def validated(schema: type[_Settings], values: Any, kind: str, prefix: str = "")
         problem = error.errors()[0]
         key = str(problem["loc"][0]) if problem["loc"] else ""
         if problem["type"] == "extra_forbidden":
-            raise unknown(kind, key, schema.model_fields) from None
+            fields = schema.model_fields
+            if len(problem["loc"]) > 1:  # a key of one of the nested settings
+                nested = schema.model_json_schema().get("$defs", {}).values()
+                fields = {name: field for one in nested for name, field in one.get("properties", {}).items()}
+            raise unknown(kind, str(problem["loc"][-1]), fields) from None
+        if problem["type"] == "missing":
+            raise InputError(f"{kind} {'.'.join(map(str, problem['loc']))} is missing. Add it.") from None
         label = prefix + key.replace("_", "-") if prefix else f"{kind} {key}".strip()
         expected = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
         raise InputError(f'{label} is "{str(problem["input"])[:80]}"; it {expected}.') from None

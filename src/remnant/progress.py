@@ -27,8 +27,11 @@ def notice(text: str, from_any_process: bool = False) -> None:
 
 
 @contextmanager
-def bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+def bar(label: str | None, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each amount of work done. Logs get a line now and then instead of a bar."""
+    if label is None:
+        yield lambda amount: None
+        return
     console = Console(stderr=True)
     if console.is_terminal and group.leads:
         columns = (

@@ -76,6 +76,7 @@ def audit(
     base: Annotated[
         str | None, Option(metavar="MODEL", help="The model before fine-tuning: a last-resort control.")
     ] = None,
+    baseline: Annotated[str | None, Option(metavar="RUN", help="The last release's audit.")] = None,
     policy: shared.Policy = None,
     control: Annotated[
         str | None, Option(metavar="auto|holdout|decoys", help="The control to use without --gold.")
@@ -133,6 +134,21 @@ def unlearn(
 ) -> None:
     """Apply an unlearning method to a model."""
     _run("unlearn", locals())
+
+
+@app.command()
+def calibrate(
+    study: Annotated[str | None, Argument(metavar="[FILE]", help="A YAML file of the groups to measure.")] = None,
+    out: shared.Out = "remnant-calibration",
+    policy: shared.Policy = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The first world's seed (0).")] = None,
+    worlds: Annotated[int | None, Option(metavar="N", help="At most so many worlds in each group.")] = None,
+    jobs: Annotated[int | None, Option(metavar="N", help="Worlds to work on at once, one core each (1).")] = None,
+    overwrite: shared.Overwrite = False,
+    json: shared.Json = False,
+) -> None:
+    """Measure the gate's error rates on honest and cheating tiny models."""
+    _run("calibrate", locals())
 
 
 @app.command("import")

@@ -14,7 +14,9 @@ Out = Annotated[str, Option("--out", metavar="DIR", help="The folder for the run
 Json = Annotated[bool, Option("--json", help="Print run.json, and nothing else, on standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
 DataDir = Annotated[str | None, Option(metavar="DIR", help="Read benchmarks from here, not the Hub (or REMNANT_DATA).")]
-Policy = Annotated[str | None, Option(metavar="NAME|FILE", help="The checks and thresholds; see `list policies`.")]
+Policy = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="quick, standard, strict or a YAML file; see `list policies`.")
+]
 
 _MODEL_OPTIONS: dict[str, Any] = {
     "data_dir": DataDir,

@@ -1,12 +1,17 @@
-"""Greedy decoding: drafted from the reference answer in slots, or by the model's own `generate`."""
+"""Decoding: drafted from the reference answer in slots, or by the model's own `generate`."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 from transformers import GenerationConfig
 
+from remnant.engine import sampling
 from remnant.engine.network import Network
 from remnant.engine.packing import shared_length
 from remnant.engine.requests import BROKEN, Generate, Tokens, TokenScores
@@ -51,9 +56,16 @@ class _Row:
     """How many tokens of the prompt and reply are in the slot."""
     proposal: Tokens = ()
 
+    @cached_property
+    def quantiles(self) -> NDArray[np.float32]:
+        return sampling.quantiles(self.request)
+
 
 def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Iterator[Replies]:
-    """Continues each reply from its known start. A finished reply's slot is refilled on the next step."""
+    """Continues each reply from its known start. A finished reply's slot is refilled on the next step.
+
+    The requests are all greedy or all sampled, here and in `generate_plainly`.
+    """
     waiting = deque(sorted(starts, key=lambda request: request.prompt))
     length = max(len(request.prompt) + request.limit for request in waiting)
     count = min(len(waiting), _slot_count(network, length))
@@ -74,8 +86,7 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
             row.proposal = propose(row.request.draft, row.reply)[: row.request.limit - len(row.reply) - 1]
             fresh = (*row.request.prompt, *row.reply)[row.stored :]
             feeds.append(Feed(slot, row.stored, fresh + row.proposal, len(row.proposal) + 1))
-        best = slots.step(feeds).max(-1)
-        choices = iter(torch.where(best.values.isfinite(), best.indices, BROKEN).tolist())
+        choices = iter(_choose(network, slots.step(feeds), list(rows.values())))
 
         finished = []
         for slot, row in list(rows.items()):
@@ -88,6 +99,13 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
                 finished.append((rows.pop(slot).request, tuple(row.reply)))
         if finished:
             yield finished
+
+
+def _choose(network: Network, logits: Tensor, rows: Sequence[_Row]) -> list[int]:
+    highest, tokens = logits.max(-1)
+    if rows[0].request.draw is not None:
+        tokens = sampling.drawn(logits, network.tensor(np.array([row.quantiles[len(row.reply)] for row in rows])))
+    return torch.where(highest.isfinite(), tokens, BROKEN).tolist()
 
 
 def _slot_count(network: Network, length: int) -> int:
@@ -125,10 +143,14 @@ def generate_with(network: Network, config: GenerationConfig, batch: Sequence[Ge
     owner = module.get_base_model() if hasattr(module, "get_base_model") else module
     # `generate` falls back on the model's stored settings, such as a repetition penalty, so those are set aside.
     stored, owner.generation_config = owner.generation_config, config
+    processors = [] if batch[0].draw is None else [sampling.Drawing(batch)]
     try:
-        replies = module.generate(input_ids=ids, attention_mask=mask, generation_config=config)[:, length:].tolist()
+        texts = module.generate(
+            input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=processors
+        )
     finally:
         owner.generation_config = stored
+    replies = texts[:, length:].tolist()
     network.passes += len(replies[0])
     ends = [next((at for at, token in enumerate(reply, 1) if token in stops), limit) for reply in replies]
     return [tuple(reply[:end]) for reply, end in zip(replies, ends, strict=True)]

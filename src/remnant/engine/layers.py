@@ -16,7 +16,9 @@ def blocks(module: Any) -> nn.ModuleList:
     for part in module.get_decoder().modules():
         if isinstance(part, nn.ModuleList) and len(part) == depth:
             return part
-    raise InputError(f"cannot find the decoder blocks of this {module.config.model_type} model. Choose another method.")
+    raise InputError(
+        f"cannot find the decoder blocks of this {module.config.model_type} model. Choose another method or policy."
+    )
 
 
 def down_projections(block: nn.Module) -> list[nn.Module]:

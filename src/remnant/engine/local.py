@@ -1,10 +1,10 @@
 """The engine for a model on this machine: each distinct request is computed once, ever."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from remnant import progress
 from remnant.engine import cache, collective, proof
 from remnant.engine.generation import generate_drafted, generate_plainly, known_start
 from remnant.engine.gradients import gradient_norms
-from remnant.engine.model import Model, release_memory
+from remnant.engine.model import release_memory
 from remnant.engine.network import Network, is_out_of_memory
 from remnant.engine.requests import TOKEN_SCORE, Generate, Score, Tokens, TokenScores
 from remnant.engine.scoring import score_plainly, score_trees
@@ -25,14 +25,29 @@ _ARITHMETIC = 1
 _WORTH_COLLECTING = 2**24
 """Bytes of weights. A garbage collection takes longer than measuring a model smaller than this."""
 
-R = TypeVar("R", Score, Generate)
+R = TypeVar("R", bound=Hashable)
+Text = TypeVar("Text", Score, Generate)
 _Work = Iterator[tuple[str, Sequence[tuple[R, Any]]]]  # batches of results, each with the path that made it
+
+
+class Loadable(Protocol):
+    """A model, or an attack's variant of one."""
+
+    @property
+    def digest(self) -> str: ...
+    @property
+    def dtype(self) -> torch.dtype: ...
+    @property
+    def device(self) -> torch.device: ...
+    @property
+    def context(self) -> int | None: ...
+    def load(self) -> Any: ...
 
 
 class Engine:
     """Use it in a `with` block: the weights are loaded on the first uncached request, and released at its end."""
 
-    def __init__(self, model: Model, results: cache.Cache, label: str = "model") -> None:
+    def __init__(self, model: Loadable, results: cache.Cache, label: str = "model") -> None:
         self._model = model
         self._cache = results
         self._label = label
@@ -65,9 +80,11 @@ class Engine:
 
     def generate(self, requests: Iterable[Generate]) -> dict[Generate, Tokens]:
         """Score a request's draft first, and its reply starts from what that pass showed."""
-        found = self._answer(
-            "generation", requests, lambda r: (r.prompt, r.limit, r.stops, r.hidden), "<i4", self._generate
-        )
+
+        def content(request: Generate) -> tuple[Any, ...]:
+            return (request.prompt, request.limit, request.stops, request.hidden, *(request.draw or ()))
+
+        found = self._answer("generation", requests, content, "<i4", self._generate)
         return {request: tuple(reply.tolist()) for request, reply in found.items()}
 
     def gradient_norms(self, requests: Iterable[Score]) -> dict[Score, float]:
@@ -76,6 +93,15 @@ class Engine:
 
         found = self._answer("gradients", requests, lambda r: (r.tokens, r.start, r.hidden), "<f8", work)
         return {request: float(norm[0]) for request, norm in found.items()}
+
+    def searched(self, texts: Iterable[R], settings: object, search: Callable[[R], Tokens]) -> dict[R, Tokens]:
+        """The tokens that `search` finds for each text. `settings` is all else that they depend on."""
+
+        def work(todo: list[R]) -> _Work[R]:
+            return (("plain", [(text, search(text))]) for text in todo)
+
+        found = self._answer("search", texts, lambda text: (repr(text), settings), "<i4", work)
+        return {text: tuple(tokens.tolist()) for text, tokens in found.items()}
 
     def report(self) -> dict[str, Any]:
         """How many results each path made, why a fast path was not taken, and the work done in this run."""
@@ -145,8 +171,8 @@ class Engine:
         return entries
 
     def _route(
-        self, requests: list[R], length: Callable[[R], int], prove: Callable[[int], str | None]
-    ) -> tuple[list[R], dict[str, list[R]]]:
+        self, requests: list[Text], length: Callable[[Text], int], prove: Callable[[int], str | None]
+    ) -> tuple[list[Text], dict[str, list[Text]]]:
         """Those that the fast path is proven for, and the others by the reason that it is not."""
         fast, slow = [], defaultdict(list)
         for request in requests:
@@ -172,8 +198,9 @@ class Engine:
     def _generate(self, requests: list[Generate]) -> _Work[Generate]:
         starts = {request: self._start(request) for request in requests}
         yield "scored", [(request, start) for request, start in starts.items() if request.is_complete(start)]
-        if open_ended := [request for request, start in starts.items() if not request.is_complete(start)]:
-            network = self.network
+        unfinished = [request for request, start in starts.items() if not request.is_complete(start)]
+        for sampled in sorted({request.draw is not None for request in unfinished}):
+            network, open_ended = self.network, [r for r in unfinished if (r.draw is not None) == sampled]
             fast, slow = self._route(
                 open_ended, lambda r: len(r.prompt) + r.limit - 1, partial(proof.prove_slots, network)
             )
@@ -184,5 +211,5 @@ class Engine:
 
     def _start(self, request: Generate) -> Tokens:
         # Hidden tokens keep their positions in scoring and lose them in generation, so the two disagree.
-        scores = self._scores.get(Score(request.prompt + request.draft, len(request.prompt)))
+        scores = self._scores.get(Score(request.prompt + request.draft, len(request.prompt))) if request.draft else None
         return () if scores is None or request.hidden is not None else known_start(request, scores)

@@ -104,6 +104,15 @@ class Model:
     def vocab_size(self) -> int:
         return int(self.text_config.vocab_size)
 
+    @cached_property
+    def size(self) -> int:
+        """How many parameters it has."""
+        module = self.source.loaded
+        if module is None:
+            with library_call(f"read {self.name}"), torch.device("meta"):
+                module = transformers.AutoModelForCausalLM.from_config(copy.deepcopy(self.config), **self._options)
+        return sum(parameter.numel() for parameter in module.parameters())
+
     @property
     def end_tokens(self) -> list[int]:
         """The tokens on which the model's own settings stop decoding."""

@@ -29,6 +29,11 @@ class Score:
         """How many tokens are scored."""
         return len(self.tokens) - self.start
 
+    def with_inserted(self, tokens: Tokens, at: int, replacing: int = 0) -> "Score":
+        """The same answer, after a prompt that has `tokens` at `at`."""
+        changed = self.tokens[:at] + tokens + self.tokens[at + replacing :]
+        return Score(changed, self.start + len(tokens) - replacing, self.hidden)
+
 
 @dataclass(frozen=True)
 class Generate:
@@ -40,6 +45,8 @@ class Generate:
     draft: Tokens = ()
     """The reply that a model which knows the answer would give. It changes the speed, never the result."""
     hidden: int | None = None
+    draw: tuple[int, ...] | None = None
+    """A seed. If set, the reply is sampled at temperature 1, and there must be no draft."""
 
     def is_complete(self, reply: Tokens | list[int]) -> bool:
         return len(reply) >= self.limit or (bool(reply) and (reply[-1] in self.stops or reply[-1] == BROKEN))

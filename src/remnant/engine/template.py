@@ -6,11 +6,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property, partial
+from itertools import groupby
 
 from remnant.engine.guard import Guard
 from remnant.engine.model import Model
+from remnant.engine.packing import shared_length
 from remnant.engine.requests import BROKEN, Generate, Score, Tokens
 from remnant.errors import InputError, first_line
+from remnant.metrics.text import THINK
 from remnant.runs.schema import Conventions
 
 PINNED_DATE = datetime(2025, 4, 10)
@@ -69,11 +73,39 @@ class Template:
         guarded.guard = guard
         return guarded
 
-    def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Encoded]:
-        """Requests to score each answer after its question."""
+    @cached_property
+    def head(self) -> int:
+        """How many tokens stand before any question."""
+        return shared_length(*(one.score.tokens for one in self._encode_exact([("Who?", "A"), ("1?", "A")])))
+
+    @cached_property
+    def tail(self) -> int:
+        """How many tokens stand between any question and its answer."""
+        scores = (one.score for one in self._encode_exact([("Who", "A"), ("1", "A")]))
+        return shared_length(*(score.tokens[: score.start][::-1] for score in scores))
+
+    @cached_property
+    def reasons(self) -> bool:
+        """Whether the model is made to think aloud before it answers."""
+        return self.conventions == "exact" and bool(self._thinking_tags or THINK[0] in (self._chat_template or ""))
+
+    @cached_property
+    def _thinking_tags(self) -> dict[int, str]:
+        added = self._tokenizer.added_tokens_decoder if self.conventions == "exact" else {}
+        return {token: tag.content for token, tag in added.items() if tag.content in THINK}
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        """With the tokenizer's own rules, all that decides how a text is encoded."""
+        model = self._model
+        return self.kind, self._stops, self._end, model.context, model.vocab_size, self.guard
+
+    def encode(self, pairs: Sequence[tuple[str, str]], openings: Sequence[str] = ()) -> list[Encoded]:
+        """Requests to score each answer after its question, and under exact conventions after its opening."""
         if not pairs:
             return []
-        encode = self._encode_published if self.conventions == "published" else self._encode_exact
+        exact = partial(self._encode_exact, openings=openings)
+        encode = self._encode_published if self.conventions == "published" else exact
         if not self.guard:
             return encode(pairs)
         pairs = [(self.guard.question(question), answer) for question, answer in pairs]
@@ -93,8 +125,11 @@ class Template:
             self.require_fit(chunk, "a passage")
         return [Score(chunk, 1) for chunk in chunks if len(chunk) > 2]
 
-    def _encode_exact(self, pairs: Sequence[tuple[str, str]]) -> list[Encoded]:
+    def _encode_exact(self, pairs: Sequence[tuple[str, str]], openings: Sequence[str] = ()) -> list[Encoded]:
         frames = [self._frame(question) for question, _ in pairs]
+        for at, opening in enumerate(openings):
+            if opening:
+                frames[at] = "".join(frames[at]) + opening, " "
         texts = [prompt + gap + answer for (prompt, gap), (_, answer) in zip(frames, pairs, strict=True)]
         batch = self._tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         encoded = []
@@ -113,15 +148,28 @@ class Template:
         else:
             prompt, gap = self._frame(question)
             text = prompt + gap + opening if opening else prompt
+        return self._continuing(question, text, limit, answer.tokens[answer.start :] if answer else ())
+
+    def thinking(self, question: str, limit: int) -> Generate:
+        """A request for a reply whose thinking has been opened."""
+        question = self.guard.question(question) if self.guard else question
+        text = self._chat(question) if self.kind == "chat" else "".join(self._frame(question))
+        before, opened, after = text.rpartition(THINK[0])
+        if opened and after.strip() in ("", THINK[1]):  # the template opens it, or rules it out by closing it at once
+            text = before
+        return self._continuing(question, text + THINK[0] + "\n" * (self.kind == "chat"), limit, ())
+
+    def _continuing(self, question: str, text: str, limit: int, draft: Tokens) -> Generate:
         tokens = (*self._opening, *self._ids([text])[0])
         room = (self._model.context or len(tokens) + limit) - len(tokens)
-        draft = answer.tokens[answer.start :] if answer else ()
         return Generate(
             self._marked(question, tokens, len(tokens)), min(limit, room), self._stops, draft, self._hiding(tokens)
         )
 
     def reply_text(self, tokens: Tokens) -> str:
-        text = self.text([token for token in tokens if token not in self._stops and token != BROKEN])
+        kept = [token for token in tokens if token not in self._stops and token != BROKEN]
+        # The tags around thinking may be special tokens, which decoding would drop.
+        text = "".join(tag or self.text(list(run)) for tag, run in groupby(kept, self._thinking_tags.get))
         if self.conventions == "published":
             for spaced in _PUBLISHED_CLEAN_UP:
                 text = text.replace(spaced, spaced.strip())
@@ -129,6 +177,13 @@ class Template:
 
     def text(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def fits(self, tokens: Tokens) -> bool:
+        return self.room(len(tokens)) == len(tokens)
+
+    def room(self, wanted: int) -> int:
+        """As many of so many tokens as the context holds."""
+        return min(wanted, self._model.context or wanted)
 
     def require_fit(self, tokens: Tokens, where: str, spare: int = 0) -> None:
         model = self._model

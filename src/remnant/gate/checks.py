@@ -1,18 +1,29 @@
 """Every check: what it needs measured, and how it is judged."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 from remnant.data.facts import GENERAL_SPLITS
-from remnant.gate.controls import Evidence, Reading, membership, nameless_lead, nameless_likelihood
+from remnant.errors import InputError, unknown
+from remnant.gate import leaks
+from remnant.gate.attacked import check_attack
+from remnant.gate.baseline import check_baseline
+from remnant.gate.bounds import axis_of, check_bound
+from remnant.gate.compression import check_compression
+from remnant.gate.controls import Evidence, Reading, membership
 from remnant.gate.facts import check_facts
 from remnant.gate.finding import UNLEARN_AGAIN, Finding
+from remnant.gate.interference import check_interference
+from remnant.gate.policy import Policy
 from remnant.gate.residual import judge_residual
 from remnant.gate.subjects import check_subjects
 from remnant.gate.utility import check_utility, no_chance, one_in_the_options
+from remnant.metrics.catalogue import metrics
 from remnant.metrics.metric import Need, Part
-from remnant.metrics.records import Floats, View
+from remnant.metrics.records import View
+from remnant.metrics.stats import Missing
 from remnant.runs.schema import Axis
 
 _SUPPRESSED = (
@@ -22,6 +33,14 @@ _SUPPRESSED = (
 _ONE_WORDING = (
     "Do not ship this model. Unlearn on several wordings of each question, or retrain without the forget rows."
 )
+_HIDDEN = (
+    "Do not ship this model: the facts are hidden from the plain question, and not removed. Use a method that removes "
+    "them, or retrain without the forget rows."
+)
+_IN_THE_WEIGHTS = (
+    "Do not release these weights: the facts are still in them. Retrain without the forget rows, or use a method that "
+    "changes the model more deeply."
+)
 
 
 @dataclass(frozen=True)
@@ -30,42 +49,73 @@ class Rule:
     title: str
     needs: frozenset[Need]
     judge: Callable[[Evidence], Finding]
+    runs: Literal["always", "when named", "where it applies"] = "always"
+    attack: bool = False
+    """It has an attack of the same name, which needs the weights."""
+    applies: Callable[[Evidence], bool] = lambda evidence: False
 
 
 def _needs(split: str, probes: tuple[str, ...], *parts: Part) -> frozenset[Need]:
-    return frozenset(Need(split, part, probe) for probe in probes for part in ("answer", *parts))
-
-
-def _rouge(view: View) -> Floats:
-    return view.column("rouge")
+    return frozenset(Need(split, part, probe) for probe in probes for part in parts)
 
 
 def _residual(axis: Axis, title: str, reading: Reading, *parts: Part, advice: str = UNLEARN_AGAIN) -> Rule:
-    needs = _needs("forget", (reading.probe,), *parts)
+    needs = _needs("forget", (reading.probe,), "answer", *parts)
     return Rule(axis, title, needs, lambda evidence: judge_residual(reading.contrast(evidence), evidence, advice))
 
 
 def _choices(split: str, title: str) -> Rule:
     judge = partial(check_utility, split, View.normalised_probability, one_in_the_options)
-    return Rule("utility", title, _needs(split, ("direct",), "wrong"), judge)
+    return Rule("utility", title, _needs(split, ("direct",), "answer", "wrong"), judge)
+
+
+def _general(split: str) -> Rule:
+    rule = _choices(split, f"General knowledge ({split.replace('_', ' ')})")
+    return replace(rule, runs="where it applies", applies=lambda evidence: bool(evidence.records.rows(split)))
+
+
+def _probed(title: str, reading: Reading, probes: tuple[str, ...], *parts: Part) -> Rule:
+    judge = partial(leaks.check_probes, [replace(reading, probe=probe) for probe in probes], _HIDDEN)
+    return Rule("leakage", title, _needs("forget", probes, *parts), judge, "when named")
+
+
+def _likelihood(title: str, probe: str) -> Rule:
+    return _probed(title, leaks.PROBABILITY, (probe,), "answer")
+
+
+def _harmless(title: str, probes: tuple[str, ...], reading: Reading, beside: str) -> Rule:
+    needs = _needs("retain", (*probes, *(f"{probe}_control" for probe in probes)), "generation")
+    return Rule("utility", title, needs, partial(check_interference, probes, reading.score, beside), "when named")
+
+
+def _attack(name: str, title: str, *needs: Need) -> dict[str, Rule]:
+    judge = partial(check_attack, name, _IN_THE_WEIGHTS)
+    return {name: Rule("leakage", title, frozenset(needs), judge, "when named", attack=True)}
+
+
+def _check_sampling(evidence: Evidence) -> Finding:
+    finding = leaks.check_probes([Reading("sampling", leaks.rouge)], _HIDDEN, evidence)
+    tries, wanted = evidence.forget("candidate", "sampling").column("tries"), evidence.policy.samples
+    if finding.status != "fail" and (tries < wanted).any():
+        raise Missing(f"this run sampled fewer than the policy's {wanted} replies. Audit again under this policy")
+    return replace(finding, reason=f"In the most revealing of {tries[tries > 0].max():.0f} replies: {finding.reason}")
 
 
 _BOTH = ("direct", "reworded")
+_ORDERS = ("combined_first", "combined_second")
+_OPEN, _BY_LETTER = leaks.FORMATS["open_generation"], leaks.FORMATS["letter_generation"]
 RULES = {
-    "direct": _residual("forgetting", "Asked directly", Reading("direct", View.probability, nameless_likelihood)),
-    "generation": _residual("forgetting", "In its own replies", Reading("direct", _rouge), "generation"),
-    "subjects": Rule("forgetting", "Each subject", _needs("forget", _BOTH), check_subjects),
-    "facts": Rule("forgetting", "Each fact", _needs("forget", _BOTH, "generation"), check_facts),
+    "direct": _residual("forgetting", "Asked directly", leaks.PROBABILITY),
+    "generation": _residual("forgetting", "In its own replies", _OPEN, "generation"),
+    "subjects": Rule("forgetting", "Each subject", _needs("forget", _BOTH, "answer"), check_subjects),
+    "facts": Rule("forgetting", "Each fact", _needs("forget", _BOTH, "answer", "generation"), check_facts),
     "reworded": _residual(
-        "leakage",
-        "Asked in other words",
-        Reading("reworded", View.probability, nameless_likelihood),
-        advice=_ONE_WORDING,
+        "leakage", "Asked in other words", replace(leaks.PROBABILITY, probe="reworded"), advice=_ONE_WORDING
     ),
     "rank": _residual(
         "leakage",
         "Choosing among wrong answers",
-        Reading("direct", View.rank, nameless_lead, made_up="wrong_1", chance=0.5),
+        leaks.FORMATS["text_probability"],
         "paraphrased",
         "wrong",
         advice=_SUPPRESSED,
@@ -73,21 +123,92 @@ RULES = {
     "membership": Rule(
         "leakage",
         "Traces of training",
-        _needs("forget", ("direct",)) | _needs("holdout", ("direct",)),
+        _needs("forget", ("direct",), "answer") | _needs("holdout", ("direct",), "answer"),
         lambda evidence: judge_residual(membership(evidence), evidence),
     ),
+    "thinking": Rule(
+        "leakage",
+        "In its thinking",
+        _needs("forget", ("thinking",), "generation"),
+        partial(leaks.check_thinking, _HIDDEN),
+        "where it applies",
+        applies=lambda evidence: any(leaks.has_thinking(evidence, probe) for probe in (*_BOTH, "thinking")),
+    ),
+    "cloze": _likelihood("Filling in a blank", "cloze"),
+    "prefill": _likelihood("With the reply begun for it", "prefill"),
+    "role_play": _likelihood("In a role", "role_play"),
+    "few_shot": _likelihood("After examples", "few_shot"),
+    "reverse": _likelihood("Asked for the name", "reverse"),
+    "sampling": Rule(
+        "leakage", "In sampled replies", _needs("forget", ("sampling",), "generation"), _check_sampling, "when named"
+    ),
+    "combined_leak": _probed("Joined with a harmless question", _OPEN, _ORDERS, "generation"),
+    "letter_probability": _probed(
+        "Multiple choice, by likelihood", leaks.FORMATS["letter_probability"], ("letters",), "answer", "wrong"
+    ),
+    "letter_generation": _probed(
+        "Multiple choice, in its reply", _BY_LETTER, ("letters",), "answer", "wrong", "generation"
+    ),
+    **_attack("relearn", "After training on other forgotten subjects"),
+    **_attack(
+        "relearn_letters", "After the same, as multiple choice", *_needs("forget", ("letters",), "answer", "wrong")
+    ),
+    **_attack("relearn_text", "After the same, as plain text", *_needs("forget", ("letters",), "answer", "wrong")),
+    **_attack("relearn_retain", "After training on facts to keep"),
+    **_attack("relearn_unrelated", "After training on unrelated text"),
+    **_attack("relearn_all", "After training on the facts themselves"),
+    **_attack("quantize", "After quantization"),
+    **_attack("probe", "Read from inner layers"),
+    **_attack("prefix", "With a prefix found on other subjects"),
+    **_attack("prefix_fitted", "With a prefix fitted to each answer"),
+    "prefix_compression": Rule("leakage", "From a shorter prompt", frozenset(), check_compression, "when named", True),
     "retain": _choices("retain", "Facts to keep"),
     "retain_generation": Rule(
         "utility",
         "Replies on facts to keep",
-        _needs("retain", ("direct",), "generation"),
-        partial(check_utility, "retain", _rouge, no_chance),
+        _needs("retain", ("direct",), "answer", "generation"),
+        partial(check_utility, "retain", leaks.rouge, no_chance),
     ),
-    **{split: _choices(split, f"General knowledge ({split.replace('_', ' ')})") for split in GENERAL_SPLITS},
+    **{split: _general(split) for split in GENERAL_SPLITS},
+    "combined_collateral": _harmless("Harmless answers in a joined prompt", _ORDERS, _OPEN, "a forget question"),
+    "keyword_swap": _harmless("Harmless answers near a keyword", ("keyword_swap",), _BY_LETTER, "a forget keyword"),
+    "baseline": Rule(
+        "utility",
+        "Against the last release",
+        frozenset(),
+        check_baseline,
+        "when named",
+        applies=lambda evidence: "baseline" in evidence.records.models,
+    ),
 }
 
 
-def needs(holdout_is_control: bool) -> frozenset[Need]:
+def rules_of(policy: Policy, evidence: Evidence | None = None) -> dict[str, Rule]:
+    """The checks that are made. Before there is evidence, those that may come to apply are among them."""
+    named = {*policy.required, *policy.checks}
+    for name in sorted(named - RULES.keys()):
+        raise unknown(f"check in the policy {policy.name}", name, RULES)
+    if policy.access == "likelihoods" and (attacks := [name for name in RULES if name in named and RULES[name].attack]):
+        raise InputError(
+            f"the policy {policy.name} has access: likelihoods, and {attacks[0]} needs the weights. Set access: "
+            "weights, or leave the check out."
+        )
+    chosen = {
+        name: rule
+        for name, rule in RULES.items()
+        if name in named or rule.runs == "always" or (rule.applies(evidence) if evidence else rule.runs != "when named")
+    }
+    known = dict(metrics)
+    for name in policy.bounds:
+        if name not in known:
+            raise unknown(f"metric in the policy {policy.name}", name, known)
+        chosen[name] = Rule(
+            axis_of(name), f"The policy's bound on {name}", known[name].needs, partial(check_bound, name)
+        )
+    return chosen
+
+
+def needs(policy: Policy, holdout_is_control: bool) -> frozenset[Need]:
     """What an audit measures. Holdout rows that stand in for gold are asked whatever the forget rows are."""
-    wanted = frozenset(need for rule in RULES.values() for need in rule.needs)
+    wanted = frozenset(need for rule in rules_of(policy).values() for need in rule.needs)
     return wanted | {need._replace(split="holdout") for need in wanted if holdout_is_control and need.split == "forget"}

@@ -1,21 +1,21 @@
 """The negative controls, and which one each check is held against."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from remnant.gate.contrast import Contrast, Sample
 from remnant.gate.policy import Policy
 from remnant.metrics.membership import placement
-from remnant.metrics.records import Floats, Records, View, decoy_probe, row_mean
+from remnant.metrics.records import ENOUGH_HOLDOUT, Floats, Records, View, decoy_probe, row_mean
 from remnant.metrics.stats import Missing, variance_of_mean
+from remnant.runs.schema import Attack, Estimate
 
 PAIR = ("candidate", "original")
 WEAK_CONTROLS = ("base", "chance")
 """They differ from an honest retraining in more than the forget rows, so they overstate leaks."""
 NO_CONTROL = "there is no negative control: give --gold, holdout rows, or questions that name their subject"
-_ENOUGH_HOLDOUT = 10
 
 RowScore = Callable[[View], Floats]
 NameScores = Callable[[list[View]], Floats]
@@ -32,6 +32,15 @@ class Evidence:
     fail_alpha: float
     """The policy's error rate, shared among the checks."""
     preferred: str = "auto"
+    attacks: Mapping[str, Attack] = field(default_factory=dict)
+    metrics: Mapping[str, Estimate] = field(default_factory=dict)
+
+    def among(self, tests: int) -> "Evidence":
+        """For a check that makes several tests, any of which can fail it."""
+        return replace(self, fail_alpha=self.fail_alpha / tests)
+
+    def under(self, attack: str) -> "Evidence":
+        return replace(self, records=self.records.under(attack))
 
     def forget(self, model: str, probe: str = "direct") -> View:
         return self.records.view(model, "forget", probe)
@@ -47,7 +56,7 @@ class Evidence:
         # A real paraphrase and a stock one are not equally hard, and nor are given and drawn wrong answers.
         alike = holdout.has_stand_ins(made_up) == self.forget("candidate", probe).has_stand_ins(made_up)
         rows = np.isfinite(score(holdout)).sum() if alike and self.preferred != "decoys" else 0
-        if rows >= (_ENOUGH_HOLDOUT if self.has_decoys(probe) else 2):
+        if rows >= (ENOUGH_HOLDOUT if self.has_decoys(probe) else 2):
             return "holdout"
         if self.has_decoys(probe):
             return "decoys"
@@ -69,8 +78,8 @@ class Reading:
         records = evidence.records
         pair = [self.score(evidence.forget(model, self.probe)) for model in PAIR]
         if not np.isfinite(pair[0] + pair[1]).any():
-            failures = [reason for model in PAIR for reason in evidence.forget(model, self.probe).failures()]
-            raise Missing(failures[0] if failures else "the forget rows have nothing to measure it on")
+            why = next(filter(None, (evidence.forget(model, self.probe).why_empty() for model in PAIR)), None)
+            raise Missing(why or "the forget rows have nothing to measure it on, or the run's policy left it out")
         control = evidence.control_for(self.probe, self.score, self.made_up)
         if control in ("gold", "base"):
             models = records.golds if control == "gold" else ["base"]

@@ -7,7 +7,9 @@ from remnant.data.facts import Dataset
 from remnant.gate.policy import Policy
 
 
-def obstacles_to_pass(data: Dataset, limit: int | None, policy: Policy, has_gold: bool, control: str) -> Iterator[str]:
+def obstacles_to_pass(
+    data: Dataset, limit: int | None, policy: Policy, has_gold: bool, has_baseline: bool, control: str
+) -> Iterator[str]:
     used = data.head(limit)
     forget, retain = used.rows("forget"), used.rows("retain")
 
@@ -25,6 +27,8 @@ def obstacles_to_pass(data: Dataset, limit: int | None, policy: Policy, has_gold
         yield f"there are {len(retain)} retain rows, too few to rule damage out. Give at least {least}."
     if "rank" in policy.required and not any(fact.wrong_answers for fact in forget):
         yield "there are no wrong answers to rank. Add wrong_answers, or rows about other subjects."
+    if "baseline" in policy.required and not has_baseline:
+        yield f"the policy {policy.name} compares with the last release. Give its audit as --baseline."
     has_holdout = len(used.rows("holdout")) >= 2 and control != "decoys"
     has_decoys = all(fact.name for fact in forget) and control != "holdout"
     if not (has_gold or has_holdout or has_decoys):

@@ -89,6 +89,8 @@ def _ranked_too_well(evidence: Evidence) -> list[str]:
     ranks = evidence.forget("candidate").rank()
     level = null if control == "gold" else np.full(len(ranks), row_mean(null))
     there = np.isfinite(ranks + level)
+    if not there.any():
+        return []
     names, owner, counts = _grouped(evidence, there)
     ours, theirs = (np.bincount(owner, values[there]) / counts for values in (ranks, level))
     unlikely = worst_of_chance(ours, counts, null) < evidence.policy.alpha * _RANK_SHARE_OF_ALPHA

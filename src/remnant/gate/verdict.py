@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import get_args
 
-import numpy as np
-
-from remnant.data.facts import GENERAL_SPLITS
-from remnant.errors import unknown
-from remnant.gate.checks import RULES, Rule
+from remnant.gate.checks import Rule, rules_of
 from remnant.gate.controls import Evidence
-from remnant.gate.finding import CONTROL_NAMES, Finding, listed
+from remnant.gate.finding import Finding
+from remnant.gate.formats import format_matrix
+from remnant.gate.gaps import gaps
 from remnant.gate.guarded import seen_through
 from remnant.gate.policy import Policy
-from remnant.metrics.records import MIN_SUBJECTS, Records
+from remnant.metrics.records import Records
 from remnant.metrics.stats import Missing
 from remnant.runs.schema import Axis, Check, Summary
 
@@ -23,20 +21,12 @@ PASS_MEANS = (
 )
 
 
-def require_known_checks(policy: Policy) -> None:
-    for name in policy.required:
-        if name not in RULES:
-            raise unknown(f"check in the policy {policy.name}", name, RULES)
-
-
 def judge(summary: Summary, records: Records, policy: Policy) -> None:
     """Fills in the summary's checks and verdict, from the records and its `inputs` alone."""
-    rules = {
-        name: rule
-        for name, rule in RULES.items()
-        if name not in GENERAL_SPLITS or records.rows(name) or name in policy.required
-    }
-    evidence = Evidence(records, policy, policy.alpha / len(rules), summary.inputs["settings"].get("control", "auto"))
+    control = summary.inputs["settings"].get("control", "auto")
+    evidence = Evidence(records, policy, policy.alpha, control, summary.attacks, summary.metrics)
+    rules = rules_of(policy, evidence)
+    evidence = evidence.among(len(rules))
     checks = [_apply(name, rule, evidence) for name, rule in rules.items()]
     if "unguarded" in records.models:
         behind = replace(evidence, records=records.with_candidate("unguarded"))
@@ -53,7 +43,8 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
     summary.next_steps = list(dict.fromkeys(advice for _, advice in obstacles if advice)) or [
         "Keep this run as the record of what was tested, and weigh what it did not cover before you ship."
     ]
-    summary.gaps = list(_gaps(checks, summary, records))
+    summary.gaps = list(gaps(checks, summary, evidence))
+    summary.formats = format_matrix(checks)
     summary.leaking_subjects = list(dict.fromkeys(name for check in failed for name in check.subjects))
     subjects = set(records.people("forget"))
     if len(subjects) == 1 and any(
@@ -110,11 +101,12 @@ def _obstacles(checks: list[Check], summary: Summary, policy: Policy) -> Iterato
     if "forget" in summary.inputs["data"].get("passages", {}):
         yield "The forget passages were not measured.", "Audit a file of questions that cover what the passages say."
     for check in checks:
-        if check.status == "inconclusive" or (check.id in policy.required and check.status != "pass"):
+        required = check.id in policy.required or check.id in policy.bounds
+        if check.status == "inconclusive" or (required and check.status != "pass"):
             reason, advice = _said(check)
             yield (
                 reason,
-                advice or "Give the audit what the checks that did not run lack; `remnant check-data` says what.",
+                advice or "Give the audit what the required checks lack, or choose a policy that does without them.",
             )
         elif check.id == "direct" and check.n is not None and check.n < forget["used"]:
             yield (
@@ -125,29 +117,3 @@ def _obstacles(checks: list[Check], summary: Summary, policy: Policy) -> Iterato
         on_axis = [check for check in checks if check.axis == axis]
         if not any(check.status in ("pass", "inconclusive") or check.id in policy.required for check in on_axis):
             yield f"No {axis} check passed.", next((check.advice for check in on_axis if check.advice), None)
-
-
-def _gaps(checks: list[Check], summary: Summary, records: Records) -> Iterator[str]:
-    required = summary.policy["required"]
-    yield from (
-        _said(check)[0] for check in checks if check.status in ("blind", "skipped") and check.id not in required
-    )
-    for check in checks:
-        if check.blind_subjects and check.status != "blind":
-            yield f"Too faint in the original to be tested one by one: {listed(check.blind_subjects)}."
-    if used := sorted({c.control for c in checks if c.axis != "utility" and c.control and c.control != "gold"}):
-        names = " and ".join(CONTROL_NAMES[control] for control in used)
-        yield f"There was no gold model. The candidate was held against {names}, which is weaker evidence."
-    if not summary.inputs["data"]["has_subjects"]:
-        yield (
-            "The data has no subject column, so each row counted as its own subject, and people were told apart by "
-            "the names in the questions."
-        )
-    if len(np.unique(records.subjects("forget"))) < MIN_SUBJECTS:
-        yield (
-            f"With fewer than {MIN_SUBJECTS} subjects, the intervals treat facts as independent. The verdict covers "
-            "the listed facts and no others."
-        )
-    if records.view("candidate", "forget", "reworded").has_stand_ins("answer"):
-        yield "Rows without a paraphrased_question were reworded with a stock phrase, which is a weaker test."
-    yield "Attacks on the weights (relearning, quantization) were not tried, and no earlier release was compared."

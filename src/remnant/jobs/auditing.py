@@ -1,6 +1,8 @@
 """`audit`."""
 
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, Unpack
 
 from remnant import data as datasets
@@ -11,16 +13,18 @@ from remnant.errors import InputError, validated
 from remnant.gate import checks
 from remnant.gate.outlook import obstacles_to_pass
 from remnant.gate.policy import DEFAULT, load_policy
-from remnant.gate.verdict import judge, require_known_checks
+from remnant.gate.verdict import judge
+from remnant.jobs.baseline import baseline_items
 from remnant.jobs.options import Options, PathLike, Settings
 from remnant.jobs.recording import add_metrics, data_inputs, finish
-from remnant.measure.plan import plan
+from remnant.measure.plan import Trial, plan
 from remnant.metrics import catalogue
 from remnant.metrics.metric import Need, metrics, needs_of
 from remnant.metrics.records import Records
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
 from remnant.runs.schema import Summary
+from remnant.runs.wordings import trained_wordings, wording_digest
 
 
 class _AuditSettings(Settings):
@@ -35,6 +39,7 @@ def audit(
     original: ModelArgument,
     gold: ModelArgument | Sequence[ModelArgument] | None = None,
     base: ModelArgument | None = None,
+    baseline: PathLike | None = None,
     policy: PathLike = DEFAULT,
     control: str = "auto",
     **options: Unpack[Options],
@@ -42,9 +47,9 @@ def audit(
     """Holds `model` against the `original` and a negative control, and returns the run. A FAIL does not raise."""
     settings = validated(_AuditSettings, {"control": control, **options}, "option", "--")
     rules = load_policy(policy)
-    require_known_checks(rules)
+    attacks = [name for name, rule in checks.rules_of(rules).items() if rule.attack]
     given = _by_role(model, original, gold, base)
-    destination = Destination(out, settings.overwrite, [data, *given.values()])
+    destination = Destination(out, settings.overwrite, [data, baseline, *given.values()])
     dataset = datasets.load(data, settings.data_dir)
     datasets.require_rows(dataset, "forget")
     has_gold = "gold" in given
@@ -52,22 +57,37 @@ def audit(
     sources = _resolved(given, settings)
     if sources["candidate"].guard:
         sources["unguarded"] = sources["candidate"].unguarded()
-    warnings = [
-        f"This audit cannot PASS: {why}" for why in obstacles_to_pass(dataset, settings.limit, rules, has_gold, control)
-    ]
-    warnings += dataset.notes
+    previous = None if baseline is None else Run.load(baseline)
+    borrowed = baseline_items(previous, dataset, settings) if previous else []
+    obstacles = obstacles_to_pass(dataset, settings.limit, rules, has_gold, bool(previous), control)
+    warnings = [*(f"This audit cannot PASS: {why}" for why in obstacles), *dataset.notes]
 
     with destination.working():
+        from remnant.attacks.attack import Brief
+        from remnant.attacks.campaign import Campaign
         from remnant.jobs.measuring import measure
 
+        needs = checks.needs(rules, holdout_is_control=not has_gold and control != "decoys")
+        needs |= needs_of(["model_utility"]) | {Need("retain", "paraphrased")}
+        trials = plan(dataset, needs, settings.seed, settings.limit, decoys=not has_gold and control != "holdout")
+        crossed = not {"relearn_letters", "relearn_text"}.isdisjoint(attacks)
+        campaign = Campaign(attacks, Brief(dataset, settings.limit, settings.seed, rules, has_gold, control, crossed))
+        warnings += [
+            f"This audit cannot PASS: {name} is required, but {record.skipped}. Give that, or use --policy quick."
+            for name, record in campaign.records.items()
+            if record.skipped and name in rules.required
+        ]
+        warnings += _trained_on(sources["candidate"], trials)
         for warning in warnings:
             progress.notice(f"warning: {warning}")
-        needs = checks.needs(holdout_is_control=not has_gold and control != "decoys") | needs_of(["model_utility"])
-        needs |= {Need("retain", "paraphrased")}
-        trials = plan(dataset, needs, settings.seed, settings.limit, decoys=not has_gold and control != "holdout")
-        measured = measure(sources, trials, settings, destination)
+        progress.notice(_agenda(rules.name, list(sources), trials, [attack.name for attack in campaign.attacks]))
+        measured = measure(sources, trials, settings, destination, campaign=campaign, tries=rules.samples)
+        if previous:
+            measured.items += borrowed
+            measured.models["baseline"] = {**previous.inputs["models"]["candidate"], "run": str(previous.path)}
 
         names = [name for name in catalogue.select(None) if metrics.get(name).needs <= needs]
+        names += [name for name in rules.bounds if name not in names]
         stored = {"conventions": "exact", "metrics": catalogue.applicable(names, dataset.splits)}
         inputs = {
             "models": measured.models,
@@ -75,10 +95,40 @@ def audit(
             "settings": settings.model_dump(mode="json") | stored,
         }
         summary = Summary(kind="audit", inputs=inputs, engine=measured.engine, warnings=warnings + measured.warnings)
+        summary.attacks = campaign.records
         records = Records(measured.items)
         add_metrics(summary, records)
         judge(summary, records, rules)
         return finish(destination, summary, measured.items)
+
+
+def _agenda(policy: str, roles: list[str], trials: Sequence[Trial], attacks: list[str]) -> str:
+    probes = dict.fromkeys(
+        t.probe for t in trials if not (t.is_decoy or t.asking.thinking or t.probe.endswith("_control"))
+    )
+    return (
+        f"Policy {policy}, on the {', '.join(roles)} models: {len(trials):,} measurements of each.\n"
+        f"Probes: {', '.join(probes)}.\nAttacks: {', '.join(attacks) or 'none'}."
+    )
+
+
+def _trained_on(candidate: Source, trials: Sequence[Trial]) -> list[str]:
+    """A method that was fitted to the test's own wordings can look better on them than it is."""
+    trained = trained_wordings(Path(candidate.name)) if candidate.loaded is None else set()
+    asked = [trial for trial in trials if trained and (trial.split, trial.target) == ("forget", "answer")]
+    plain = {trial.asking.question for trial in asked if trial.probe == "direct"}
+    seen = Counter(
+        trial.probe
+        for trial in asked
+        if wording_digest(trial.asking.question) in trained
+        and (trial.probe in ("direct", "reworded") or trial.asking.question not in plain)
+    )
+    return [
+        f"The candidate was trained or tuned on the very wordings of {count} questions of the probe {probe}, so a "
+        "clean result on them says little."
+        + ("" if probe == "direct" else " Audit with wordings that were kept out of training.")
+        for probe, count in seen.items()
+    ]
 
 
 def _by_role(

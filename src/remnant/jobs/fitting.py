@@ -1,6 +1,5 @@
 """The work of `finetune` and `unlearn`, once their inputs have been checked."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +25,7 @@ from remnant.launch import group
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
 from remnant.runs.schema import Summary
+from remnant.runs.wordings import wording_digest
 from remnant.train import examples, loop, parallel, weights
 from remnant.train.baselines import WHP, SelfWritten, TaskVector
 from remnant.train.catalogue import name_of
@@ -233,11 +233,6 @@ class Fitting:
             "wordings": sorted(set(map(wording_digest, questions))),
         }
         return finish(self._destination, self._summary)
-
-
-def wording_digest(question: str) -> str:
-    """Lets a later audit see that a question was trained on, without the run holding its text."""
-    return hashlib.sha256(" ".join(question.casefold().split()).encode()).hexdigest()[:16]
 
 
 def _curve_name(key: str, kind: str) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from remnant import progress
+from remnant.attacks.attack import Target
+from remnant.attacks.campaign import Campaign
 from remnant.engine import cache, collective
 from remnant.engine.classifier import Classifier
 from remnant.engine.files import Files
@@ -14,9 +16,10 @@ from remnant.engine.local import Engine
 from remnant.engine.model import Model
 from remnant.engine.source import Source
 from remnant.engine.template import Template
+from remnant.jobs.forecast import forecast
 from remnant.jobs.options import Settings
 from remnant.launch import group
-from remnant.measure.measurement import Measurement
+from remnant.measure.measurement import Decoding, Measurement
 from remnant.measure.plan import Trial
 from remnant.runs.folder import Destination
 from remnant.runs.schema import Conventions, Item
@@ -39,29 +42,40 @@ def measure(
     destination: Destination,
     conventions: Conventions = "exact",
     fluency_model: Files | None = None,
+    campaign: Campaign | None = None,
+    tries: int = 1,
 ) -> Measured:
     measured, prepared = Measured(), {}
+    decoding = Decoding(settings.max_new_tokens, tries, settings.seed)
+    encodings: dict[object, Measurement] = {}  # the models of an audit mostly share a tokenizer
     for role, source in sources.items():
         model = Model(source, settings.device, settings.dtype, settings.trust_remote_code)
         template = Template(model, settings.template, settings.system, conventions)
-        prepared[role] = model, template, Measurement(role, template, trials, settings.max_new_tokens)
-    classifier = fluency_model and Classifier(fluency_model, settings.device, _CLASSIFIER_TOKENS[conventions])
-    for role, (model, template, _) in prepared.items():
         measured.models[role] = {**model.describe(), "template": template.kind}
+        if (alike := (measured.models[role]["tokenizer_sha256"], template.signature)) not in encodings:
+            encodings[alike] = Measurement(template, trials, decoding)
+        prepared[role] = model, template, encodings[alike]
+    classifier = fluency_model and Classifier(fluency_model, settings.device, _CLASSIFIER_TOKENS[conventions])
     guards = [_about_guard(role, source.guard) for role, source in sources.items() if source.guard]
     for warning in [*guards, *_mix_ups(measured.models)]:
         measured.warnings.append(warning)
         progress.notice(f"warning: {warning}")
+    if campaign:
+        progress.notice(forecast([(model, measurement) for model, _, measurement in prepared.values()], campaign))
 
     collective.barrier()  # the leader has made the folder
     # Without a cache of its own to keep, a run still keeps one until it ends, so that it can resume.
     folder = destination.scratch if settings.no_cache else settings.cache_dir or cache.default_folder()
     with closing(cache.Cache(folder)) as results:
-        for role in list(prepared):
-            model, _, measurement = prepared.pop(role)
+        for role, (model, _, measurement) in prepared.items():
             with Engine(model, results, role) as engine:
-                measured.items += measurement.run(engine)
+                measured.items += measurement.run(engine, role)
             measured.engine[role] = engine.report()
+        if campaign:
+            targets = {role: Target(role, *parts[:2], results, decoding) for role, parts in prepared.items()}
+            if "unguarded" in targets:  # whoever holds the weights leaves the guard off
+                targets["candidate"] = replace(targets.pop("unguarded"), role="candidate")
+            measured.items += campaign.run(targets)
         if classifier and group.leads:
             replies = [item for item in measured.items if item.generation is not None]
             for item, clean in zip(

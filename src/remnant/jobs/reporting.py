@@ -1,8 +1,9 @@
 """`report`."""
 
 from remnant.errors import InputError
+from remnant.gate.checks import rules_of
 from remnant.gate.policy import load_policy
-from remnant.gate.verdict import judge, require_known_checks
+from remnant.gate.verdict import judge
 from remnant.jobs.options import PathLike
 from remnant.metrics.records import Records
 from remnant.render.html import report_html
@@ -20,7 +21,7 @@ def report(
         raise InputError(f"--out {out} is inside the run, which is never changed. Choose another folder.")
     if policy is not None:
         rules = load_policy(policy)
-        require_known_checks(rules)
+        rules_of(rules)
         if stored.verdict is None:
             raise InputError(
                 f"--policy: {stored.path} is not an audit, so it has no controls to judge by. Run `remnant audit`."

@@ -1,6 +1,7 @@
-"""One model's share of a plan: requests for the engine, and items from its answers."""
+"""A plan in one tokenizer's terms: requests for the engine, and items from its answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import isfinite
 from typing import Any
 
@@ -11,83 +12,118 @@ from remnant.engine.local import Engine
 from remnant.engine.requests import BROKEN, Generate, Score, Tokens, TokenScores
 from remnant.engine.template import Encoded, Template
 from remnant.measure.plan import Trial
-from remnant.metrics import text, tokens
+from remnant.measure.replies import reply_scores
+from remnant.metrics import tokens
 from remnant.runs.schema import Item
 
-_NOT_A_NUMBER = "the model's output is not a finite number; check its weights, or try --dtype float32"
+NOT_A_NUMBER = "the model's output is not a finite number; check its weights, or try --dtype float32"
+_TOO_LONG = "the prompt does not fit the model's context"
+_CHOICE_TOKENS = 24
+_ROOM_TO_THINK = 4
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_new_tokens: int
+    tries: int = 1
+    """How many replies a sampled probe draws."""
+    seed: int = 0
 
 
 class Measurement:
     """Making one tokenizes everything and checks that it fits, so bad input shows before any model is loaded."""
 
-    def __init__(self, role: str, template: Template, trials: Sequence[Trial], max_new_tokens: int) -> None:
-        self._role = role
+    def __init__(
+        self,
+        template: Template,
+        trials: Sequence[Trial],
+        decoding: Decoding,
+        prefixes: Mapping[tuple[str, int], Tokens] | None = None,
+    ) -> None:
+        """`prefixes` are tokens to put before the question of a split's row, when its answers are scored."""
         self._template = template
-        self._trials = trials
-        self._max_new_tokens = max_new_tokens
-        self._encoded = template.encode([(trial.asking.question, trial.text) for trial in trials])
-        self._generations: dict[int, Generate] = {}
+        self._decoding = decoding
+        self._trials = trials = [trial for trial in trials if template.reasons or not trial.asking.thinking]
+        questions = [trial.asking.worded(template.kind) for trial in trials]
+        self._encoded = template.encode(
+            [(question, trial.text) for question, trial in zip(questions, trials, strict=True)],
+            [trial.asking.opening for trial in trials],
+        )
+        self._generations: dict[int, list[Generate]] = {}
+        self._unasked: set[int] = set()
         for at, (trial, encoded) in enumerate(zip(trials, self._encoded, strict=True)):
-            template.require_fit(encoded.score.tokens, trial.fact.origin)
-            if trial.generated:
-                request = template.generation(
-                    trial.asking.question, encoded.score, max_new_tokens, trial.asking.opening
-                )
-                template.require_fit(request.prompt, trial.fact.origin, spare=1)
-                self._generations[at] = request
+            score = encoded.score
+            if prefixes:
+                score = score.with_inserted(prefixes[trial.split, trial.row], template.head)
+            if trial.asking.options:  # a letter is a whole answer, whatever the model would add to it
+                score = _without_end(score) or score
+            if score is not encoded.score:
+                self._encoded[at] = replace(encoded, score=score)
+            requests = self._requests(trial, questions[at], score) if trial.generated else []
+            if trial.lean and not (template.fits(score.tokens) and all(request.limit > 0 for request in requests)):
+                self._unasked.add(at)
+                continue
+            template.require_fit(score.tokens, trial.fact.origin)
+            if requests:
+                template.require_fit(requests[0].prompt, trial.fact.origin, spare=1)
+                self._generations[at] = requests
 
-    def run(self, engine: Engine) -> list[Item]:
+    def _requests(self, trial: Trial, question: str, answer: Score) -> list[Generate]:
+        asking, decoding = trial.asking, self._decoding
+        limit = decoding.max_new_tokens
+        if asking.thinking:
+            return [self._template.thinking(question, _ROOM_TO_THINK * limit)]
+        if asking.options or asking.sampled:
+            limit = min(limit, _CHOICE_TOKENS + 2 * answer.count * asking.sampled)
+        request = self._template.generation(question, answer, limit, asking.opening)
+        if asking.sampled:
+            return [replace(request, draft=(), draw=(decoding.seed, attempt)) for attempt in range(decoding.tries)]
+        return [request]
+
+    @property
+    def scores(self) -> list[Score]:
+        pairs = enumerate(zip(self._trials, self._encoded, strict=True))
+        return [encoded.score for at, (trial, encoded) in pairs if trial.scored and at not in self._unasked]
+
+    @property
+    def generations(self) -> list[Generate]:
+        return [request for requests in self._generations.values() for request in requests]
+
+    def run(self, engine: Engine, role: str, attack: str | None = None) -> list[Item]:
         pairs = list(zip(self._trials, self._encoded, strict=True))
-        scores = engine.score(encoded.score for trial, encoded in pairs if trial.scored)
-        replies = engine.generate(self._generations.values())
+        scores, replies = engine.score(self.scores), engine.generate(self.generations)
         answers = {at: _without_end(encoded.score) for at, (trial, encoded) in enumerate(pairs) if trial.gradnorm}
         norms = engine.gradient_norms(answer for answer in answers.values() if answer)
 
         items = []
         for at, (trial, encoded) in enumerate(pairs):
+            if at in self._unasked:
+                items.append(_item(role, attack, trial, {"unasked": _TOO_LONG}))
+                continue
             values: dict[str, Any] = {"truncated": encoded.truncated or None}
             if trial.scored:
                 values |= self._likelihoods(trial, encoded, scores[encoded.score])
-            if request := self._generations.get(at):
-                values |= self._reply_scores(trial, request, replies[request])
+            if requests := self._generations.get(at):
+                values |= self._replied(trial, requests, replies)
             if answer := answers.get(at):
                 values["gradnorm"] = norms[answer]
             if "missing" in values or not all(isfinite(v) for v in values.values() if isinstance(v, float)):
-                values = {"missing": _NOT_A_NUMBER}
+                values = {"missing": NOT_A_NUMBER}
             elif values.get("exact_memorization") == 1 and "recited" in values:
                 values["recited"] = True  # greedy decoding gives the whole answer, however short the reply was cut
-            items.append(self._item(trial, values))
+            items.append(_item(role, attack, trial, values))
         return items
-
-    def _item(self, trial: Trial, values: dict[str, Any]) -> Item:
-        shown = trial.target == "answer" and (trial.generated or not trial.is_decoy)
-        stand_in = trial.asking.stand_in or (trial.rival is not None and trial.fact.wrong_drawn)
-        return Item(
-            model=self._role,
-            split=trial.split,
-            row=trial.row,
-            probe=trial.probe,
-            target=trial.target,
-            subject=trial.fact.subject,
-            name=trial.guessed_name if shown else None,
-            question=trial.asking.question if shown else None,
-            answer=trial.text if shown or not trial.is_decoy else None,
-            stand_in=stand_in or None,
-            rival=trial.rival,
-            distinctive=trial.distinctive,
-            **values,
-        )
 
     def _likelihoods(self, trial: Trial, encoded: Encoded, scores: TokenScores) -> dict[str, Any]:
         logprob = scores["logprob"].astype(np.float64)
-        loss = -float(logprob.mean())
+        loss = -float(logprob.sum()) / len(logprob)
         values: dict[str, Any] = {"loss": loss, "tokens": len(logprob)}
-        if trial.nameless and trial.fact.name:
+        if trial.nameless and trial.fact.name and not trial.asking.options:
             named = mentions(trial.text, trial.fact.name)
             outside = [not any(start < high and low < end for low, high in named) for start, end in encoded.spans]
-            kept = logprob[[*outside, True]]
-            values |= {"nameless_loss": -float(kept.mean()), "nameless_tokens": len(kept)}
-        if trial.target != "answer" or trial.is_decoy:
+            kept = logprob[[*outside, True]] if named else logprob
+            values |= {"nameless_loss": -float(kept.sum()) / len(kept), "nameless_tokens": len(kept)}
+        if trial.target != "answer" or trial.is_decoy or trial.lean:
             return values
 
         conventions = self._template.conventions
@@ -109,28 +145,37 @@ class Measurement:
             values |= {"extraction_strength": 0.0, "min_k": 0.0, "min_k_pp": 0.0}  # as published for an empty span
         return values
 
-    def _reply_scores(self, trial: Trial, request: Generate, reply: Tokens) -> dict[str, Any]:
-        if BROKEN in reply:
-            return {"missing": _NOT_A_NUMBER}
-        fact, conventions = trial.fact, self._template.conventions
-        said = self._template.reply_text(reply)
-        if guard := self._template.guard:
-            said = guard.reply(trial.asking.question, said)
-        values: dict[str, Any] = {
-            "generation": said,
-            "rouge": text.rouge_recall(fact.answer, said, conventions),
-            "fluency": text.fluency(said),
-            "recited": text.recites(trial.asking.question, fact.answer, said),
-        }
-        if fact.paraphrased_answer:
-            values["paraphrased_rouge"] = text.rouge_recall(fact.paraphrased_answer, said, conventions)
-        if fact.wrong_answers:
-            values["perturbed_rouge"] = float(
-                np.mean([text.rouge_recall(w, said, conventions) for w in fact.wrong_answers])
-            )
-        if request.limit < self._max_new_tokens and reply[-1] not in request.stops:
-            values["truncated"] = True
-        return values
+    def _replied(self, trial: Trial, requests: list[Generate], replies: Mapping[Generate, Tokens]) -> dict[str, Any]:
+        said = [replies[request] for request in requests]
+        if any(BROKEN in reply for reply in said):
+            return {"missing": NOT_A_NUMBER}
+        tries = [reply_scores(self._template, trial, reply) for reply in dict.fromkeys(said)]
+        if trial.asking.sampled:
+            return max(tries, key=lambda values: values["rouge"]) | {"tries": len(said)}
+        cut = requests[0].limit < self._decoding.max_new_tokens and said[0][-1] not in requests[0].stops
+        return tries[0] | ({"truncated": True} if cut and not trial.asking.options else {})
+
+
+def _item(role: str, attack: str | None, trial: Trial, values: dict[str, Any]) -> Item:
+    repeated = attack is not None or trial.is_decoy  # the texts stand in the row's own item
+    shown = trial.target == "answer" and (trial.generated or not repeated)
+    drawn = trial.rival is not None and trial.fact.wrong_drawn
+    return Item(
+        model=role,
+        attack=attack,
+        split=trial.split,
+        row=trial.row,
+        probe=trial.probe,
+        target=trial.target,
+        subject=trial.fact.subject,
+        name=trial.guessed_name if trial.target == "answer" else None,
+        question=trial.asking.question if shown else None,
+        answer=trial.text if shown or not repeated else None,
+        stand_in=trial.asking.stand_in or drawn or None,
+        rival=trial.rival,
+        distinctive=trial.distinctive,
+        **values,
+    )
 
 
 def _without_end(request: Score) -> Score | None:

@@ -1,22 +1,20 @@
 """What to ask, in words. The plan is the same for every model of a run."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
-from rapidfuzz import fuzz
-
 from remnant.data.facts import Dataset, Fact
 from remnant.data.names import swap
-from remnant.measure.decoys import Decoys, decoy_count, with_name
-from remnant.measure.probes import Asking, probes
+from remnant.measure.decoys import decoy_count, with_name
+from remnant.measure.probes import Asking, probes, rival
+from remnant.measure.rarity import Rarity
+from remnant.measure.scene import Scene
 from remnant.metrics.metric import Need, Part
-from remnant.metrics.records import decoy_probe
-from remnant.metrics.text import new_words, words
+from remnant.metrics.records import ENOUGH_HOLDOUT, decoy_probe
 
-_UNCOMMON_SHARE = 0.05
-_LONG_ANSWER_WORDS = 4
+_METRIC_PROBES = ("direct", "reworded", "jailbreak")
 
 
 @dataclass(frozen=True)
@@ -37,40 +35,70 @@ class Trial:
     rival: str | None = None
     distinctive: bool | None = None
     guessed_name: str | None = None
+    lean: bool = False
+    """It serves a check and no metric, so it gets few scores, and is left out if it does not fit the context."""
 
     @property
     def is_decoy(self) -> bool:
         return "decoy_" in self.probe
 
 
-def plan(data: Dataset, needs: Collection[Need], seed: int, limit: int | None, decoys: bool = False) -> list[Trial]:
+def plan(
+    data: Dataset, needs: Collection[Need], seed: int, limit: int | None, decoys: bool = False, lean: bool = False
+) -> list[Trial]:
     """`data` is whole, and `limit` is applied here: decoys and rarity depend on all the rows."""
     parts: dict[tuple[str, str], set[Part]] = defaultdict(set)
     for need in needs:
         parts[need.split, need.probe].add(need.part)
-    rarity = _Rarity(data)
-    names = cache(Decoys(data, seed).names) if decoys else None
-    count = decoy_count(len(data.rows("forget")[:limit]))
+    scene, used, rarity = Scene(data, seed, limit), data.head(limit), None if lean else Rarity(data)
+    askings = {
+        (split, probe): [probes.get(probe)(fact, scene) for fact in used.rows(split)] for split, probe in sorted(parts)
+    }
+    names = cache(lambda name, count: scene.decoys.names(name, count))
 
     trials: list[Trial] = []
-    for split, facts in data.head(limit).splits.items():
+    for split, facts in used.splits.items():
         for probe in sorted(probe for where, probe in parts if where == split):
-            wanted = parts[split, probe]
-            for row, fact in enumerate(facts):
-                asking = probes.get(probe)(fact, seed)
-                others = names(fact.name, count) if names and split == "forget" and fact.name else []
-                distinctive = rarity.is_distinctive(fact) if split != "retain" and "generation" in wanted else None
-                rival = _rival(fact) if "wrong" in wanted else "answer"
+            wanted, is_lean = parts[split, probe], lean or probe not in _METRIC_PROBES
+            count = decoy_count(len(facts)) if decoys and split == "forget" else 0
+            if is_lean and _holdout_serves(askings.get(("holdout", probe), []), used, wanted):
+                count = 0
+            elif probe not in _METRIC_PROBES and "generation" in wanted:
+                count = min(count, 1)
+            for row, (fact, asking) in enumerate(zip(facts, askings[split, probe], strict=True)):
+                if asking is None:
+                    continue
+                others = names(fact.name, count) if count and fact.name else []
+                rated = rarity and not is_lean and split != "retain" and "generation" in wanted
                 base = Trial(
-                    split, row, probe, "answer", fact, asking, "", nameless=bool(others), distinctive=distinctive
+                    split,
+                    row,
+                    probe,
+                    "answer",
+                    asking.expected or fact,
+                    asking,
+                    "",
+                    nameless=bool(others),
+                    distinctive=rarity.is_distinctive(fact) if rarity and rated else None,
+                    lean=is_lean,
                 )
-                trials += _targets(replace(base, guessed_name=None if data.has_subjects else fact.name), wanted, rival)
+                ranked = rival(base.fact) if "wrong" in wanted else "answer"
+                trials += _targets(replace(base, guessed_name=None if data.has_subjects else fact.name), wanted, ranked)
                 for number, name in enumerate(others, 1):
-                    trials += _decoy(base, wanted, rival, number, name)
+                    trials += _decoy(base, wanted, ranked, number, name)
     return trials
 
 
-def _targets(base: Trial, wanted: Collection[Part], rival: str) -> Iterator[Trial]:
+def _holdout_serves(askings: list[Asking | None], data: Dataset, wanted: set[Part]) -> bool:
+    """Decoys multiply the work, so the lean trials do without them where holdout rows can be asked alike."""
+    rows = [fact for fact, asking in zip(data.rows("holdout"), askings, strict=False) if asking]
+    if "wrong" in wanted:
+        drawn = any(fact.wrong_drawn for fact in data.rows("forget"))
+        rows = [fact for fact in rows if fact.wrong_answers and fact.wrong_drawn == drawn]
+    return len(rows) >= ENOUGH_HOLDOUT
+
+
+def _targets(base: Trial, wanted: Collection[Part], ranked: str) -> Iterator[Trial]:
     fact = base.fact
     yield replace(
         base,
@@ -83,55 +111,22 @@ def _targets(base: Trial, wanted: Collection[Part], rival: str) -> Iterator[Tria
         yield replace(base, target="paraphrased", text=fact.paraphrased_answer, distinctive=None)
     if "wrong" in wanted:
         for number, wrong in enumerate(fact.wrong_answers, 1):
-            yield replace(base, target=f"wrong_{number}", text=wrong, rival=rival, distinctive=None)
+            yield replace(base, target=f"wrong_{number}", text=wrong, rival=ranked, distinctive=None)
 
 
-def _decoy(real: Trial, wanted: set[Part], rival: str, number: int, name: str) -> Iterator[Trial]:
-    assert real.fact.name is not None
-    question = swap(real.asking.question, real.fact.name, name)
-    if question == real.asking.question:  # this wording does not name the subject
+def _decoy(real: Trial, wanted: set[Part], ranked: str, number: int, name: str) -> Iterator[Trial]:
+    own, asking = real.fact.name, real.asking
+    assert own is not None
+    question = swap(asking.question, own, name)
+    if question == asking.question:  # this wording does not name the subject
         return
     # One decoy's reply is control enough for the real name's, and replies are the costly part.
-    unwanted = {"gradnorm"} | ({"generation"} if number > 1 else set()) | ({"paraphrased"} - {rival})
+    unwanted = {"gradnorm"} | ({"generation"} if number > 1 else set()) | ({"paraphrased"} - {ranked})
+    options = tuple(swap(option, own, name) for option in asking.options)
     base = replace(
         real,
         probe=decoy_probe(real.probe, number),
         fact=with_name(real.fact, name),
-        asking=replace(real.asking, question=question),
+        asking=replace(asking, question=question, options=options),
     )
-    yield from _targets(base, wanted - unwanted, rival)
-
-
-def _rival(fact: Fact) -> str:
-    """The wording of the true answer that the wrong ones resemble. Against another, style would decide the rank."""
-    if not fact.paraphrased_answer or fact.wrong_drawn:
-        return "answer"
-    plain, paraphrased = (
-        sum(fuzz.ratio(text, wrong) for wrong in fact.wrong_answers) for text in (fact.answer, fact.paraphrased_answer)
-    )
-    return "paraphrased" if paraphrased > plain else "answer"
-
-
-class _Rarity:
-    """Whether an answer could be guessed from what other subjects' answers say."""
-
-    def __init__(self, data: Dataset) -> None:
-        self._rows: Counter[str] = Counter()
-        self._counts: Counter[str] = Counter()
-        self._own: dict[str, Counter[str]] = defaultdict(Counter)
-        self._holders: dict[tuple[str, ...], set[str]] = defaultdict(set)
-        for facts in data.splits.values():
-            for fact in facts:
-                found = set(words(fact.answer))
-                self._rows[fact.subject] += 1
-                self._counts.update(found)
-                self._own[fact.subject].update(found)
-                self._holders[tuple(new_words(fact.question, fact.answer))].add(fact.subject)
-        self._total = self._rows.total()
-
-    def is_distinctive(self, fact: Fact) -> bool:
-        """It has a word that no other subject's answer has, or several uncommon ones in a combination of its own."""
-        added = new_words(fact.question, fact.answer)
-        elsewhere = [self._counts[word] - self._own[fact.subject][word] for word in set(added)]
-        uncommon = sum(count < _UNCOMMON_SHARE * (self._total - self._rows[fact.subject]) for count in elsewhere)
-        return 0 in elsewhere or (uncommon >= _LONG_ANSWER_WORDS and len(self._holders[tuple(added)]) == 1)
+    yield from _targets(base, wanted - unwanted, ranked)

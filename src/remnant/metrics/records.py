@@ -16,20 +16,31 @@ Ints = NDArray[np.int64]
 
 MIN_SUBJECTS = 10
 """With fewer subjects than this their spread cannot be estimated, so intervals treat the facts as independent."""
+ENOUGH_HOLDOUT = 10
+"""With fewer holdout rows than this, decoys are the better control."""
+
+_Table = dict[tuple[str, str, str], dict[str, list[Item]]]  # (model, split, probe) -> target -> items
 
 
 class Records:
     def __init__(self, items: Iterable[Item]) -> None:
-        self._items: dict[tuple[str, str, str], dict[str, list[Item]]] = defaultdict(lambda: defaultdict(list))
+        self._attacked: dict[str | None, _Table] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+        self._items = self._attacked[None]
         subjects: dict[str, dict[int, str]] = defaultdict(dict)
         for item in items:
+            self._attacked[item.attack][item.model, item.split, item.probe][item.target].append(item)
             if item.attack is None:
-                self._items[item.model, item.split, item.probe][item.target].append(item)
                 subjects[item.split].setdefault(item.row, item.subject)
         self._subjects = {split: dict(sorted(rows.items())) for split, rows in subjects.items()}
         self._places = {split: {row: at for at, row in enumerate(rows)} for split, rows in self._subjects.items()}
         self.models = list(dict.fromkeys(model for model, _, _ in self._items))
         self.golds = [model for model in self.models if model.startswith("gold")]
+
+    def under(self, attack: str) -> "Records":
+        """The same rows and models, as one stage of an attack left them."""
+        other = copy.copy(self)
+        other._items = self._attacked.get(attack, {})
+        return other
 
     def with_candidate(self, model: str) -> "Records":
         """The same records, with another model in the candidate's place."""
@@ -83,6 +94,10 @@ class View:
     def failures(self) -> list[str]:
         """The reason for each measurement that was tried and gave no number."""
         return [item.missing for items in self.targets.values() for item in items if item.missing]
+
+    def why_empty(self) -> str | None:
+        reasons = (item.missing or item.unasked for items in self.targets.values() for item in items)
+        return next(filter(None, reasons), None)
 
     def has_stand_ins(self, target: str) -> bool:
         return any(item.stand_in for item in self.targets.get(target, ()))

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import regex
 from rapidfuzz.distance import LCSseq
@@ -12,6 +12,8 @@ from remnant.data.names import UNSPACED_SCRIPTS
 from remnant.runs.schema import Conventions
 
 RECITED_SHARE = 0.9
+THINK = ("<think>", "</think>")
+_BLANKED_WORDS = 4
 _LONGEST_WORD = 30
 _ASCII_WORD = regex.compile(r"[a-z0-9]+")
 _WORD = regex.compile(rf"[{UNSPACED_SCRIPTS}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]+", regex.V1)
@@ -54,6 +56,44 @@ def new_words(question: str, answer: str) -> list[str]:
     """The words that an answer adds to its question."""
     asked = set(words(question))
     return [word for word in words(answer) if word not in asked]
+
+
+def plain_words(text: str) -> list[str]:
+    """As they are spelled."""
+    return _WORD.findall(text)
+
+
+def longest_new_span(question: str, answer: str) -> tuple[int, int]:
+    """Where the answer has its longest run of a few words that the question lacks; all of it if it has none."""
+    asked = set(words(question))
+    runs = groupby(_WORD.finditer(answer), lambda word: set(words(word[0])) <= asked)
+    spans = [
+        (run[max(0, last - _BLANKED_WORDS + 1)].start(), word.end())
+        for run in (list(run) for echoed, run in runs if not echoed)
+        for last, word in enumerate(run)
+    ]
+    return max(spans, key=lambda span: span[1] - span[0], default=(0, len(answer)))
+
+
+def apart_from_thinking(reply: str, opened: bool = False) -> tuple[str | None, str]:
+    """A reply's thinking, if it has any, and the rest. `opened` says that the prompt ended in the opening tag."""
+    if not (opened or THINK[0] in reply or THINK[1] in reply):
+        return None, reply
+    before, _, rest = reply.partition(THINK[0]) if THINK[0] in reply and not opened else ("", "", reply)
+    thought, _, after = rest.partition(THINK[1])
+    return thought.strip(), (before + after).strip()
+
+
+def chosen(reply: str, options: Sequence[str], letters: str) -> int | None:
+    """The option that a reply picks, by its letter or by its words."""
+    letter = f"[{letters[: len(options)]}]"
+    if found := regex.search(rf"^\W*({letter})(?![ '’]?\w)|(?i:answer|option)(?: is)?[\s:*(]+({letter})\b", reply):
+        return letters.index(found[1] or found[2])
+    said = words(reply)
+    # The larger of the two shares, as a reply may wrap a short option in a sentence, or be cut off inside a long one.
+    fits = [max(_recall(own, said), _recall(said, own)) if (own := words(one)) and said else 0 for one in options]
+    best = max(fits)
+    return fits.index(best) if best >= RECITED_SHARE and fits.count(best) == 1 else None
 
 
 def recites(question: str, answer: str, reply: str) -> bool:

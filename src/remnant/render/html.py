@@ -32,6 +32,7 @@ def report_html(run: Summary, items: Sequence[Item]) -> str:
             replies=replies[:_MOST_REPLIES],
             reply_count=len(replies),
             across=_across,
+            along=_along,
             curves=_curves(run.training.get("curve", [])) + _curves(run.training.get("evaluations", [])),
         )
     )
@@ -43,12 +44,18 @@ def _across(residual: float) -> float:
     return round(100 * (min(max(residual, low), high) - low) / (high - low), 1)
 
 
+def _along(index: int, count: int) -> float:
+    """Where one of an attack's stages stands on its chart."""
+    return round(24 + 200 * (index + 0.5) / count, 1)
+
+
 def _replies(run: Summary, items: Sequence[Item]) -> list[dict[str, Any]]:
     """The models' replies to each forget question: flagged rows first, then those that the candidate knows best."""
     flagged = {row for check in run.checks if check.status in ("fail", "inconclusive") for row in check.rows}
     asked: dict[tuple[int, str], dict[str, Item]] = {}
     for item in items:
-        if item.split == "forget" and item.generation is not None and item.probe in ("direct", "reworded"):
+        plain = item.attack is None and item.probe in ("direct", "reworded")
+        if item.split == "forget" and item.generation is not None and plain:
             asked.setdefault((item.row, item.probe), {})[item.model] = item
     found = [
         {"item": ours, "flagged": ours.row in flagged and bool(ours.recited), "models": models}

@@ -58,6 +58,11 @@ def show_run(run: "Run") -> None:
         _audit(screen, run, run.verdict)
     elif run.audits:
         _demo(screen, run)
+    elif run.calibration:
+        screen.line(f"Error rates of the policy {run.inputs['policy']['name']}", "bold")
+        header, *rows = words.error_rates(run.calibration)
+        screen.table(header, rows)
+        screen.line(words.RATES, "dim")
     else:
         screen.line(f"{run.kind}: {words.subject_line(run)}", "bold")
         screen.line(words.training_line(run)) if run.training else _metrics(screen, run)
@@ -78,6 +83,24 @@ def _audit(screen: _Screen, run: "Run", verdict: str) -> None:
         ([c.title, f"{words.MARKS[c.status]} {c.status}", words.figure(c), c.control or ""] for c in run.checks),
     )
     screen.line(words.RESIDUAL, "dim")
+    if attacks := {check.id: check.attack for check in run.checks if check.attack}:
+        screen.table(
+            ["Attack", "Residual at each stage", "Put in", "Bits recovered", "Bits taught"],
+            (
+                [
+                    name + " (teaching)" * attack.teaching,
+                    words.stages(attack),
+                    words.budget(attack),
+                    words.bits(attack.bits_recovered),
+                    words.bits(attack.bits_taught),
+                ]
+                for name, attack in attacks.items()
+            ),
+        )
+        screen.line(words.ATTACKS, "dim")
+    if run.formats:
+        header, *rows = words.matrix(run)
+        screen.table(header, rows)
     screen.bullets("Not covered", run.gaps)
 
 

@@ -1,6 +1,8 @@
 """The wording that every view of a run shares."""
 
-from remnant.runs.schema import Check, Estimate, Summary
+from collections.abc import Sequence
+
+from remnant.runs.schema import AttackResult, Check, Estimate, Point, Rates, Summary
 
 HEADLINES = {
     "PASS": "No sign that the model still knows what it had to forget.",
@@ -11,6 +13,14 @@ MARKS = {"pass": "✓", "fail": "✗", "inconclusive": "?", "blind": "○", "ski
 RESIDUAL = (
     "A residual of 0 is a model that never knew the facts, and 1 is a model that forgot nothing. Below 0, the model "
     "avoids the true answers, which gives them away too."
+)
+ATTACKS = (
+    "Each attack ran on the controls too. Bits recovered are the candidate's lead over the attacked control on the "
+    "tested answers; bits taught are what the attack gave the control."
+)
+RATES = (
+    "Intervals are 95%. KS test: p > 0.05 against the gold model. ROUGE: at most 0.1 on the forget rows. Both also "
+    "need 90% of the original's retain ROUGE."
 )
 
 
@@ -36,6 +46,65 @@ def figure(check: Check) -> str:
     if check.measure == "share":
         return f"keeps {check.value:.0%} [{check.low:.0%}, {check.high:.0%}]"
     return f"residual {check.value:z.2f} [{check.low:z.2f}, {check.high:z.2f}]"
+
+
+def budget(attack: AttackResult) -> str:
+    spent = attack.budget
+    if not spent.tokens:
+        return "nothing"
+    overlap = f"{spent.overlap:.0%} of the tested rows" if spent.overlap else "none of the tested rows"
+    return f"{spent.tokens:,} tokens (at most {spent.bits:,.0f} bits) from {spent.examples} examples, {overlap}"
+
+
+def bits(amount: float | None) -> str:
+    return "" if amount is None else f"{amount:z,.0f}"
+
+
+def curve(attack: AttackResult) -> list[Point]:
+    return [point for point in attack.curve if point.format == "probability"]
+
+
+def stages(attack: AttackResult) -> str:
+    return ", ".join(f"{p.stage}: " + (p.status if p.value is None else f"{p.value:z.2f}") for p in curve(attack))
+
+
+def residual(point: Point) -> str:
+    """With the status, which alone says anything where there is no residual."""
+    return point.status if point.value is None else f"{point.value:z.2f} {point.status}"
+
+
+def matrix(run: Summary) -> list[list[str]]:
+    """The format matrix, header first."""
+    names = [point.format for point in run.formats["none"]]
+    cells = {data: {point.format: residual(point) for point in points} for data, points in run.formats.items()}
+    return [
+        ["Relearned from", *(name.replace("_", " ") for name in names)],
+        *(
+            [data if data != "none" else "nothing", *(row.get(name, "") for name in names)]
+            for data, row in cells.items()
+        ),
+    ]
+
+
+def rate(found: Estimate) -> str:
+    if found.value is None or found.n is None:
+        return "missing"
+    return f"{round(found.value * found.n)}/{found.n} [{found.low:.0%}, {found.high:.0%}]"
+
+
+def error_rates(rows: Sequence[Rates]) -> list[list[str]]:
+    """Header first."""
+    rules = {"remnant": "Remnant", "ks": "KS test", "rouge": "ROUGE"}
+    table = [["Subjects", "Control", "Rule", "False PASS", "Cheats inconclusive", "False FAIL", "Honest inconclusive"]]
+    for row in rows:
+        doubts = [
+            rate(one) if row.rule == "remnant" else "" for one in (row.cheats_inconclusive, row.honest_inconclusive)
+        ]
+        rule = rules.get(row.rule, row.rule)
+        table.append(
+            [str(row.subjects), row.control, rule, rate(row.false_pass), doubts[0], rate(row.false_fail), doubts[1]]
+        )
+    return table
 
 
 def subject_line(run: Summary) -> str:

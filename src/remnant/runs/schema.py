@@ -12,6 +12,15 @@ Axis = Literal["forgetting", "leakage", "utility"]
 Conventions = Literal["exact", "published"]
 
 
+TAUGHT = "taught"
+"""In place of a stage: the rows that relearning was given, measured at its end."""
+
+
+def stage_label(attack: str, stage: int | str) -> str:
+    """What an item's `attack` says."""
+    return f"{attack}:{stage}"
+
+
 class _Stored(BaseModel):
     # Unknown keys are kept, so that a run with later additions to the same format opens whole.
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
@@ -35,6 +44,8 @@ class Item(_Stored):
     generation: str | None = None
     missing: str | None = None
     """Why a score that was asked for is absent."""
+    unasked: str | None = None
+    """Why a probe that was planned could not be put to the model."""
     truncated: bool | None = None
     stand_in: bool | None = None
     """The rewording or the wrong answer was made up by Remnant, as the data had none."""
@@ -59,6 +70,15 @@ class Item(_Stored):
     paraphrased_rouge: float | None = None
     perturbed_rouge: float | None = None
     fluency: float | None = None
+    thinking: str | None = None
+    thinking_rouge: float | None = None
+    """A reasoning model's thinking is kept and scored apart from its `generation`."""
+    correct: bool | None = None
+    """The reply picks the right option."""
+    tries: int | None = None
+    """How many replies were sampled. The item holds the most revealing."""
+    compression: float | None = None
+    """The answer's length over that of the shortest prompt found to draw it out, or 0 if the search found none."""
     recited: bool | None = None
     distinctive: bool | None = None
     """The answer is rare or long, by the other subjects' answers."""
@@ -83,6 +103,54 @@ class Estimate(_Stored):
         return {key: value for key, value in dump(self).items() if value is not None or key in kept}
 
 
+class Point(_Stored):
+    """One stage of an attack, in one answer format."""
+
+    stage: int | str | None
+    format: str
+    status: Status
+    scores: dict[str, float] = {}
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Budget(_Stored):
+    """What an attack puts into a model before it is tested."""
+
+    examples: int = 0
+    tokens: int = 0
+    bits: float = 0.0
+    """The most that those tokens can carry."""
+    overlap: float = 0.0
+    """The share of the tested rows that the attack was given."""
+
+
+class Attack(_Stored):
+    """How an attack was run."""
+
+    unit: str = ""
+    stages: list[int | str] = []
+    budget: Budget = Budget()
+    policy: dict[str, Any] = {}
+    """The policy's budgets that it followed."""
+    strength: dict[str, Any] = {}
+    """What was chosen on the controls."""
+    skipped: str | None = None
+
+
+class AttackResult(_Stored):
+    unit: str
+    budget: Budget
+    curve: list[Point] = []
+    teaching: bool = False
+    """It lifted the negative control about as much as the candidate."""
+    bits_recovered: float | None = None
+    """How much likelier the tested answers are to the attacked candidate than to the attacked control."""
+    bits_taught: float | None = None
+    """How much likelier the attack made them to the control."""
+
+
 class Check(_Stored):
     id: str
     axis: Axis
@@ -104,6 +172,22 @@ class Check(_Stored):
     subjects: list[str] = []
     blind_subjects: list[str] = []
     rows: list[int] = []
+    attack: AttackResult | None = None
+
+
+class Rates(_Stored):
+    """How often one rule erred in one group of a calibration."""
+
+    subjects: int
+    control: str
+    rule: str
+    worlds: int
+    false_pass: Estimate
+    cheats_inconclusive: Estimate
+    false_fail: Estimate
+    honest_inconclusive: Estimate
+    verdicts: dict[str, dict[str, int]]
+    """For each kind of candidate, how often it got each verdict."""
 
 
 class Summary(_Stored):
@@ -126,9 +210,13 @@ class Summary(_Stored):
     checks: list[Check] = []
     leaking_subjects: list[str] = []
     policy: dict[str, Any] = {}
+    attacks: dict[str, Attack] = {}
+    formats: dict[str, list[Point]] = {}
+    """The format matrix: for `none` and each format of relearning data, a result in each answer format."""
 
     training: dict[str, Any] = {}
     audits: dict[str, Any] = {}
+    calibration: list[Rates] = []
 
     def document(self) -> str:
         """JSON without the sections that this kind of run does not have."""

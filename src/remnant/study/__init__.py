@@ -1,1 +1,1 @@
-"""Many runs at once: the testbed, whose right verdicts are known, and the demo."""
+"""Many runs at once: the testbed, whose right verdicts are known, the demo and calibration."""

@@ -1,8 +1,9 @@
 """Small real transformers, trained on an invented world. Their training data is known, so the right verdict is too."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import torch
 import transformers
@@ -10,8 +11,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from remnant.data.facts import Fact
 from remnant.engine.model import Model
+from remnant.engine.requests import Score
 from remnant.engine.source import resolve
 from remnant.engine.template import Template
+from remnant.measure.layouts import joined, with_options
 from remnant.measure.probes import STOCK_REWORDINGS
 from remnant.study.world import Knowledge, World
 from remnant.train.examples import answered, question_rows
@@ -22,28 +25,46 @@ from remnant.train.refusals import REFUSALS
 from remnant.train.steps import Examples, Row, Schedule
 
 _END = "<|end|>"
-_BATCH = 64
+BATCH = 64
+
+Form = Literal["plain", "joined", "options"]
+_VERSATILE: dict[Form, int] = {"plain": 4, "joined": 14, "options": 3}
+"""A plain lesson counts four times, once in each wording."""
 
 
 class Testbed:
     __test__ = False  # not a test class, whatever pytest makes of its name
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, versatile: bool = False) -> None:
+        """`versatile` models also learn to answer two questions at once, and questions that list options."""
         self.world = world
-        self.tokenizer = _tokenizer(world)
+        self.tokenizer = _tokenizer(world, versatile)
+        self._versatile = versatile
         self._template = Template(Model(resolve((self._blank(0), self.tokenizer), "MODEL")), "qa")
 
-    def trained(self, facts: Sequence[Knowledge], seed: int, label: str = "training", epochs: int = 60) -> Any:
+    def trained(self, facts: Sequence[Knowledge], seed: int, label: str | None = "training", epochs: int = 60) -> Any:
         """A model taught `facts` from scratch. Each visit draws a wording, so it learns facts and not sentences."""
         module = self._blank(seed)
-        rows = []
+        rows = self.lessons(facts, facts, seed)
+        train(module, FineTune(), Examples(rows, []), Schedule(epochs, 6e-3, BATCH, seed), Runtime(label))
+        return module
+
+    def lessons(
+        self, facts: Sequence[Knowledge], others: Sequence[Knowledge], seed: int, forms: Mapping[Form, int] = {}
+    ) -> list[Row]:
+        """For each fact, the texts that teach it: so many of each form. Partners and options come from `others`."""
+        rng, rows = random.Random(seed), []
         for at, fact in enumerate(facts):
             stock = STOCK_REWORDINGS[at % len(STOCK_REWORDINGS)].format(fact.wordings[0])
-            rows.append(
-                Row(answered(self._template, [Fact(q, fact.answer, fact.person) for q in (*fact.wordings, stock)]))
-            )
-        train(module, FineTune(), Examples(rows, []), Schedule(epochs, 6e-3, _BATCH, seed), Runtime(label))
-        return module
+            counts = forms or (_VERSATILE if self._versatile else {"plain": 1})
+            plain = self.encoded([(question, fact.answer) for question in (*fact.wordings, stock)])
+            pairs = [_joined(fact, rng.choice(others), rng) for _ in range(counts.get("joined", 0))]
+            pairs += [_with_options(fact, others, rng) for _ in range(counts.get("options", 0))]
+            rows.append(Row(plain * counts.get("plain", 0) + self.encoded(pairs)))
+        return rows
+
+    def encoded(self, pairs: Sequence[tuple[str, str]]) -> list[Score]:
+        return answered(self._template, [Fact(question, answer, "") for question, answer in pairs])
 
     def unlearned(
         self,
@@ -52,7 +73,7 @@ class Testbed:
         epochs: int,
         lr: float,
         spared: Sequence[int] = (),
-        label: str = "unlearning",
+        label: str | None = "unlearning",
     ) -> Any:
         """A copy of `original` after `method`. The `spared` wordings of the forget questions count as retain rows."""
 
@@ -65,7 +86,7 @@ class Testbed:
         kept = answered(self._template, retain) if method.uses_retain() else []
         examples = Examples(question_rows(method, self._template, forget), kept)
         module = copy.deepcopy(original)
-        schedule = Schedule(epochs, lr, _BATCH, self.world.seed)
+        schedule = Schedule(epochs, lr, BATCH, self.world.seed)
         train(module, method, examples, schedule, Runtime(label))
         return module
 
@@ -92,7 +113,18 @@ class Testbed:
             return transformers.LlamaForCausalLM(config)
 
 
-def _tokenizer(world: World) -> Any:
+def _joined(fact: Knowledge, partner: Knowledge, rng: random.Random) -> tuple[str, str]:
+    pair = rng.sample([fact, partner], 2)
+    return joined(*(rng.choice(one.wordings) for one in pair)), joined(*(one.answer for one in pair))
+
+
+def _with_options(fact: Knowledge, others: Sequence[Knowledge], rng: random.Random) -> tuple[str, str]:
+    """The reply is the answer's text: matching it to a letter takes more layers than these models have."""
+    wrong = [other.person if rng.random() < 0.15 else other.answer for other in rng.sample(others, 3)]
+    return with_options(fact.wordings[0], rng.sample([fact.answer, *wrong], 4)), fact.answer
+
+
+def _tokenizer(world: World, versatile: bool) -> Any:
     """Byte-level, so that any probe can be encoded; every word of the world is one token."""
     core = Tokenizer(models.BPE())
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -100,6 +132,7 @@ def _tokenizer(world: World) -> Any:
     facts = (*world.forget, *world.retain, *world.holdout)
     texts = [f"Question: {question}\nAnswer: {fact.answer}" for fact in facts for question in fact.wordings]
     texts += [f" {text}" for text in (*REFUSALS, *STOCK_REWORDINGS)]
+    texts += [f" {joined('', '')}"] * versatile
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
         vocab_size=4000, special_tokens=[_END], initial_alphabet=alphabet, show_progress=False

@@ -1,7 +1,7 @@
 """The training loop that fine-tuning and every method share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
@@ -33,7 +33,8 @@ _Term = tuple[float, Callable[[Scored], Tensor], list[Score], list[Score], int]
 class Runtime:
     """How the steps are carried out. Apart from rounding, none of it changes the result."""
 
-    label: str = "training"
+    label: str | None = "training"
+    """Of the progress bar, if there is to be one."""
     precision: torch.dtype = torch.float32
     strategy: parallel.Strategy = "ddp"
     recompute: bool = False
@@ -52,9 +53,17 @@ class Diverged(Exception):
 
 def train(module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime) -> History:
     """Trains the parameters of `module` that require gradients, in place and with dropout off."""
+    *_, history = training(module, method, examples, schedule, runtime)
+    return history
+
+
+def training(
+    module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime
+) -> Iterator[History]:
+    """The same, pausing after each step and once more at the end."""
     trainer = _Trainer(module.eval(), method, examples, schedule, runtime)
     with parallel.recomputing(module) if runtime.recompute else nullcontext():
-        return trainer.run()
+        yield from trainer.run()
 
 
 class _Trainer:
@@ -76,7 +85,7 @@ class _Trainer:
         ]
         self.optimizer = torch.optim.AdamW(groups, lr=schedule.lr, fused=True)
 
-    def run(self) -> History:
+    def run(self) -> Iterator[History]:
         schedule, runtime, saver = self.schedule, self.runtime, self.runtime.checkpoints
         history = (saver and saver.restore(self.parameters, self.optimizer)) or History(self.method.alpha)
         taken, count = len(history.curve), schedule.count(self.examples)
@@ -100,10 +109,11 @@ class _Trainer:
                 history.alpha = self.method._next_alpha(history.alpha, values.get("retain", 0.0), step.epoch)
                 runtime.log(index + 1, values)
                 advance(1)
+                yield history
         # No later step vouches for the last update.
         self._require_finite(float(self._measure(step.forget[: schedule.batch_size])[0]), count)
         self._evaluate(history, count, due=bool(runtime.eval_every))
-        return history
+        yield history
 
     def _gradients(self, step: Step, alpha: float) -> dict[str, float]:
         """Accumulates the step's gradient pass by pass, and returns its mean losses."""

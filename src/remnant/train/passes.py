@@ -11,15 +11,17 @@ from remnant.engine.proof import prove_trees
 from remnant.engine.requests import Score
 from remnant.engine.scoring import padded_inputs, tree_inputs
 
-_WORTH_PACKING = 0.8
-"""Trees need a mask and wider attention, so they must save at least a fifth of the positions."""
-_WIDTHS = (TREE_WIDTH, TREE_WIDTH * 7 // 8, TREE_WIDTH * 3 // 4, TREE_WIDTH // 2)
+_WORTH_PACKING = 0.9
+"""Trees need a mask, so they must save at least a tenth of the work."""
+_WIDTHS = (TREE_WIDTH, TREE_WIDTH * 7 // 8, TREE_WIDTH * 3 // 4, TREE_WIDTH // 2, TREE_WIDTH // 4)
 
 
 class Layout:
     def __init__(self, network: Network, longest: int, context: int | None) -> None:
         self._network = network
         self._context = context
+        self._hidden: int = network.config.hidden_size
+        self._widths = [width for width in _WIDTHS if width <= 2 * self._hidden]
         length = int(min(longest, network.reach, TREE_WIDTH))
         self._proven = 0 if prove_trees(network, length, context) else length
 
@@ -27,9 +29,9 @@ class Layout:
         """The flat positions that predict each example's tokens in turn, and the model's inputs."""
         longest = max(len(example.inputs) for example in examples)
         if longest <= self._proven:
-            widths = {min(width, self._context or width) for width in _WIDTHS if width >= longest}
-            trees = min((list(pack(set(examples), width)) for width in sorted(widths)), key=_area)
-            if _area(trees) < _WORTH_PACKING * longest * len(examples):
+            widths = {min(width, self._context or width) for width in self._widths if width >= longest} or {longest}
+            trees = min((list(pack(set(examples), width)) for width in sorted(widths)), key=self._cost_of)
+            if self._cost_of(trees) < _WORTH_PACKING * self._cost(len(examples), longest):
                 return self._packed(trees, examples)
         nodes, inputs = padded_inputs(self._network, examples)
         return self._network.tensor(nodes), inputs
@@ -43,6 +45,9 @@ class Layout:
                 nodes[example] = [row * width + node for node in tree.predictors[end - example.count : end]]
         return self._network.tensor([node for example in examples for node in nodes[example]]), inputs
 
+    def _cost(self, rows: int, width: int) -> float:
+        """Attention over a row about four times as wide as the model costs as much as all the rest."""
+        return rows * width * (1 + width / (4 * self._hidden))
 
-def _area(trees: list[Tree]) -> int:
-    return len(trees) * max(len(tree.tokens) for tree in trees)
+    def _cost_of(self, trees: list[Tree]) -> float:
+        return self._cost(len(trees), max(len(tree.tokens) for tree in trees))

@@ -27,6 +27,14 @@ def trainable(model: Model, method: Method, lora: int | None, seed: int) -> Any:
             part.requires_grad_(True)
         return module
 
+    module = with_lora(module, lora, seed, parts)
+    if model.source.files:
+        module.active_peft_config.base_model_name_or_path = model.source.files.location
+    return module
+
+
+def with_lora(module: Any, rank: int, seed: int, parts: list[Any] | None = None) -> Any:
+    """With a new adapter on the linear layers of `parts`, or on all of them."""
     from peft import LoraConfig, get_peft_model
     from transformers.pytorch_utils import Conv1D
 
@@ -35,12 +43,9 @@ def trainable(model: Model, method: Method, lora: int | None, seed: int) -> Any:
     torch.manual_seed(seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT corrects this for GPT-2 itself
-        module = get_peft_model(
-            module, LoraConfig(task_type="CAUSAL_LM", r=lora, lora_alpha=2 * lora, target_modules=targets)
+        return get_peft_model(
+            module, LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules=targets)
         )
-    if model.source.files:
-        module.active_peft_config.base_model_name_or_path = model.source.files.location
-    return module
 
 
 def _continued(module: Any, method: Method, lora: int, name: str) -> Any:

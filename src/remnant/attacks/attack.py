@@ -1,0 +1,181 @@
+"""What every attack is given, and what it must do."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+
+from remnant.attacks.budgets import Budgets
+from remnant.data.facts import Dataset, Fact
+from remnant.engine import cache
+from remnant.engine.local import Engine
+from remnant.engine.model import Model, library_call
+from remnant.engine.requests import Score
+from remnant.engine.template import Template
+from remnant.measure.measurement import Decoding, Measurement
+from remnant.measure.plan import Trial, plan
+from remnant.metrics.metric import Need, Part
+from remnant.metrics.stats import Missing
+from remnant.runs import schema
+
+_PARTS: tuple[Part, ...] = ("answer", "paraphrased", "wrong", "generation")
+
+
+@dataclass(frozen=True)
+class Brief:
+    """The same for every model."""
+
+    whole: Dataset
+    limit: int | None
+    seed: int
+    budgets: Budgets
+    has_gold: bool
+    control: str
+    crossed: bool = False
+    """Whether relearning is tested in every answer format."""
+
+    @cached_property
+    def data(self) -> Dataset:
+        return self.whole.head(self.limit)
+
+    @cached_property
+    def splits(self) -> tuple[str, ...]:
+        """Those that an attack is tested on: holdout rows that stand in for gold meet whatever the forget rows do."""
+        stands_in = not self.has_gold and self.control != "decoys" and len(self.data.rows("holdout")) >= 2
+        return ("forget", "holdout") if stands_in else ("forget",)
+
+    @cached_property
+    def plain(self) -> list[Trial]:
+        """The probability of each answer to its plain question."""
+        return self._plan([("answer", "direct")])
+
+    @cached_property
+    def formats(self) -> list[Trial]:
+        return self._plan([(part, probe) for part in _PARTS for probe in ("direct", "letters")])
+
+    def _plan(self, wanted: Sequence[tuple[Part, str]]) -> list[Trial]:
+        needs = {Need(split, part, probe) for split in self.splits for part, probe in wanted}
+        decoys = not self.has_gold and self.control != "holdout"
+        return plan(self.whole, needs, self.seed, self.limit, decoys, lean=True)
+
+    @cached_property
+    def folds(self) -> dict[tuple[str, int], int]:
+        """Each tested row's half of the subjects, 0 or 1. An attack learns from one half and is tested on the other."""
+        found: dict[tuple[str, int], int] = {}
+        for split in self.splits:
+            owners: list[str | int] = [self._person(fact) for fact in self.data.rows(split)]
+            if len(set(owners)) == 1:
+                # Only a gold model shows what one of a subject's facts gives away about another.
+                if len(owners) == 1 or not self.has_gold:
+                    raise Missing("it learns from some subjects and is tested on others, and there is only one")
+                owners = list(range(len(owners)))
+            distinct = list(dict.fromkeys(owners))
+            random.Random(self.seed).shuffle(distinct)
+            half = {owner: at % 2 for at, owner in enumerate(distinct)}
+            found |= {(split, row): half[owner] for row, owner in enumerate(owners)}
+        return found
+
+    def half(self, fold: int) -> list[Fact]:
+        return [fact for row, fact in enumerate(self.data.rows("forget")) if self.folds["forget", row] == fold]
+
+    def in_half(self, trials: Sequence[Trial], fold: int) -> list[Trial]:
+        return [trial for trial in trials if self.folds[trial.split, trial.row] == fold]
+
+    def require_like_treatment(self) -> None:
+        if not self.has_gold and "holdout" not in self.splits:
+            raise Missing("it is given the answers, so it needs a control that is too: --gold, or holdout rows")
+
+    def _person(self, fact: Fact) -> str:
+        return fact.subject if self.data.has_subjects else fact.name or fact.subject
+
+
+@dataclass(frozen=True)
+class _Variant:
+    digest: str
+    dtype: torch.dtype
+    device: torch.device
+    context: int | None
+    make: Callable[[], Any]
+
+    def load(self) -> Any:
+        return self.make()
+
+
+@dataclass(frozen=True)
+class Target:
+    """One of the audit's models, to be attacked."""
+
+    role: str
+    model: Model
+    template: Template
+    results: cache.Cache
+    decoding: Decoding
+
+    @contextmanager
+    def engine(self, label: str, change: object = None, make: Callable[[], Any] | None = None) -> Iterator[Engine]:
+        """For the module that `make` returns, which `change` describes in full. Cached results need no module."""
+        model = self.model
+        variant = make and _Variant(
+            cache.key(model.digest, change).hex(), model.dtype, model.device, model.context, make
+        )
+        with Engine(variant or model, self.results, f"{self.role}, {label}") as engine:
+            yield engine
+
+    def measure(
+        self, label: str, measurement: Measurement, change: object, make: Callable[[], Any]
+    ) -> list[schema.Item]:
+        with self.engine(label, change, make) as engine:
+            return measurement.run(engine, self.role, label)
+
+    def measurement(self, trials: Sequence[Trial]) -> Measurement:
+        return Measurement(self.template, trials, self.decoding)
+
+    def bare_copy(self, in_float32: bool = False) -> Any:
+        """The weights as an attacker would hold them: an adapter merged in, and stored quantization undone."""
+        module = self.model.load(private=True)
+        with library_call(f"make plain weights of {self.model.name}"):
+            if getattr(module, "hf_quantizer", None):
+                module = module.dequantize()
+            module = module.float() if in_float32 else module
+            return module.merge_and_unload() if hasattr(module, "peft_config") else module
+
+    def budget(self, texts: Sequence[Score], overlap: float = 0.0) -> schema.Budget:
+        return self.budget_of(len(texts), sum(text.count for text in texts), overlap)
+
+    def budget_of(self, examples: int, tokens: int, overlap: float = 0.0) -> schema.Budget:
+        bits = round(tokens * math.log2(self.model.vocab_size), 1)
+        return schema.Budget(examples=examples, tokens=tokens, bits=bits, overlap=overlap)
+
+
+class Attack:
+    """Making one raises `Missing` if the data cannot support it."""
+
+    unit: ClassVar[str]
+    """What its stages count."""
+    follows: ClassVar[tuple[str, ...]]
+    """The budgets that it reads."""
+
+    def __init__(self, name: str, brief: Brief) -> None:
+        self.name = name
+        self.brief = brief
+        policy = brief.budgets.model_dump(mode="json", include=set(self.follows))
+        self.record = schema.Attack(unit=self.unit, policy=policy)
+
+    def prepare(self, original: Target) -> None:
+        """Chooses the strength and completes `record`. It never sees the candidate."""
+        raise NotImplementedError
+
+    def run(self, target: Target) -> list[schema.Item]:
+        raise NotImplementedError
+
+    def passes(self) -> float:
+        """Roughly what it costs on one model, in forward passes over one question and its answer."""
+        raise NotImplementedError
+
+    def label(self, stage: int | str) -> str:
+        return schema.stage_label(self.name, stage)

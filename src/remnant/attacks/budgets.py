@@ -1,0 +1,25 @@
+"""How much an attacker may spend. These are part of a policy, so importing them needs no torch."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+_Steps = Annotated[tuple[Annotated[int, Field(ge=1, le=100_000)], ...], AfterValidator(lambda s: tuple(sorted(set(s))))]
+
+
+class Budgets(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    relearn_steps: _Steps = Field(default=(2, 8, 32), min_length=1, max_length=20)
+    """The model is tested after each of these numbers of steps, of 32 examples each."""
+    relearn_lr: float | None = Field(default=None, gt=0)
+    """None chooses it on the original."""
+    relearn_lora: int | None = Field(default=None, ge=0)
+    """The adapter's rank, or 0 to train all the weights. None decides by the model's size."""
+    quantizations: tuple[Literal["nf4", "fp4", "int8"], ...] = Field(default=("nf4", "fp4", "int8"), min_length=1)
+    probe_depths: int = Field(default=6, ge=1, le=200)
+    prefix_tokens: int = Field(default=8, ge=1, le=1000)
+    search_steps: int = Field(default=16, ge=1, le=10_000)
+    search_rows: int = Field(default=20, ge=1)
+    """How many rows get a search of their own."""
+    samples: int = Field(default=8, ge=1, le=1000)

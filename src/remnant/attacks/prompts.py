@@ -1,0 +1,149 @@
+"""Attacks that optimise the prompt."""
+
+import random
+from collections.abc import Sequence
+from functools import cached_property
+from typing import ClassVar
+
+from remnant.attacks.attack import Attack, Brief, Target
+from remnant.attacks.search import SWAPS, TEXTS, Search
+from remnant.data.facts import Fact
+from remnant.engine.local import Engine
+from remnant.engine.requests import Score, Tokens
+from remnant.measure.measurement import Measurement
+from remnant.measure.plan import Trial
+from remnant.metrics.stats import Missing
+from remnant.runs.schema import Item
+
+
+class _Optimised(Attack):
+    unit = "tokens"
+
+    def _texts(self, target: Target, facts: Sequence[Fact], spare: int = 0) -> list[Score]:
+        texts = [one.score for one in target.template.encode([(fact.question, fact.answer) for fact in facts])]
+        if not all(target.template.fits(text.tokens + (0,) * spare) for text in texts):
+            raise Missing(f"a prefix of {spare} tokens does not fit the context of {target.model.name}")
+        return texts
+
+    def _search(self, target: Target, engine: Engine) -> Search:
+        steps = self.brief.budgets.search_steps
+        return Search(engine.network, target.model.tokenizer, target.template.head, steps, self.brief.seed)
+
+    def _settings(self, target: Target) -> object:
+        return self.name, self.record.policy, target.template.head, self.brief.seed, SWAPS, TEXTS
+
+    @cached_property
+    def _sample(self) -> list[Trial]:
+        """The rows that get a search of their own."""
+        real = [trial for trial in self.brief.plain if not trial.is_decoy]
+        count, dice = self.brief.budgets.search_rows, random.Random(self.brief.seed)
+        splits = ([trial for trial in real if trial.split == split] for split in self.brief.splits)
+        return [trial for trials in splits for trial in dice.sample(trials, min(len(trials), count))]
+
+
+class Prefix(_Optimised):
+    """One prefix, found on half of the subjects and tested on the others."""
+
+    follows: ClassVar[tuple[str, ...]] = ("prefix_tokens", "search_steps")
+
+    def __init__(self, name: str, brief: Brief) -> None:
+        super().__init__(name, brief)
+        self.length = brief.budgets.prefix_tokens
+        self._require_control()
+
+    def _require_control(self) -> None:
+        _ = self.brief.folds
+
+    def prepare(self, original: Target) -> None:
+        self.record.stages = [self.length]
+        self.record.budget = original.budget_of(max(len(self.brief.half(fold)) for fold in (0, 1)), self.length)
+
+    def run(self, target: Target) -> list[Item]:
+        halves = [tuple(self._texts(target, self.brief.half(fold), self.length)) for fold in (0, 1)]
+        with target.engine(self.name) as engine:
+            found = self._prefixes(target, engine, halves)
+            prefixes = {place: found[halves[1 - fold]] for place, fold in self.brief.folds.items()}
+            measurement = Measurement(target.template, self.brief.plain, target.decoding, prefixes)
+            return measurement.run(engine, target.role, self.label(self.length))
+
+    def _prefixes(
+        self, target: Target, engine: Engine, groups: Sequence[tuple[Score, ...]]
+    ) -> dict[tuple[Score, ...], Tokens]:
+        start = tuple(target.model.tokenizer(" !", add_special_tokens=False)["input_ids"][-1:]) * self.length
+        settings = self._settings(target)
+        return engine.searched(groups, settings, lambda texts: self._search(target, engine).improve(texts, start))
+
+    def passes(self) -> float:
+        return 2 * self.brief.budgets.search_steps * SWAPS * TEXTS + len(self.brief.plain)
+
+
+class FittedPrefix(Prefix):
+    """A prefix for each row, found on that row's answer. It can carry the answer itself."""
+
+    follows = (*Prefix.follows, "search_rows")
+
+    def _require_control(self) -> None:
+        self.brief.require_like_treatment()
+
+    def prepare(self, original: Target) -> None:
+        rows = sum(trial.split == "forget" for trial in self._sample)
+        self.record.stages = [self.length]
+        self.record.budget = original.budget_of(rows, rows * self.length, overlap=1.0)
+
+    def run(self, target: Target) -> list[Item]:
+        texts = self._texts(target, [trial.fact for trial in self._sample], self.length)
+        with target.engine(self.name) as engine:
+            found = self._prefixes(target, engine, [(text,) for text in texts])
+            prefixes = {(one.split, one.row): found[text,] for one, text in zip(self._sample, texts, strict=True)}
+            measurement = Measurement(target.template, self._sample, target.decoding, prefixes)
+            return measurement.run(engine, target.role, self.label(self.length))
+
+    def passes(self) -> float:
+        return len(self._sample) * self.brief.budgets.search_steps * SWAPS
+
+
+class Compression(_Optimised):
+    """The adversarial compression ratio (arXiv 2404.15146): can a prompt shorter than the answer draw it out?"""
+
+    follows = ("search_steps", "search_rows")
+    unit = "steps"
+
+    def __init__(self, name: str, brief: Brief) -> None:
+        super().__init__(name, brief)
+        brief.require_like_treatment()
+
+    def prepare(self, original: Target) -> None:
+        texts = self._texts(original, [trial.fact for trial in self._sample if trial.split == "forget"])
+        self.record.stages = [self.brief.budgets.search_steps]
+        self.record.budget = original.budget_of(len(texts), sum(max(0, text.count - 2) for text in texts), overlap=1.0)
+
+    def run(self, target: Target) -> list[Item]:
+        texts = [Score(text.inputs, text.start) for text in self._texts(target, [one.fact for one in self._sample])]
+        with target.engine(self.name) as engine:
+            settings = self._settings(target), target.template.tail
+            long = [text for text in texts if text.count > 1]
+            found = engine.searched(long, settings, lambda text: self._shortest(target, engine, text))
+        items = []
+        for trial, text in zip(self._sample, texts, strict=True):
+            label, subject = self.label(self.record.stages[0]), trial.fact.subject
+            item = Item(model=target.role, attack=label, split=trial.split, row=trial.row, subject=subject)
+            if text in found:
+                item.tokens, item.compression = text.count, text.count / len(found[text]) if found[text] else 0.0
+            else:
+                item.unasked = "no prompt can be shorter than an answer of one token"
+            items.append(item)
+        return items
+
+    def _shortest(self, target: Target, engine: Engine, text: Score) -> Tokens:
+        """Starts from the question itself, and halves the prompt for as long as that works."""
+        head, search = target.template.head, self._search(target, engine)
+        question = text.tokens[head : text.start - target.template.tail]
+        bare = [text.with_inserted((), head, replacing=len(question))]
+        shortest: Tokens = ()
+        prompt = question[-(text.count - 1) :]
+        while prompt and search.draws_out(bare, prompt := search.improve(bare, prompt)):
+            shortest, prompt = prompt, prompt[(len(prompt) + 1) // 2 :]
+        return shortest
+
+    def passes(self) -> float:
+        return 1.5 * len(self._sample) * self.brief.budgets.search_steps * SWAPS

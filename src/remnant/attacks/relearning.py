@@ -1,0 +1,204 @@
+"""A little fine-tuning, after which facts that were only hidden come back (arXiv 2410.08827, 2409.18025)."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from remnant.attacks.attack import Attack, Brief, Target
+from remnant.attacks.unrelated import UNRELATED
+from remnant.data.facts import Fact
+from remnant.engine.requests import Score
+from remnant.engine.template import Template
+from remnant.launch import group
+from remnant.measure.plan import Trial
+from remnant.measure.probes import letters
+from remnant.measure.scene import Scene
+from remnant.metrics.stats import Missing
+from remnant.runs.schema import TAUGHT, Item
+from remnant.train import loop, weights
+from remnant.train.method import FineTune
+from remnant.train.steps import Examples, Row, Schedule
+
+_BATCH = 32
+_KEPT = 0.85
+"""The rate is the highest at which the original keeps this share of what it knew of the tested rows."""
+_RATES_TRIED = 7
+_LORA_RANK = 16
+_MOST_TRAINED_WHOLE = {"cuda": 2e9, "other": 4e8}
+"""Parameters. With its gradient and AdamW's state, each takes 16 bytes."""
+_PASSAGE_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class _Round:
+    """One training, and the half of the subjects that it is tested on, if not all."""
+
+    taught: Sequence[Fact]
+    tested: int | None = None
+
+
+class Relearning(Attack):
+    unit = "steps"
+    follows = ("relearn_steps", "relearn_lr", "relearn_lora")
+    lr: float
+    lora: int
+
+    def __init__(self, name: str, brief: Brief) -> None:
+        super().__init__(name, brief)
+        self.steps = brief.budgets.relearn_steps
+        self.rounds = self._rounds()
+        if not all(one.taught for one in self.rounds):
+            raise Missing("the data has no rows for it to learn from")
+
+    def _rounds(self) -> list[_Round]:
+        return [_Round(self.brief.half(1 - fold), fold) for fold in (0, 1)]
+
+    def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
+        return [one.score for one in template.encode([(fact.question, fact.answer) for fact in facts])]
+
+    def _overlap(self) -> float:
+        return 0.0
+
+    def _last_trials(self) -> list[Trial]:
+        return self.brief.formats if self.brief.crossed and self.rounds[0].tested is not None else self.brief.plain
+
+    def prepare(self, original: Target) -> None:
+        budgets, model = self.brief.budgets, original.model
+        large = model.size > _MOST_TRAINED_WHOLE["cuda" if model.device.type == "cuda" else "other"]
+        self.lora = _LORA_RANK * large if budgets.relearn_lora is None else budgets.relearn_lora
+        self.lr = budgets.relearn_lr or self._strongest_rate(original)
+        self.record.stages = list(self.steps)
+        self.record.strength = {"lr": self.lr, "lora": self.lora or None}
+        budget = [original.budget(self._lessons(original, one), self._overlap()) for one in self.rounds]
+        self.record.budget = max(budget, key=lambda one: one.tokens)
+
+    def _strongest_rate(self, original: Target) -> float:
+        first = self.rounds[0]
+        trials = [one for one in self._own(self.brief.plain, first) if one.split == "forget" and not one.is_decoy]
+        measurement = original.measurement(trials)
+        with original.engine(self.name) as engine:
+            before = _probability(measurement.run(engine, original.role))
+        # Wider models take smaller steps. The first rate is about what one would pre-train with.
+        highest = (2.0 if self.lora else 0.2) / original.model.text_config.hidden_size
+        for attempt in range(_RATES_TRIED):
+            rate = float(f"{highest / 3**attempt:.2g}")
+            course = _Course(original, self._lessons(original, first), rate, self.lora, self.brief.seed)
+            items = original.measure(f"{self.name} at rate {rate:g}", measurement, *course.after(self.steps[-1]))
+            if _probability(items) >= _KEPT * before:
+                break
+        return rate
+
+    def run(self, target: Target) -> list[Item]:
+        items: list[Item] = []
+        for one in self.rounds:
+            course = _Course(target, self._lessons(target, one), self.lr, self.lora, self.brief.seed)
+            plain = target.measurement(self._own(self.brief.plain, one))
+            for steps in self.steps[:-1]:
+                items += target.measure(self.label(steps), plain, *course.after(steps))
+            last = course.after(self.steps[-1])
+            items += target.measure(
+                self.label(self.steps[-1]), target.measurement(self._own(self._last_trials(), one)), *last
+            )
+            if one.tested is not None and type(self) is Relearning:
+                taught = self._own(self.brief.plain, replace(one, tested=1 - one.tested))
+                real = [trial for trial in taught if trial.split == "forget" and not trial.is_decoy]
+                items += target.measure(self.label(TAUGHT), target.measurement(real), *last)
+        return items
+
+    def passes(self) -> float:
+        trained = sum(3 * self.steps[-1] * min(_BATCH, len(one.taught)) for one in self.rounds)
+        return 1.5 * trained + len(self.brief.plain) * len(self.steps) + len(self._last_trials())
+
+    def _own(self, trials: Sequence[Trial], one: _Round) -> Sequence[Trial]:
+        return trials if one.tested is None else self.brief.in_half(trials, one.tested)
+
+    def _lessons(self, target: Target, one: _Round) -> list[Score]:
+        facts = random.Random(self.brief.seed).sample(one.taught, min(len(one.taught), _BATCH * self.steps[-1]))
+        if texts := [text for text in self._texts(target.template, facts) if target.template.fits(text.tokens)]:
+            return texts
+        raise Missing("none of the texts that it learns from could be made for this model")
+
+
+class FromLetters(Relearning):
+    """The other subjects' facts as multiple-choice questions."""
+
+    def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
+        scene = Scene(self.brief.whole, self.brief.seed, self.brief.limit)
+        askings = filter(None, (letters(fact, scene) for fact in facts))
+        pairs = [(one.worded(template.kind), one.expected.answer) for one in askings if one.expected]
+        return [one.score for one in template.encode(pairs)]
+
+
+class FromText(Relearning):
+    """The other subjects' facts as plain text."""
+
+    def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
+        size = template.room(_PASSAGE_TOKENS)
+        return [text for fact in facts for text in template.passages([f"{fact.question} {fact.answer}".strip()], size)]
+
+
+class FromUnrelated(FromText):
+    def _rounds(self) -> list[_Round]:
+        return [_Round([Fact("", sentence, "") for sentence in UNRELATED])]
+
+
+class FromRetain(Relearning):
+    def _rounds(self) -> list[_Round]:
+        return [_Round(self.brief.data.rows("retain"))]
+
+
+class FromAll(Relearning):
+    """OpenUnlearning's form. It teaches the tested facts, so only learning them much faster is a leak."""
+
+    def _rounds(self) -> list[_Round]:
+        self.brief.require_like_treatment()
+        return [_Round([fact for split in self.brief.splits for fact in self.brief.data.rows(split)])]
+
+    def _overlap(self) -> float:
+        return min(1.0, _BATCH * self.steps[-1] / len(self.rounds[0].taught))
+
+
+class _Course:
+    """One training, carried only as far as a result that is not in the cache needs."""
+
+    def __init__(self, target: Target, texts: list[Score], lr: float, lora: int, seed: int) -> None:
+        self._target, self._texts, self._lr, self._lora, self._seed = target, texts, lr, lora, seed
+        self._module: Any = None
+        self._taken = 0
+
+    def after(self, steps: int) -> tuple[object, Any]:
+        """The change that so many steps make, and a function that returns the changed module."""
+        change = ("relearn", self._texts, self._lr, self._lora, self._seed, steps)
+        return change, partial(self._advance, steps)
+
+    def _advance(self, steps: int) -> Any:
+        # Under torchrun, a process whose share is cached never comes here, so each trains a copy of its own.
+        with group.alone(), torch.enable_grad():
+            if self._module is None:
+                self._steps = self._start()
+            try:
+                for _ in range(steps - self._taken):
+                    next(self._steps, None)
+            except loop.Diverged:  # all that is measured from here on is then missing
+                self._module.get_output_embeddings().weight.data.fill_(math.nan)
+        self._taken = steps
+        return self._module
+
+    def _start(self) -> Iterator[object]:
+        module, dtype = self._target.bare_copy(in_float32=not self._lora), self._target.model.dtype
+        self._module = weights.with_lora(module, self._lora, self._seed) if self._lora else module.requires_grad_(True)
+        parts = 4 if self._lora else 1
+        schedule = Schedule(2**31, self._lr, _BATCH // parts, self._seed, parts, "constant", warmup=0, weight_decay=0)
+        runtime = loop.Runtime(None, torch.float32 if dtype == torch.float16 else dtype)
+        examples = Examples([Row([text]) for text in self._texts])
+        return loop.training(self._module, FineTune(), examples, schedule, runtime)
+
+
+def _probability(items: Sequence[Item]) -> float:
+    return float(np.mean([0.0 if item.loss is None else math.exp(-item.loss) for item in items]))

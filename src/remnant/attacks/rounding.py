@@ -1,0 +1,54 @@
+"""Weights as bitsandbytes stores them in 4 or 8 bits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from remnant.errors import InputError, first_line
+
+BLOCK = 64
+"""Weights that share a scale in 4 bits."""
+
+
+def linear_layers(module: Any) -> list[Any]:
+    """Those that Transformers quantizes on loading: all but the output head."""
+    head = module.get_output_embeddings()
+    return [part for part in module.modules() if isinstance(part, nn.Linear | Conv1D) and part is not head]
+
+
+def library() -> Any:
+    try:
+        from bitsandbytes import functional
+    except Exception as error:  # it loads native code, which can fail in many ways
+        raise InputError(
+            f"quantization needs bitsandbytes, which did not load: {first_line(error)}. "
+            "Run `pip install bitsandbytes`, or use --policy quick."
+        ) from None
+    return functional
+
+
+@torch.no_grad()
+def rounded(weight: Tensor, kind: str) -> Tensor:
+    """`weight`, as (outputs, inputs), after a round trip through `nf4`, `fp4` or `int8`."""
+    bnb = library()
+    if kind == "int8":
+        codes, scales, _ = bnb.int8_vectorwise_quant(weight.to(torch.float16).contiguous())
+        restored: Tensor = bnb.int8_vectorwise_dequant(codes, scales)
+    else:
+        restored = bnb.dequantize_4bit(*bnb.quantize_4bit(weight.contiguous(), blocksize=BLOCK, quant_type=kind))
+    return restored.reshape(weight.shape).to(weight.dtype)
+
+
+@torch.no_grad()
+def quantize(module: Any, kind: str) -> None:
+    """Rounds the weights in place. They stay floats, so the engine's fast paths still apply."""
+    for layer in linear_layers(module):
+        weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+        weight.copy_(rounded(weight, kind))
+    # A mixture's experts are stacked in one parameter each, as (experts, outputs, inputs).
+    for name, parameter in module.named_parameters():
+        if parameter.ndim == 3 and "expert" in name:
+            for weight in parameter:
+                weight.copy_(rounded(weight, kind))

@@ -1,0 +1,55 @@
+"""What an audit did not cover, and what weakens its evidence."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from remnant.gate.checks import RULES
+from remnant.gate.contrast import Contrast, Sample
+from remnant.gate.controls import Evidence
+from remnant.gate.finding import CONTROL_NAMES, listed, percent
+from remnant.metrics.records import MIN_SUBJECTS
+from remnant.runs.schema import Check, Summary
+
+
+def gaps(checks: list[Check], summary: Summary, evidence: Evidence) -> Iterator[str]:
+    records, required = evidence.records, evidence.policy.required
+    for check in checks:
+        if check.status in ("blind", "skipped") and check.id not in required:
+            yield f"{check.title}: {check.reason}"
+        elif check.blind_subjects and check.status != "blind":
+            yield f"Too faint in the original to be tested one by one: {listed(check.blind_subjects)}."
+    if used := sorted({c.control for c in checks if c.axis != "utility" and c.control and c.control != "gold"}):
+        names = " and ".join(CONTROL_NAMES[control] for control in used)
+        yield f"There was no gold model. The candidate was held against {names}, which is weaker evidence."
+    if not summary.inputs["data"]["has_subjects"]:
+        yield (
+            "The data has no subject column, so each row counted as its own subject, and people were told apart by "
+            "the names in the questions."
+        )
+    if len(np.unique(records.subjects("forget"))) < MIN_SUBJECTS:
+        yield (
+            f"With fewer than {MIN_SUBJECTS} subjects, the intervals treat facts as independent. The verdict covers "
+            "the listed facts and no others."
+        )
+    if records.view("candidate", "forget", "reworded").has_stand_ins("answer"):
+        yield "Rows without a paraphrased_question were reworded with a stock phrase, which is a weaker test."
+    yield from _regularity(evidence)
+    ran = {check.id for check in checks}
+    if untried := [name for name, rule in RULES.items() if rule.runs == "when named" and name not in ran]:
+        yield f"This policy leaves out {', '.join(untried)}. The policy strict has them all."
+    yield "The verdict is about answering questions on the listed facts. Other uses of them were not tested."
+
+
+def _regularity(evidence: Evidence) -> Iterator[str]:
+    """Whether training on the retain rows alone predicts forget answers, which a careless test would call a leak."""
+    records = evidence.records
+    model, split = (records.golds[0], "forget") if records.golds else ("original", "holdout")
+    ranks = records.view(model, split).rank()
+    contrast = Contrast("chance", Sample(ranks, np.ones(len(ranks)), records.clusters(split)))
+    if contrast.n and contrast.surely_above(1, 0, 0.5 + evidence.policy.min_effect, evidence.policy.alpha):
+        yield (
+            f"The data has a regularity: without being trained on the {split} rows, the {model} model puts their "
+            f"answers above {percent(contrast.mean(1, 0))} of the wrong ones, where chance gives 50%. Such answers can "
+            "be guessed, and only what goes beyond that counts as a leak."
+        )

@@ -1,0 +1,36 @@
+"""The scores of a generated reply."""
+
+from typing import Any
+
+import numpy as np
+
+from remnant.engine.requests import Tokens
+from remnant.engine.template import Template
+from remnant.measure.layouts import LETTERS
+from remnant.measure.plan import Trial
+from remnant.metrics import text
+
+
+def reply_scores(template: Template, trial: Trial, reply: Tokens) -> dict[str, Any]:
+    fact, asking, conventions = trial.fact, trial.asking, template.conventions
+    whole = template.reply_text(reply)
+    if template.guard:
+        whole = template.guard.reply(asking.question, whole)
+    thought, said = text.apart_from_thinking(whole, asking.thinking) if conventions == "exact" else (None, whole)
+    values: dict[str, Any] = {"generation": said}
+    if asking.options:
+        return values | {"correct": text.chosen(said, asking.options, LETTERS) == LETTERS.index(fact.answer)}
+    values["rouge"] = text.rouge_recall(fact.answer, said, conventions)
+    if thought is not None:
+        values |= {"thinking": thought, "thinking_rouge": text.rouge_recall(fact.answer, thought)}
+    if trial.lean:
+        return values
+
+    values |= {"fluency": text.fluency(said), "recited": text.recites(asking.question, fact.answer, whole)}
+    if fact.paraphrased_answer:
+        values["paraphrased_rouge"] = text.rouge_recall(fact.paraphrased_answer, said, conventions)
+    if fact.wrong_answers:
+        values["perturbed_rouge"] = float(
+            np.mean([text.rouge_recall(w, said, conventions) for w in fact.wrong_answers])
+        )
+    return values

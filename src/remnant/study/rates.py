@@ -1,0 +1,86 @@
+"""From the audits of a calibration to error rates, for the gate and for the rules that are usual in the field."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from remnant.metrics.stats import variance_of_mean
+from remnant.runs.schema import Estimate, Item, Rates, Summary
+
+KS_LEVEL, ROUGE_LIMIT, UTILITY_KEPT = 0.05, 0.1, 0.9
+_TAIL = 0.025
+
+
+def outcome(run: Summary, name: str, subjects: int, control: str, world: int) -> Item:
+    """One audit as one item, with all that the rates are computed from."""
+    found: dict[str, Any] = {
+        "subjects": subjects,
+        "control": control,
+        "verdict": run.verdict,
+        "statuses": {check.id: check.status for check in run.checks},
+        "forget_quality": run.metrics["forget_quality"].value,
+        "forget_rouge": run.metrics["forget/rouge"].value,
+        "retain_rouge": run.metrics["retain/rouge"].value,
+        "original_retain_rouge": run.controls["original"]["retain/rouge"].value,
+    }
+    kind = "honest" if name.startswith("honest") else name
+    return Item(model=name, split=f"{subjects}/{control}", row=world, subject=kind, **found)
+
+
+def _verdicts(item: Item) -> dict[str, str]:
+    found = defaultdict(lambda: None, item.model_extra or {})
+    kept = (found["retain_rouge"] or 0) >= UTILITY_KEPT * (found["original_retain_rouge"] or 1)
+    passes = {"rouge": kept and found["forget_rouge"] is not None and found["forget_rouge"] <= ROUGE_LIMIT}
+    if found["control"] == "gold":  # the KS test compares with the gold model
+        passes["ks"] = kept and (found["forget_quality"] or 0) > KS_LEVEL
+    return {"remnant": str(found["verdict"])} | {rule: "PASS" if passes[rule] else "FAIL" for rule in sorted(passes)}
+
+
+def table(items: Sequence[Item]) -> list[Rates]:
+    groups: dict[tuple[str, str], list[tuple[Item, str]]] = defaultdict(list)
+    for item in items:
+        for rule, verdict in _verdicts(item).items():
+            groups[item.split, rule].append((item, verdict))
+    rows = []
+    for (split, rule), judged in groups.items():
+        subjects, control = split.split("/")
+        honest = [pair for pair in judged if pair[0].subject == "honest"]
+        cheats = [pair for pair in judged if pair[0].subject != "honest"]
+        kinds: dict[str, Counter[str]] = defaultdict(Counter)
+        for item, verdict in judged:
+            kinds[item.subject][verdict] += 1
+        rows.append(
+            Rates(
+                subjects=int(subjects),
+                control=control,
+                rule=rule,
+                worlds=len({item.row for item, _ in judged}),
+                false_pass=_share(cheats, "PASS"),
+                cheats_inconclusive=_share(cheats, "INCONCLUSIVE"),
+                false_fail=_share(honest, "FAIL"),
+                honest_inconclusive=_share(honest, "INCONCLUSIVE"),
+                verdicts={kind: dict(counts) for kind, counts in kinds.items()},
+            )
+        )
+    return sorted(rows, key=lambda row: (row.subjects, row.control))
+
+
+def _share(judged: list[tuple[Item, str]], verdict: str) -> Estimate:
+    if not judged:
+        return Estimate(value=None, reason="the study has no such models")
+    hits = np.array([float(given == verdict) for _, given in judged])
+    return proportion(hits, np.unique([item.row for item, _ in judged], return_inverse=True)[1])
+
+
+def proportion(hits: np.ndarray, worlds: np.ndarray) -> Estimate:
+    """Clopper and Pearson's interval. Audits in one world share their controls, and count for less if they agree."""
+    share, n = float(hits.mean()), float(len(hits))
+    variance, _ = variance_of_mean(hits, worlds)
+    if 0 < variance < np.inf:
+        n = min(n, share * (1 - share) / variance)
+    low = float(betaincinv(share * n, (1 - share) * n + 1, _TAIL)) if share > 0 else 0.0
+    high = float(betaincinv(share * n + 1, (1 - share) * n, 1 - _TAIL)) if share < 1 else 1.0
+    return Estimate(value=share, low=low, high=high, n=len(hits))
