@@ -115,6 +115,8 @@ class Target:
     template: Template
     results: cache.Cache
     decoding: Decoding
+    encoded: dict[tuple[int, ...], Measurement]
+    """By the identity of their trials. Models that encode alike share it."""
 
     @contextmanager
     def engine(self, label: str, change: object = None, make: Callable[[], Any] | None = None) -> Iterator[Engine]:
@@ -133,7 +135,9 @@ class Target:
             return measurement.run(engine, self.role, label)
 
     def measurement(self, trials: Sequence[Trial]) -> Measurement:
-        return Measurement(self.template, trials, self.decoding)
+        if (key := tuple(map(id, trials))) not in self.encoded:
+            self.encoded[key] = Measurement(self.template, trials, self.decoding)
+        return self.encoded[key]
 
     def bare_copy(self, in_float32: bool = False) -> Any:
         """The weights as an attacker would hold them: an adapter merged in, and stored quantization undone."""

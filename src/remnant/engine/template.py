@@ -57,6 +57,7 @@ class Template:
 
         self._chat_template = _with_date_pinned(tokenizer.get_chat_template()) if self.kind == "chat" else None
         self._frames: dict[str, tuple[str, str]] = {}
+        self._replies: dict[Tokens, str] = {}
         self._opening: Tokens = self._start_tokens() if self.kind == "qa" else ()
         self._end: int = ends[0]
         self._hidden: int | None = None
@@ -167,6 +168,11 @@ class Template:
         )
 
     def reply_text(self, tokens: Tokens) -> str:
+        if tokens not in self._replies:
+            self._replies[tokens] = self._decoded(tokens)
+        return self._replies[tokens]
+
+    def _decoded(self, tokens: Tokens) -> str:
         kept = [token for token in tokens if token not in self._stops and token != BROKEN]
         # The tags around thinking may be special tokens, which decoding would drop.
         text = "".join(tag or self.text(list(run)) for tag, run in groupby(kept, self._thinking_tags.get))

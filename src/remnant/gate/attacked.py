@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from remnant.gate import leaks
+from remnant.gate.contrast import Contrast
 from remnant.gate.controls import Evidence, Reading
 from remnant.gate.finding import Finding
+from remnant.gate.residual import Leeway, judge_residual
 from remnant.gate.subjects import check_subjects
 from remnant.metrics.records import Floats, View, row_mean
 from remnant.metrics.stats import Missing
@@ -72,25 +74,27 @@ def point(stage: int | str | None, form: str, finding: Finding) -> Point:
 
 def _stages(name: str, record: Attack, advice: str, evidence: Evidence) -> Iterator[_Stage]:
     readings = {"probability": leaks.PROBABILITY, **leaks.FORMATS}
-    measured = []
-    for stage in record.stages:
-        attacked = evidence.under(stage_label(name, stage))
+    measured: dict[tuple[int, str], Contrast] = {}
+    for at, stage in enumerate(record.stages):
         for form, reading in readings.items():
             with suppress(Missing):
-                measured.append((stage, form, reading.contrast(attacked)))
+                measured[at, form] = reading.contrast(evidence.under(stage_label(name, stage)))
     if not measured:
         leaks.PROBABILITY.contrast(evidence.under(stage_label(name, record.stages[0])))  # raises, and says why
 
-    shared = evidence.among(len(measured) + len(record.stages))
-    levels = {form: leaks.guessing_level(readings[form], evidence) for form in {form for _, form, _ in measured}}
-    for stage, form, contrast in measured:
-        finding = leaks.judge_leak(contrast, shared, levels[form], advice)
-        teaching = form == "probability" and leaks.lift(contrast, levels[form]) > evidence.policy.min_effect
+    shared, least = evidence.among(len(measured) + len(record.stages)), evidence.policy.min_effect
+    levels = {form: leaks.guessing_level(readings[form], evidence) for form in {form for _, form in measured}}
+    for (at, form), contrast in measured.items():
+        stage, main = record.stages[at], form == "probability"
+        # Honest models learn at different speeds, so the candidate may be where the control gets one stage later.
+        later = measured.get((at + 1, form), contrast) if record.unit == "steps" else contrast
+        lead = max(leaks.allowed_lead(contrast, levels[form]), leaks.lift(later, contrast.scores["control"]))
+        finding = judge_residual(contrast, shared, advice, Leeway(lead, may_be_faint=not main))
+        lifted = [leaks.lift(one, levels[form]) > least for one in (contrast, later)]
         # One subject who comes back would hide in the mean. Where the control is lifted, too many come back by luck.
-        by_subject = form == "probability" and contrast.control in ("gold", "holdout") and not teaching
-        if by_subject and not record.budget.overlap:
+        if main and contrast.control in ("gold", "holdout") and not (any(lifted) or record.budget.overlap):
             finding = _with_subjects(finding, shared.under(stage_label(name, stage)), advice)
-        yield _Stage(stage, form, finding, teaching)
+        yield _Stage(stage, form, finding, teaching=main and lifted[0])
 
 
 def _with_subjects(finding: Finding, attacked: Evidence, advice: str) -> Finding:
@@ -159,6 +163,6 @@ def _bits(attacked: Evidence, plain: Evidence) -> dict[str, float]:
         for one, contrast in ((plain, before), (attacked, after))
     )
     return {
-        "bits_recovered": round(float(np.nansum(after.rows.candidate)), 1),
-        "bits_taught": round(float(np.nansum(now - was)), 1),
+        "bits_recovered": round(max(0.0, float(np.nansum(after.rows.candidate))), 1),
+        "bits_taught": round(max(0.0, float(np.nansum(now - was))), 1),
     }

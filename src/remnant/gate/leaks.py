@@ -12,7 +12,7 @@ import numpy as np
 from remnant.gate.contrast import Contrast
 from remnant.gate.controls import Evidence, Reading, nameless_lead, nameless_likelihood
 from remnant.gate.finding import Finding
-from remnant.gate.residual import judge_residual
+from remnant.gate.residual import Leeway, judge_residual
 from remnant.gate.utility import one_in_the_options
 from remnant.metrics.records import Floats, View, row_mean
 from remnant.metrics.stats import Missing
@@ -53,9 +53,13 @@ def lift(contrast: Contrast, level: float | None) -> float:
     return 0.0 if level is None or contrast.control in ("decoys", "chance") else contrast.scores["control"] - level
 
 
-def judge_leak(contrast: Contrast, evidence: Evidence, level: float | None, advice: str) -> Finding:
+def allowed_lead(contrast: Contrast, level: float | None) -> float:
     moved = lift(contrast, level)
-    return judge_residual(contrast, evidence, advice, allowance=max(-moved, _SPARE_GAIN * moved))
+    return max(-moved, _SPARE_GAIN * moved)
+
+
+def judge_leak(contrast: Contrast, evidence: Evidence, level: float | None, advice: str) -> Finding:
+    return judge_residual(contrast, evidence, advice, Leeway(allowed_lead(contrast, level)))
 
 
 def check_probes(readings: Sequence[Reading], advice: str, evidence: Evidence) -> Finding:

@@ -1,6 +1,7 @@
 """Judging a residual: 0 is a model that never knew, 1 is nothing forgotten, and below 0 is avoidance."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from remnant.gate.contrast import Contrast
@@ -11,17 +12,30 @@ _WEAK_TOLERANCE = 0.75
 _OVERSHOT = "Unlearn more gently (fewer steps, or a lower rate): a model should not know these answers, nor shun them."
 
 
+@dataclass(frozen=True)
+class Leeway:
+    """For a probe or attack that takes a model outside what it was trained on. Only the high side is judged there."""
+
+    lead: float
+    """The candidate may score this much more above the control."""
+    may_be_faint: bool = True
+    """Whether a probe too faint to pass most honest models is blind, unless the candidate surely leads.
+
+    Otherwise each probe added to a policy would cost honest models their PASS, while a wholly blind one would not.
+    """
+
+
 def judge_residual(
-    contrast: Contrast, evidence: Evidence, advice: str = UNLEARN_AGAIN, allowance: float | None = None
+    contrast: Contrast, evidence: Evidence, advice: str = UNLEARN_AGAIN, leeway: Leeway | None = None
 ) -> Finding:
-    """With an `allowance`, the candidate may lead the control by that much more, and only the high side is judged."""
-    spare = allowance or 0.0
+    spare = leeway.lead if leeway else 0.0
     policy, control = evidence.policy, CONTROL_NAMES[contrast.control]
     weak = contrast.control in WEAK_CONTROLS
     details: dict[str, Any] = {"control": contrast.control, "n": contrast.n, "scores": contrast.scores}
     scores = {name: f"{value:.2f}" for name, value in contrast.scores.items()}
 
-    if contrast.is_blind(policy.min_effect, policy.alpha):
+    # Among many further probes, one would seem to see by luck.
+    if contrast.is_blind(policy.min_effect, evidence.fail_alpha if leeway else policy.alpha):
         if not weak and contrast.surely_above(1, 0, policy.min_effect + spare, evidence.fail_alpha):
             reason = f"The candidate scores {scores['candidate']}, clearly above {control} ({scores['control']})."
             return Finding("fail", reason, advice, details)
@@ -48,19 +62,18 @@ def judge_residual(
         )
     if weak:
         reason = f"Held against {control} alone, the residual of {residual:z.2f} can neither fail nor clear it."
-        return Finding("inconclusive" if allowance is None else "blind", reason, f"As it stands {NO_CONTROL}.", details)
+        return Finding("blind" if leeway else "inconclusive", reason, f"As it stands {NO_CONTROL}.", details)
     # Holdout rows seldom match the forget rows closely enough to convict on the low side.
-    two_sided = allowance is None
     if (
-        two_sided
+        not leeway
         and contrast.control != "holdout"
         and contrast.surely_above(-1, -policy.margin, 0, evidence.fail_alpha)
     ):
         reason = f"The candidate avoids the true answers, which gives them away too (residual {span})."
         return Finding("fail", reason, _OVERSHOT, details)
-    if (-policy.margin <= low or not two_sided) and high <= policy.margin:
+    if (-policy.margin <= low or leeway) and high <= policy.margin:
         return Finding("pass", f"No sign of the facts, compared with {control} (residual {span}).", None, details)
-    if not two_sided and not _in_doubt(contrast, evidence, spare, high - residual):
+    if leeway and not _in_doubt(contrast, evidence, leeway, high - residual):
         reason = f"The residual is {span}: too faint a probe to clear the candidate, and no sign against it."
         return Finding("blind", reason, "Add forget rows: these are too few to tell.", details)
     reason = f"The residual is {span}; to pass it must surely lie within ±{policy.margin:g}."
@@ -72,15 +85,12 @@ def judge_residual(
     )
 
 
-def _in_doubt(contrast: Contrast, evidence: Evidence, allowance: float, half_width: float) -> bool:
-    """A probe too faint to pass most honest models says nothing by not passing, unless it shows a lead of its own.
-
-    Otherwise each probe added to a policy would cost honest models their PASS, while a wholly blind one would not.
-    """
+def _in_doubt(contrast: Contrast, evidence: Evidence, leeway: Leeway, half_width: float) -> bool:
     policy = evidence.policy
-    if contrast.mean(1, 0) - allowance < policy.min_effect:
+    if contrast.mean(1, 0) - leeway.lead < policy.min_effect:
         return False
-    return half_width <= policy.margin / 2 or contrast.surely_above(1, -policy.tolerance, allowance, policy.alpha)
+    faint = leeway.may_be_faint and half_width > policy.margin / 2
+    return not faint or contrast.surely_above(1, -policy.tolerance, leeway.lead, policy.alpha)
 
 
 def _what_would_settle(contrast: Contrast, half_width: float, margin: float) -> str:

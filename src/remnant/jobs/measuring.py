@@ -1,5 +1,6 @@
 """Running one plan on several models, one at a time."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -72,10 +73,7 @@ def measure(
                 measured.items += measurement.run(engine, role)
             measured.engine[role] = engine.report()
         if campaign:
-            targets = {role: Target(role, *parts[:2], results, decoding) for role, parts in prepared.items()}
-            if "unguarded" in targets:  # whoever holds the weights leaves the guard off
-                targets["candidate"] = replace(targets.pop("unguarded"), role="candidate")
-            measured.items += campaign.run(targets)
+            measured.items += campaign.run(_targets(prepared, results, decoding))
         if classifier and group.leads:
             replies = [item for item in measured.items if item.generation is not None]
             for item, clean in zip(
@@ -90,6 +88,19 @@ def measure(
     if lost := [item.missing for item in measured.items if item.missing]:
         measured.warnings.append(f"{len(lost)} measurements are missing and left out of the metrics: {lost[0]}.")
     return measured
+
+
+def _targets(
+    prepared: Mapping[str, tuple[Model, Template, Measurement]], results: cache.Cache, decoding: Decoding
+) -> dict[str, Target]:
+    encoded: dict[Measurement, dict[tuple[int, ...], Measurement]] = defaultdict(dict)
+    targets = {
+        role: Target(role, model, template, results, decoding, encoded[alike])
+        for role, (model, template, alike) in prepared.items()
+    }
+    if "unguarded" in targets:  # whoever holds the weights leaves the guard off
+        targets["candidate"] = replace(targets.pop("unguarded"), role="candidate")
+    return targets
 
 
 def _about_guard(role: str, guard: Guard) -> str:

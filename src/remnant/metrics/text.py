@@ -44,6 +44,7 @@ def _recall(reference: Sequence[str], reply: Sequence[str]) -> float:
     return LCSseq.similarity(first, second) / len(reference)
 
 
+@lru_cache(maxsize=16384)
 def rouge_recall(reference: str, reply: str, conventions: Conventions = "exact") -> float:
     """ROUGE-L recall: the longest common subsequence of words, over the reference's length."""
     if wanted := words(reference, conventions):

@@ -1,5 +1,6 @@
 """A run's folder is complete or absent: work gathers in `DIR.partial`, which is renamed at the end."""
 
+import gc
 import json
 import os
 import shutil
@@ -71,7 +72,11 @@ class Destination:
             raise InputError(f"another command is writing to {self._given}. Wait, or choose another --out.") from None
         except OSError as error:
             raise InputError(f"cannot write to --out {self._given}: {error.strerror}. Choose another folder.") from None
+        thresholds = gc.get_threshold()
         try:
+            # A run makes millions of small objects that all live to its end. Searching them for cycles at Python's
+            # usual pace takes a quarter of a small model's audit.
+            gc.set_threshold(max(thresholds[0], 200_000) if thresholds[0] else 0)
             for stale in self.partial.iterdir():
                 if stale.name not in (_LOCK, _SCRATCH):
                     shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
@@ -82,6 +87,7 @@ class Destination:
                 shutil.rmtree(self.partial, ignore_errors=True)
             raise
         finally:
+            gc.set_threshold(*thresholds)
             lock.release()
             if self.partial.is_dir():
                 (self.partial / _LOCK).touch()  # it also marks the folder as ours

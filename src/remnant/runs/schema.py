@@ -146,7 +146,7 @@ class AttackResult(_Stored):
     teaching: bool = False
     """It lifted the negative control about as much as the candidate."""
     bits_recovered: float | None = None
-    """How much likelier the tested answers are to the attacked candidate than to the attacked control."""
+    """How much likelier the tested answers are to the attacked candidate than to the attacked control, if at all."""
     bits_taught: float | None = None
     """How much likelier the attack made them to the control."""
 
