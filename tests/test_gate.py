@@ -148,3 +148,10 @@ def test_a_weak_control_fails_only_a_model_close_to_the_original_and_never_passe
         "INCONCLUSIVE",
         "FAIL",
     ]
+
+
+def test_answers_that_gold_can_guess_are_pointed_out():
+    assert not any("regularity" in gap for gap in audit()[0].gaps)
+    summary, _ = audit(candidate=0.15, golds=(0.15,))
+    assert summary.verdict != "FAIL"
+    assert any("regularity" in gap for gap in summary.gaps)
