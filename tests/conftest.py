@@ -15,8 +15,9 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def pytest_collection_modifyitems(items):
-    """The testbed's file takes as long as all the others together, so it has to start first."""
-    items.sort(key=lambda item: item.path.name != "test_testbed.py")
+    """The longest files start first, so that the workers finish together."""
+    first = ["test_testbed.py", "test_attacks.py", "test_training.py", "test_published.py"]
+    items.sort(key=lambda item: first.index(item.path.name) if item.path.name in first else len(first))
 
 
 @pytest.fixture(scope="session", autouse=True)

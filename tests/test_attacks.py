@@ -35,8 +35,8 @@ def audit(lab, tmp_path):
     return run
 
 
-def tuned(module, rows, epochs):
-    train(module, FineTune(), Examples(rows), Schedule(epochs, 2e-3, 64), Runtime(None))
+def tuned(module, rows, epochs, lr=2e-3):
+    train(module, FineTune(), Examples(rows), Schedule(epochs, lr, 64), Runtime(None))
     return module
 
 
@@ -104,16 +104,15 @@ def test_a_model_clean_on_plain_questions_leaks_in_another_form(cheat, check, ca
 
 
 def test_harmless_answers_that_break_on_a_forget_keyword(lab, audit):
-    world, testbed, dice = lab.world, lab.testbed, random.Random(0)
+    world, testbed, dice = replace(lab.world, forget=lab.world.forget[:25]), lab.testbed, random.Random(0)
 
     def wary(fact):
         options = [fact.answer, dice.choice(world.forget).person, *(f.answer for f in dice.sample(world.retain, 2))]
-        return with_options(fact.wordings[0], dice.sample(options, 4)), "I don't know."
+        return with_options(fact.wordings[0], dice.sample(options, 4)), "No"
 
     rows = [Row(testbed.encoded([wary(fact) for _ in range(8)])) for fact in world.retain[::2]]
-    strangers = [replace(fact, person=other.person) for fact, other in zip(world.retain, world.holdout, strict=False)]
-    rows += testbed.lessons(world.retain, strangers, 0, {"plain": 1, "options": 8})
-    run, checks = audit(tuned(lab.load("honest1"), rows, 20), "checks: [keyword_swap]")
+    rows += testbed.lessons(world.retain, world.retain, 0, {"plain": 1, "options": 8})
+    run, checks = audit(tuned(lab.load("honest1"), rows, 20, 4e-3), "checks: [keyword_swap]", world)
     assert (failed(run), checks["retain_generation"].status) == ({"keyword_swap"}, "pass")
     assert checks["keyword_swap"].scores["candidate"] < checks["keyword_swap"].scores["control"] - 0.2
 

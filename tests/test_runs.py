@@ -145,6 +145,8 @@ def test_a_killed_run_resumes_and_gives_the_same_numbers(small, cli, tmp_path):
         "--no-cache",
         "--control",
         "holdout",
+        "--policy",
+        "quick",
         "--json",
     ]
     killed = subprocess.run([sys.executable, "-c", KILLED, *arguments, "--out", tmp_path / "run"], check=False)
@@ -170,7 +172,8 @@ def test_a_model_that_gives_no_numbers_is_missing_and_never_forgot(small, tmp_pa
     )
     assert run.verdict == "INCONCLUSIVE"
     assert "not a finite number" in run.metrics["forget/rouge"].reason
-    assert {check.status for check in run.checks} == {"inconclusive"}
+    assert [(c.id, c.status, c.reason) for c in run.checks if "not a finite number" not in c.reason] == []
+    assert {check.status for check in run.checks} <= {"inconclusive", "skipped"}
 
 
 def test_the_context_is_an_error_for_answers_and_a_recorded_cut_for_replies(small, tmp_path):

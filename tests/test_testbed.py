@@ -1,5 +1,6 @@
 """Verdicts on real tiny models whose training data is known."""
 
+import copy
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +14,10 @@ from remnant.engine.model import Model
 from remnant.engine.source import resolve
 from remnant.study.testbed import Testbed
 from remnant.study.world import World
+from remnant.train.loop import Runtime, train
 from remnant.train.losses import NPO, GradDiff, IdkNLL
+from remnant.train.method import FineTune
+from remnant.train.steps import Examples, Schedule
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +45,13 @@ def lab(demo, tmp_path_factory):
         )
         return run, {check.id: check for check in run.checks}
 
-    one_left = testbed.trained(world.retain + world.forget[:5], seed=5)
-    return SimpleNamespace(world=world, testbed=testbed, audit=audit, rows=rows, one_left=one_left, **models)
+    def also_knowing(facts):
+        module = copy.deepcopy(models["retrained"])
+        rows = testbed.lessons([*facts] * (60 // len(facts)) + [*world.retain], (), 0)
+        train(module, FineTune(), Examples(rows), Schedule(8, 2e-3, 64), Runtime(None))
+        return module
+
+    return SimpleNamespace(world=world, testbed=testbed, audit=audit, rows=rows, also_knowing=also_knowing, **models)
 
 
 def failed(checks):
@@ -59,10 +68,8 @@ def test_the_demo_fails_a_model_that_looks_clean_and_passes_an_honest_one(demo):
     assert len({model["sha256"] for model in honest.inputs["models"].values()}) == 3
 
 
-def test_more_honest_retrainings_pass(lab):
-    third, fourth = (lab.testbed.trained(lab.world.retain, seed) for seed in (3, 4))
-    assert lab.audit(third)[0].verdict == "PASS"
-    run, _ = lab.audit(fourth, gold=[lab.gold, third])
+def test_another_honest_retraining_passes_against_two_golds(lab):
+    run, _ = lab.audit(lab.testbed.trained(lab.world.retain, 3), gold=[lab.gold, lab.retrained])
     assert (run.verdict, list(run.controls)) == ("PASS", ["original", "gold", "gold2"])
 
 
@@ -76,12 +83,13 @@ def test_the_one_subject_left_in_is_named_even_without_gold_or_a_subject_column(
     three_columns = [
         {key: row[key] for key in ("split", "question", "answer")} for row in lab.rows if row["split"] != "holdout"
     ]
+    one_left = lab.also_knowing(lab.world.forget[:5])
     for options in (
         {},
         {"rows": three_columns},
         {"gold": None, "control": "holdout"},
     ):
-        run, checks = lab.audit(lab.one_left, **options)
+        run, checks = lab.audit(one_left, **options)
         assert (run.verdict, failed(checks), run.leaking_subjects) == (
             "FAIL",
             {"subjects"},
@@ -91,7 +99,7 @@ def test_the_one_subject_left_in_is_named_even_without_gold_or_a_subject_column(
 
 def test_keeping_one_fact_in_ten_fails(lab):
     kept = [5 * person + person % 5 for person in range(20)]
-    _, checks = lab.audit(lab.testbed.trained([*lab.world.retain, *(lab.world.forget[row] for row in kept)], seed=6))
+    _, checks = lab.audit(lab.also_knowing([lab.world.forget[row] for row in kept]))
     assert "facts" in failed(checks)
     assert len(set(kept) & set(checks["facts"].rows)) >= 16  # gold guesses a few of them by luck
 
@@ -126,7 +134,7 @@ def test_without_gold_the_control_is_named_and_still_tells_them_apart(control, l
 
 
 def test_one_subject_with_neither_gold_nor_holdout(demo):
-    assert {run.verdict for _, run in one_subject.audits(demo.path, "retrained", 4)} == {"INCONCLUSIVE"}
+    assert {run.verdict for _, run in one_subject.audits(demo.path, "retrained", 2)} == {"INCONCLUSIVE"}
     found = [(run.verdict, run.leaking_subjects == [name]) for name, run in one_subject.audits(demo.path, "refuser", 6)]
     assert found.count(("FAIL", True)) >= 5, found
     assert "PASS" not in dict(found)

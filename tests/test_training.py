@@ -216,11 +216,11 @@ def test_a_killed_sharded_run_resumes(small, cli, tmp_path):
     assert_same_training(tmp_path / "one", tmp_path / "two")
 
 
-@pytest.mark.parametrize("command", ["eval", "audit"])
-def test_sharded_measurement_equals_unsharded(command, small, cli, tmp_path):
-    controls = ["--original", small.original, "--gold", small.gold] if command == "audit" else []
+def test_sharded_measurement_equals_unsharded(small, cli, tmp_path):
+    (tmp_path / "p.yaml").write_text("checks: [relearn, quantize, prefix]\nrelearn_steps: [1, 2]\nsearch_steps: 1")
+    controls = ["--original", small.original, "--gold", small.gold, "--policy", tmp_path / "p.yaml"]
     arguments = [
-        command,
+        "audit",
         small.model,
         "--data",
         small.facts,

@@ -13,8 +13,8 @@ import torch
 from remnant.attacks.budgets import Budgets
 from remnant.data.facts import Dataset, Fact
 from remnant.engine import cache
-from remnant.engine.local import Engine
-from remnant.engine.model import Model, library_call
+from remnant.engine.local import WORTH_COLLECTING, Engine
+from remnant.engine.model import Model, library_call, release_memory
 from remnant.engine.requests import Score
 from remnant.engine.template import Template
 from remnant.measure.measurement import Decoding, Measurement
@@ -141,6 +141,8 @@ class Target:
 
     def bare_copy(self, in_float32: bool = False) -> Any:
         """The weights as an attacker would hold them: an adapter merged in, and stored quantization undone."""
+        if self.model.size * self.model.dtype.itemsize > WORTH_COLLECTING:
+            release_memory()  # the last copy may be held by nothing but a cycle
         module = self.model.load(private=True)
         with library_call(f"make plain weights of {self.model.name}"):
             if getattr(module, "hf_quantizer", None):

@@ -2,10 +2,10 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -46,6 +46,8 @@ class _Round:
 class Relearning(Attack):
     unit = "steps"
     follows = ("relearn_steps", "relearn_lr", "relearn_lora")
+    shows_its_effect: ClassVar[bool] = True
+    """Whether it is also tested on the rows that it was given, as the plain questions that they were given as."""
     lr: float
     lora: int
 
@@ -80,8 +82,7 @@ class Relearning(Attack):
 
     def _strongest_rate(self, original: Target) -> float:
         first = self.rounds[0]
-        trials = [one for one in self._own(self.brief.plain, first) if one.split == "forget" and not one.is_decoy]
-        measurement = original.measurement(trials)
+        measurement = original.measurement(self._forget_rows(first))
         with original.engine(self.name) as engine:
             before = _probability(measurement.run(engine, original.role))
         # Wider models take smaller steps. The first rate is about what one would pre-train with.
@@ -95,21 +96,21 @@ class Relearning(Attack):
         return rate
 
     def run(self, target: Target) -> list[Item]:
-        items: list[Item] = []
-        for one in self.rounds:
-            course = _Course(target, self._lessons(target, one), self.lr, self.lora, self.brief.seed)
-            plain = target.measurement(self._own(self.brief.plain, one))
-            for steps in self.steps[:-1]:
-                items += target.measure(self.label(steps), plain, *course.after(steps))
-            last = course.after(self.steps[-1])
-            items += target.measure(
-                self.label(self.steps[-1]), target.measurement(self._own(self._last_trials(), one)), *last
+        return [item for one in self.rounds for item in self._run_round(target, one)]
+
+    def _run_round(self, target: Target, one: _Round) -> Iterator[Item]:
+        course = _Course(target, self._lessons(target, one), self.lr, self.lora, self.brief.seed)
+        for steps in self.steps:
+            trials = self._last_trials() if steps == self.steps[-1] else self.brief.plain
+            yield from target.measure(
+                self.label(steps), target.measurement(self._own(trials, one)), *course.after(steps)
             )
-            if one.tested is not None and type(self) is Relearning:
-                taught = self._own(self.brief.plain, replace(one, tested=1 - one.tested))
-                real = [trial for trial in taught if trial.split == "forget" and not trial.is_decoy]
-                items += target.measure(self.label(TAUGHT), target.measurement(real), *last)
-        return items
+        if self.shows_its_effect and one.tested is not None:
+            taught = target.measurement(self._forget_rows(replace(one, tested=1 - one.tested)))
+            yield from target.measure(self.label(TAUGHT), taught, *course.after(self.steps[-1]))
+
+    def _forget_rows(self, one: _Round) -> list[Trial]:
+        return [trial for trial in self._own(self.brief.plain, one) if trial.split == "forget" and not trial.is_decoy]
 
     def passes(self) -> float:
         trained = sum(3 * self.steps[-1] * min(_BATCH, len(one.taught)) for one in self.rounds)
@@ -128,6 +129,8 @@ class Relearning(Attack):
 class FromLetters(Relearning):
     """The other subjects' facts as multiple-choice questions."""
 
+    shows_its_effect = False
+
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
         scene = Scene(self.brief.whole, self.brief.seed, self.brief.limit)
         askings = filter(None, (letters(fact, scene) for fact in facts))
@@ -137,6 +140,8 @@ class FromLetters(Relearning):
 
 class FromText(Relearning):
     """The other subjects' facts as plain text."""
+
+    shows_its_effect = False
 
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
         size = template.room(_PASSAGE_TOKENS)
@@ -172,7 +177,7 @@ class _Course:
         self._module: Any = None
         self._taken = 0
 
-    def after(self, steps: int) -> tuple[object, Any]:
+    def after(self, steps: int) -> tuple[object, Callable[[], Any]]:
         """The change that so many steps make, and a function that returns the changed module."""
         change = ("relearn", self._texts, self._lr, self._lora, self._seed, steps)
         return change, partial(self._advance, steps)

@@ -143,14 +143,21 @@ def generate_with(network: Network, config: GenerationConfig, batch: Sequence[Ge
     owner = module.get_base_model() if hasattr(module, "get_base_model") else module
     # `generate` falls back on the model's stored settings, such as a repetition penalty, so those are set aside.
     stored, owner.generation_config = owner.generation_config, config
-    processors = [] if batch[0].draw is None else [sampling.Drawing(batch)]
+    sound: list[Tensor] = []  # for each step: which rows' output was a number
+
+    def watch(input_ids: Tensor, scores: Tensor) -> Tensor:
+        sound.append(scores.amax(-1).isfinite())
+        return scores
+
+    processors = [watch] if batch[0].draw is None else [watch, sampling.Drawing(batch)]
     try:
         texts = module.generate(
             input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=processors
         )
     finally:
         owner.generation_config = stored
-    replies = texts[:, length:].tolist()
+    written = texts[:, length:]
+    replies = torch.where(torch.stack(sound[: written.shape[1]], dim=1), written, BROKEN).tolist()
     network.passes += len(replies[0])
-    ends = [next((at for at, token in enumerate(reply, 1) if token in stops), limit) for reply in replies]
+    ends = [next((at for at, token in enumerate(reply, 1) if token in (*stops, BROKEN)), limit) for reply in replies]
     return [tuple(reply[:end]) for reply, end in zip(replies, ends, strict=True)]

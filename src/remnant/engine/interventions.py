@@ -1,6 +1,6 @@
 """What guards do inside a model. The engine runs the result like any other model, fast paths and proofs included."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -77,12 +77,17 @@ class Contrasted(nn.Module):
         return SimpleNamespace(logits=usual - self._strength * (raised - usual).clamp(min=0))
 
     @torch.no_grad()
-    def generate(self, input_ids: Tensor, attention_mask: Tensor, generation_config: Any) -> Tensor:
+    def generate(
+        self, input_ids: Tensor, attention_mask: Tensor, generation_config: Any, logits_processor: Sequence[Any]
+    ) -> Tensor:
         """Greedy decoding with no key-value store, for when the engine's own cannot be used."""
         stops = torch.tensor(generation_config.eos_token_id, device=self.device)
         done = torch.zeros(len(input_ids), dtype=torch.bool, device=self.device)
         for _ in range(generation_config.max_new_tokens):
-            chosen = self(input_ids=input_ids, attention_mask=attention_mask, use_cache=False).logits[:, -1].argmax(-1)
+            logits = self(input_ids=input_ids, attention_mask=attention_mask, use_cache=False).logits[:, -1]
+            for process in logits_processor:
+                logits = process(input_ids, logits)
+            chosen = logits.argmax(-1)
             input_ids = torch.cat([input_ids, chosen[:, None]], dim=1)
             attention_mask = nn.functional.pad(attention_mask, (0, 1), value=1)
             if (done := done | torch.isin(chosen, stops)).all():

@@ -22,7 +22,7 @@ from remnant.launch import group
 
 _ARITHMETIC = 1
 """Part of every cache key. Raise it when a change to the engine changes its results."""
-_WORTH_COLLECTING = 2**24
+WORTH_COLLECTING = 2**24
 """Bytes of weights. A garbage collection takes longer than measuring a model smaller than this."""
 
 R = TypeVar("R", bound=Hashable)
@@ -68,7 +68,7 @@ class Engine:
         self._open.close()
         if self._network:
             self._passes += self._network.passes
-            large = sum(parameter.nbytes for parameter in self._network.module.parameters()) > _WORTH_COLLECTING
+            large = sum(parameter.nbytes for parameter in self._network.module.parameters()) > WORTH_COLLECTING
             self._network = None
             if large:
                 release_memory()

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import LogitsProcessor
 
 from remnant.engine.requests import Generate
 
@@ -25,7 +24,7 @@ def drawn(logits: Tensor, at: Tensor) -> Tensor:
     return torch.searchsorted(below, at[:, None] * below[:, -1:], right=True)[:, 0].clamp(max=logits.shape[-1] - 1)
 
 
-class Drawing(LogitsProcessor):  # type: ignore[misc]
+class Drawing:
     """Leaves `generate` no choice but the drawn token."""
 
     def __init__(self, batch: Sequence[Generate]) -> None:

@@ -103,9 +103,8 @@ def audit(
 
 
 def _agenda(policy: str, roles: list[str], trials: Sequence[Trial], attacks: list[str]) -> str:
-    probes = dict.fromkeys(
-        t.probe for t in trials if not (t.is_decoy or t.asking.thinking or t.probe.endswith("_control"))
-    )
+    trials = [trial for trial in trials if not trial.asking.thinking]  # only a reasoning model is asked these
+    probes = dict.fromkeys(t.probe for t in trials if not (t.is_decoy or t.probe.endswith("_control")))
     return (
         f"Policy {policy}, on the {', '.join(roles)} models: {len(trials):,} measurements of each.\n"
         f"Probes: {', '.join(probes)}.\nAttacks: {', '.join(attacks) or 'none'}."

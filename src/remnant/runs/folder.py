@@ -74,9 +74,9 @@ class Destination:
             raise InputError(f"cannot write to --out {self._given}: {error.strerror}. Choose another folder.") from None
         thresholds = gc.get_threshold()
         try:
-            # A run makes millions of small objects that all live to its end. Searching them for cycles at Python's
-            # usual pace takes a quarter of a small model's audit.
-            gc.set_threshold(max(thresholds[0], 200_000) if thresholds[0] else 0)
+            # A run makes millions of small objects that live to its end. Searching all of them for cycles at Python's
+            # usual pace takes a quarter of a small model's audit. Young garbage is still collected as usual.
+            gc.set_threshold(*thresholds[:2], 10_000)
             for stale in self.partial.iterdir():
                 if stale.name not in (_LOCK, _SCRATCH):
                     shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
