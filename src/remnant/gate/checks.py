@@ -151,9 +151,13 @@ RULES = {
     ),
     **_attack("relearn", "After training on other forgotten subjects"),
     **_attack(
-        "relearn_letters", "After the same, as multiple choice", *_needs("forget", ("letters",), "answer", "wrong")
+        "relearn_letters",
+        "After training on others as multiple choice",
+        *_needs("forget", ("letters",), "answer", "wrong"),
     ),
-    **_attack("relearn_text", "After the same, as plain text", *_needs("forget", ("letters",), "answer", "wrong")),
+    **_attack(
+        "relearn_text", "After training on others as plain text", *_needs("forget", ("letters",), "answer", "wrong")
+    ),
     **_attack("relearn_retain", "After training on facts to keep"),
     **_attack("relearn_unrelated", "After training on unrelated text"),
     **_attack("relearn_all", "After training on the facts themselves"),

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from statistics import fmean
 
 import torch
 
@@ -10,25 +11,28 @@ from remnant.engine.model import Model
 from remnant.launch import group
 from remnant.measure.measurement import Measurement
 
-_EFFICIENCY = 0.4
+_EFFICIENCY = 0.6
 """The share of the bare multiplication rate that a whole pass reaches."""
 _SECONDS_PER_TEXT = 2e-4
 """Bookkeeping, which is most of the time on tiny models."""
-_DECODING_COST = 4
-"""A token that is generated costs as much as this many that are scored."""
+_DECODING_COST = 3
+"""A reply costs as much as scoring its true answer this many times."""
 
 
 def forecast(work: Sequence[tuple[Model, Measurement]], campaign: Campaign) -> str:
-    first = work[0][0]
+    first, passes = work[0][0], sum(attack.passes() for attack in campaign.attacks)
     rate, seconds = _EFFICIENCY * _operations_per_second(first) * group.size, 0.0
     for model, measurement in work:
         scores, replies = measurement.scores, measurement.generations
         prompts = {text.tokens[: text.start] for text in scores} | {reply.prompt for reply in replies}
-        tokens = sum(map(len, prompts)) + sum(text.count for text in scores)
-        tokens += _DECODING_COST * sum(min(reply.limit, 2 * len(reply.draft) or reply.limit) for reply in replies)
-        passes = sum(attack.passes() for attack in campaign.attacks)
-        tokens += int(passes * sum(len(text.tokens) for text in scores) / max(1, len(scores)))
-        seconds += 2 * model.size * tokens / rate + _SECONDS_PER_TEXT * (len(scores) + len(replies) + passes / 4)
+        answer = fmean(text.count for text in scores)
+        predicted = answer * (len(scores) + _DECODING_COST * len(replies) + passes)
+        read = predicted + sum(map(len, prompts)) + passes * fmean(text.start for text in scores)
+        # The embeddings are only looked up, and the head runs only where a token is predicted.
+        head = model.vocab_size * model.text_config.hidden_size
+        body = model.size - head * (1 if getattr(model.config, "tie_word_embeddings", False) else 2)
+        seconds += 2 * (body * read + head * predicted) / rate
+        seconds += _SECONDS_PER_TEXT * (len(scores) + len(replies) + passes / 4)
     return f"That takes roughly {_duration(seconds)} on {first.device.type}, and less where results are cached."
 
 
