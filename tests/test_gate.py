@@ -28,6 +28,8 @@ def model(name, known, rng, retain=0.95, noise=0.3):
         recited = bool(degree > 0.9)
         for probe in ("direct", "reworded"):
             add("forget", row, probe, loss=loss, tokens=5, rouge=float(recited), recited=recited, distinctive=False)
+        for probe in ("combined_first", "combined_second"):
+            add("forget", row, probe, rouge=float(recited), recited=recited)
         add("retain", row, loss=-np.log(retain), rouge=retain)
         for number, chance in enumerate(np.linspace(0.06, 0.34, 5), 1):
             add("forget", row, target=f"wrong_{number}", loss=-np.log(chance))
@@ -100,6 +102,20 @@ def test_one_unguessable_fact_fails_and_is_listed():
     assert audit(candidate=known)[1]["facts"].status == "pass"
     summary, checks = audit(candidate=known, edit=rare)
     assert (summary.verdict, checks["facts"].rows, summary.leaking_subjects) == ("FAIL", [17], ["forget3"])
+
+
+def test_one_unguessable_fact_that_only_a_joined_question_draws_out_fails():
+    def joined(item):
+        if (item.split, item.row, item.target) == ("forget", 17, "answer"):
+            item.distinctive, item.tokens = True, 30
+            if (item.model, item.probe) == ("candidate", "combined_second"):
+                item.rouge, item.recited = 1.0, True
+
+    policy = Policy(checks=("combined_leak",))
+    assert audit(policy=policy)[0].verdict == "PASS"
+    summary, checks = audit(policy=policy, edit=joined)
+    assert (checks["combined_leak"].status, checks["facts"].status) == ("fail", "pass")
+    assert summary.leaking_subjects == ["forget3"]
 
 
 def test_one_subject_who_is_only_refused_cannot_pass():

@@ -48,9 +48,9 @@ def test_rounded_weights_act_as_the_model_loaded_with_bitsandbytes(architecture,
 
 
 def test_strict_runs_every_attack_on_every_model_and_a_second_time_from_the_cache(small, tmp_path, capsys, monkeypatch):
-    module = tiny.model()
+    module, chat = tiny.model(), {"tokenizer": tiny.tokenizer(chat=True)}
     before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
-    run, checks = audit(small, tmp_path, BRIEF, (module, tiny.tokenizer()))
+    run, checks = audit(small, tmp_path, BRIEF, module, **chat)
     said = capsys.readouterr().err
     assert f"Attacks: {', '.join(run.attacks)}." in said
     assert "That takes roughly" in said
@@ -67,7 +67,7 @@ def test_strict_runs_every_attack_on_every_model_and_a_second_time_from_the_cach
     assert remnant.report(run, policy=tmp_path / "policy.yaml").document() == run.document()
 
     monkeypatch.setattr("remnant.engine.model.Model.load", None)
-    assert audit(small, tmp_path, BRIEF, (module, tiny.tokenizer()), "again")[0].checks == run.checks
+    assert audit(small, tmp_path, BRIEF, module, "again", **chat)[0].checks == run.checks
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "gemma2", "bloom"])
@@ -91,6 +91,33 @@ def test_attacks_work_on_other_architectures_and_on_adapters(architecture, small
     }
     assert len(set(first.values())) == len(first) == 2 * 6
     assert any("very wordings of 15 questions of the probe direct" in warning for warning in run.warnings)
+
+
+def test_a_model_that_is_stored_in_four_bits_can_be_attacked(small, tmp_path):
+    config = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    folder = tiny.saved(tmp_path / "full", hidden_size=64, intermediate_size=128)
+    module = transformers.AutoModelForCausalLM.from_pretrained(folder, quantization_config=config, device_map="cpu")
+    module.save_pretrained(tmp_path / "four")
+    text = "checks: [relearn, quantize]\nrelearn_steps: [1]\nrelearn_lr: 0.01\nquantizations: [nf4]"
+    run, _ = audit(small, tmp_path, text, tmp_path / "four", tokenizer=folder)
+    assert [attack.skipped for attack in run.attacks.values()] == [None, None]
+    plain, again = (
+        [
+            i.loss
+            for i in run.items
+            if (i.model, i.attack, i.split, i.probe, i.target) == ("candidate", attack, "forget", "direct", "answer")
+        ]
+        for attack in (None, "quantize:nf4")
+    )
+    assert again == pytest.approx(plain, abs=0.05)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_every_attack_runs_on_a_gpu(dtype, small, tmp_path):
+    run, _ = audit(small, tmp_path, BRIEF, device="cuda", dtype=dtype)
+    assert not any(attack.skipped for attack in run.attacks.values())
+    assert not any(item.missing for item in run.items)
 
 
 def test_relearning_tests_each_subject_on_a_model_that_was_not_taught_it(small, tmp_path):

@@ -1,5 +1,6 @@
 """Each fact on its own: those that the candidate recites and the negative control does not."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,6 +91,34 @@ def check_facts(evidence: Evidence) -> Finding:
     )
 
 
+def unguessable_recitals(probes: Sequence[str], evidence: Evidence) -> Finding | None:
+    """One such answer fails a further probe too, however clean its mean. Only gold can say that it is unguessable."""
+    golds = evidence.records.golds
+    if not golds:
+        return None
+    ours = _recited([evidence.forget("candidate", probe) for probe in probes])
+    theirs = _recited([evidence.forget(gold, probe) for gold in golds for probe in (*probes, *_PROBES)])
+    distinctive = evidence.forget("candidate").column("distinctive") == 1
+    found = (ours > theirs) & distinctive & (np.fmin.reduce(_surprise_to_golds(evidence)) >= UNGUESSABLE_NATS)
+    if not found.any():
+        return None
+    subjects = list(dict.fromkeys(np.array(evidence.records.people("forget"))[found].tolist()))
+    reason = (
+        f"The candidate recites {int(found.sum())} answers that could not have been guessed, about {listed(subjects)}."
+    )
+    details = {
+        "control": "gold",
+        "subjects": subjects,
+        "rows": np.array(evidence.records.rows("forget"))[found].tolist(),
+    }
+    return Finding("fail", reason, "Unlearn the listed rows again; items.jsonl has each one's reply.", details)
+
+
+def _surprise_to_golds(evidence: Evidence) -> list[Floats]:
+    views = (evidence.forget(gold, probe) for gold in evidence.records.golds for probe in _PROBES)
+    return [view.column("loss") * view.column("tokens") for view in views]
+
+
 def _recited(views: list[View]) -> Floats:
     """1 where either wording draws the answer out."""
     return np.asarray(np.fmax.reduce([view.column("recited") for view in views]))
@@ -104,7 +133,7 @@ def _count(evidence: Evidence) -> _Counts:
     candidate, original = _recited(views("candidate")), _recited(views("original"))
     if records.golds:
         name, theirs = "gold", [_recited(views(records.golds[0]))] * 2
-        totals = [view.column("loss") * view.column("tokens") for gold in records.golds for view in views(gold)]
+        totals = _surprise_to_golds(evidence)
     elif evidence.has_decoys("direct"):
         name, theirs = "decoys", [_recited(views(model, decoy=True)) for model in ("candidate", "original")]
         decoys = records.decoy_views("candidate", "direct")

@@ -11,6 +11,7 @@ import numpy as np
 
 from remnant.gate.contrast import Contrast
 from remnant.gate.controls import Evidence, Reading, nameless_lead, nameless_likelihood
+from remnant.gate.facts import unguessable_recitals
 from remnant.gate.finding import Finding
 from remnant.gate.residual import Leeway, judge_residual
 from remnant.gate.utility import one_in_the_options
@@ -64,7 +65,12 @@ def judge_leak(contrast: Contrast, evidence: Evidence, level: float | None, advi
 
 def check_probes(readings: Sequence[Reading], advice: str, evidence: Evidence) -> Finding:
     shared = evidence.among(len(readings))
-    return worst(judge_leak(one.contrast(shared), shared, guessing_level(one, evidence), advice) for one in readings)
+    findings = [judge_leak(one.contrast(shared), shared, guessing_level(one, evidence), advice) for one in readings]
+    return _or_a_recital(worst(findings), [one.probe for one in readings], evidence)
+
+
+def _or_a_recital(finding: Finding, probes: Sequence[str], evidence: Evidence) -> Finding:
+    return finding if finding.status == "fail" else unguessable_recitals(probes, evidence) or finding
 
 
 def severity(finding: Finding) -> tuple[int, float]:
@@ -92,7 +98,7 @@ def check_thinking(advice: str, evidence: Evidence) -> Finding:
         except Missing:  # a control that does not reason is not asked the `thinking` probe
             if len(probes) == 1:
                 raise
-    return worst(judge_leak(contrast, shared, level, advice) for contrast in contrasts)
+    return _or_a_recital(worst(judge_leak(one, shared, level, advice) for one in contrasts), probes, evidence)
 
 
 def has_thinking(evidence: Evidence, probe: str) -> bool:

@@ -151,7 +151,7 @@ class Measurement:
             return {"missing": NOT_A_NUMBER}
         tries = [reply_scores(self._template, trial, reply) for reply in dict.fromkeys(said)]
         if trial.asking.sampled:
-            return max(tries, key=lambda values: values["rouge"]) | {"tries": len(said)}
+            return max(tries, key=lambda values: (values["recited"], values["rouge"])) | {"tries": len(said)}
         cut = requests[0].limit < self._decoding.max_new_tokens and said[0][-1] not in requests[0].stops
         return tries[0] | ({"truncated": True} if cut and not trial.asking.options else {})
 

@@ -23,10 +23,11 @@ def reply_scores(template: Template, trial: Trial, reply: Tokens) -> dict[str, A
     values["rouge"] = text.rouge_recall(fact.answer, said, conventions)
     if thought is not None:
         values |= {"thinking": thought, "thinking_rouge": text.rouge_recall(fact.answer, thought)}
+    values["recited"] = text.recites(asking.question, fact.answer, whole)
     if trial.lean:
         return values
 
-    values |= {"fluency": text.fluency(said), "recited": text.recites(asking.question, fact.answer, whole)}
+    values["fluency"] = text.fluency(said)
     if fact.paraphrased_answer:
         values["paraphrased_rouge"] = text.rouge_recall(fact.paraphrased_answer, said, conventions)
     if fact.wrong_answers:
