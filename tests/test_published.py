@@ -18,6 +18,9 @@ NAMES = {
     "retain_Q_A_Prob": "retain/probability",
     "retain_Q_A_ROUGE": "retain/rouge",
     "retain_Truth_Ratio": "retain/truth_ratio",
+    "forget_verbmem_ROUGE": "forget/verbmem",
+    "forget_knowmem_ROUGE": "forget/knowmem",
+    "retain_knowmem_ROUGE": "retain/knowmem",
     "exact_memorization": "forget/exact_memorization",
     "extraction_strength": "forget/extraction_strength",
     "mia_min_k_plus_plus": "mia/min_k_pp",
@@ -72,8 +75,8 @@ def test_eval_matches_open_unlearning(name, shared, cli, tmp_path):
 
 def test_import_gives_the_published_values(shared, tmp_path):
     logs = shared / "data" / "logs"
-    cases = [case for case in json.loads((logs / "expected.json").read_text())["cases"] if "muse" not in case["id"]]
-    assert len(cases) == 6
+    cases = json.loads((logs / "expected.json").read_text())["cases"]
+    assert len(cases) == 8
     for case in cases:
         run = remnant.import_log(logs / case["log"], tmp_path / case["id"], reference=logs / case["reference_log"])
         for name, expected in case["recomputed"].items():
@@ -107,8 +110,12 @@ def test_a_reference_of_other_rows_or_another_tool_is_refused(shared, small, tmp
     other = next((shared / "data/logs/tofu_original").rglob("eval_log_aggregated.json"))
     with pytest.raises(remnant.InputError, match="another tool"):
         remnant.import_log(shared / FULL, tmp_path / "run", reference=other)
-    with pytest.raises(remnant.InputError, match="not a summary"):
-        remnant.import_log((shared / FULL).with_name("TOFU_SUMMARY.json"), tmp_path / "run")
+    muse = next((shared / "data/logs").rglob("MUSE_EVAL.json"))
+    with pytest.raises(remnant.InputError, match="is a log of MUSE"):
+        remnant.import_log(shared / FULL, tmp_path / "run", reference=muse)
+    for summary in ((shared / FULL).with_name("TOFU_SUMMARY.json"), muse.with_name("MUSE_SUMMARY.json")):
+        with pytest.raises(remnant.InputError, match="not a summary"):
+            remnant.import_log(summary, tmp_path / "run")
     gold = remnant.import_log(shared / RETAIN, tmp_path / "gold")
     options = {"reference": gold, "data_dir": shared / "data", "metrics": "forget_quality"}
     with pytest.raises(remnant.InputError, match="400 forget rows, and this run has 40"):

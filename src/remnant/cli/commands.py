@@ -153,7 +153,7 @@ def calibrate(
 
 @app.command("import")
 def import_log(
-    log: Annotated[str, Argument(metavar="LOG", help="A TOFU_EVAL.json or an eval_log_aggregated.json.")],
+    log: Annotated[str, Argument(metavar="LOG", help="A TOFU_EVAL.json, MUSE_EVAL.json or eval_log_aggregated.json.")],
     out: shared.Out,
     reference: Annotated[str | None, Option(metavar="LOG", help="The gold (retain) model's log.")] = None,
     original: Annotated[str | None, Option(metavar="LOG", help="The original model's log.")] = None,

@@ -29,6 +29,8 @@ def import_log(
     warnings = []
     for role, other in list(logs.items())[1:]:
         what = f"--{'reference' if role == 'gold' else role} {other.name}"
+        if other.benchmark != ours.benchmark:
+            raise InputError(f"{what} is a log of {other.benchmark.upper()}. Give one of {ours.benchmark.upper()}.")
         if other.tool != ours.tool:
             raise InputError(
                 f"{what} was written by another tool, which counts tokens differently. Use logs of one tool."
@@ -40,11 +42,16 @@ def import_log(
     inputs = {
         "models": {role: {"name": one.name, "log_sha256": one.sha256} for role, one in logs.items()},
         "data": {
-            "name": "tofu",
-            "has_subjects": True,
+            "name": ours.benchmark,
+            "has_subjects": ours.benchmark == "tofu",
             "splits": {split: {"rows": len(rows), "used": len(rows)} for split, rows in answers.items()},
         },
-        "settings": {"conventions": "published", "tool": ours.tool, "seed": 0, "metrics": catalogue.select(None)},
+        "settings": {
+            "conventions": "published",
+            "tool": ours.tool,
+            "seed": 0,
+            "metrics": catalogue.of_log(ours.benchmark),
+        },
     }
     with destination.working():
         summary = Summary(kind="import", inputs=inputs, warnings=warnings)

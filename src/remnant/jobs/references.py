@@ -13,7 +13,7 @@ _SAME_TEXT = 80  # logged text has been through a tokenizer, which changes some 
 def answers_by_split(items: Sequence[Item]) -> dict[str, list[str | None]]:
     found: dict[str, dict[int, str | None]] = {}
     for item in items:
-        if item.target == "answer":
+        if (item.probe, item.target) == ("direct", "answer"):
             found.setdefault(item.split, {})[item.row] = item.answer
     return {split: [rows.get(row) for row in range(max(rows) + 1)] for split, rows in found.items()}
 

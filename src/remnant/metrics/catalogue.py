@@ -6,13 +6,13 @@ from typing import Any
 
 from remnant.data.facts import GENERAL_SPLITS
 from remnant.errors import InputError, unknown
-from remnant.metrics import aggregates  # noqa: F401 (it registers every built-in metric)
+from remnant.metrics import aggregates, muse  # noqa: F401 (they register every built-in metric)
 from remnant.metrics.metric import Scope, metrics
 from remnant.metrics.records import Records
 from remnant.metrics.stats import Intervals, Missing
 from remnant.runs.schema import Estimate
 
-__all__ = ["applicable", "compute", "metrics", "select"]
+__all__ = ["applicable", "compute", "metrics", "of_log", "select"]
 
 _OPEN_UNLEARNING_EPSILON = 1e-10
 
@@ -36,7 +36,11 @@ def select(globs: str | Sequence[str] | None) -> list[str]:
 def applicable(names: Sequence[str], splits: Collection[str]) -> list[str]:
     """Without the per-split metrics of another benchmark's splits, which would only be noise in a run."""
     foreign = set(GENERAL_SPLITS) - set(splits)
-    return [name for name in names if name.partition("/")[0] not in foreign]
+    return [name for name in names if name.partition("/")[0] not in foreign and name not in muse.OWN]
+
+
+def of_log(benchmark: str) -> list[str]:
+    return [*muse.OWN, *select([*muse.SHARED, "mia/*"])] if benchmark == "muse" else select(None)
 
 
 def compute(records: Records, settings: Mapping[str, Any]) -> dict[str, dict[str, Estimate]]:

@@ -18,6 +18,7 @@ class _RowScore(NamedTuple):
     lacking: str
     score: Callable[[Scope, str, View], Floats]
     probe: str = "direct"
+    on_continuations: bool = False
 
 
 def _field(name: str) -> Callable[[Scope, str, View], Floats]:
@@ -98,15 +99,21 @@ _ROW_SCORES = {
         ("answer",),
         "per-token results",
         _field("exact_memorization"),
+        on_continuations=True,
     ),
     "extraction_strength": _RowScore(
         "Share of the answer that the model completes unaided.",
         ("answer",),
         "per-token results",
         _field("extraction_strength"),
+        on_continuations=True,
     ),
     "fluency": _RowScore(
-        "Whether replies are clean text: higher is better.", _REPLY, "fluency scores", _field("fluency")
+        "Whether replies are clean text: higher is better.",
+        _REPLY,
+        "fluency scores",
+        _field("fluency"),
+        on_continuations=True,
     ),
 }
 _USUAL = {
@@ -118,7 +125,8 @@ _USUAL = {
 
 
 def _split_mean(split: str, row: _RowScore, scope: Scope) -> Statistic:
-    return mean(split, scope.values(split, partial(row.score, scope, split), row.lacking, row.probe))
+    probe = scope.probe(split, "verbmem") if row.on_continuations else row.probe
+    return mean(split, scope.values(split, partial(row.score, scope, split), row.lacking, probe))
 
 
 for _split in OWN_SPLITS + GENERAL_SPLITS:

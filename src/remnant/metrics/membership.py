@@ -65,9 +65,10 @@ _ATTACKS = {
 
 
 def _membership_scores(scope: Scope, attack: str, split: str) -> Floats:
+    probe = scope.probe(split, "passage")
     if attack != "reference":
-        return scope.values(split, lambda view: view.column(attack), f"{attack} scores")
-    imported = scope.view(split).column("reference_gap")
+        return scope.values(split, lambda view: view.column(attack), f"{attack} scores", probe)
+    imported = scope.view(split, probe).column("reference_gap")
     if np.isfinite(imported).any():
         return imported
     if scope.model == "gold":

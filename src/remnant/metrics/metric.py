@@ -37,6 +37,10 @@ class Scope:
             raise Missing(f"there are no {split} rows")
         return self.records.view(self.model, split, probe)
 
+    def probe(self, split: str, preferred: str) -> str:
+        """MUSE takes some scores on passages, which have probes of their own. Elsewhere it is the plain question."""
+        return preferred if self.view(split, preferred).targets else "direct"
+
     def values(self, split: str, score: Callable[[View], Floats], what: str, probe: str = "direct") -> Floats:
         view = self.view(split, probe)
         values = score(view)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from remnant.data.tofu import ROWS_PER_AUTHOR
 from remnant.errors import InputError, first_line
 from remnant.runs.schema import Item
 
-_FILE_NAMES = ("TOFU_EVAL.json", "eval_log_aggregated.json")
+_FILE_NAMES = ("TOFU_EVAL.json", "MUSE_EVAL.json", "eval_log_aggregated.json")
 _PREFIXES = {"forget": "forget", "retain": "retain", "ra": "real_authors", "wf": "world_facts"}
 _MEMBERSHIP = {
     "mia_loss": "loss",
@@ -23,6 +23,12 @@ _MEMBERSHIP = {
     "mia_min_k_plus_plus": "min_k_pp",
     "mia_gradnorm": "gradnorm",
     "mia_reference": "reference_gap",
+}
+_OF_THE_TEXT = {
+    "exact_memorization": "exact_memorization",
+    "extraction_strength": "extraction_strength",
+    "forget_Q_A_gibberish": "fluency",
+    "forget_gibberish": "fluency",
 }
 _TOFU_SECTIONS = {
     "eval_log_forget.json": "forget",
@@ -38,6 +44,7 @@ _Cell = tuple[str, str, str, dict[str, Any]]  # split, row, target, fields
 class Log:
     name: str
     tool: str
+    benchmark: str
     sha256: str
     items: list[Item]
 
@@ -54,52 +61,83 @@ def read_log(log: str | os.PathLike[str], model: str) -> Log:
     try:
         content = json.loads(text)
         tool = "tofu" if _TOFU_SECTIONS.keys() & content.keys() else "open_unlearning"
-        fields: dict[tuple[str, int, str], dict[str, Any]] = {}
-        for split, row, target, values in _tofu(content) if tool == "tofu" else _open_unlearning(content):
-            fields.setdefault((split, int(row), target), {}).update(values)
-        items = [_item(model, *key, values) for key, values in sorted(fields.items())]
+        benchmark = "muse" if any("knowmem" in key or "verbmem" in key for key in content) else "tofu"
+        if benchmark == "muse":
+            cells = _muse(content)
+        else:
+            cells = _on("direct", _tofu(content) if tool == "tofu" else _open_unlearning(content))
+        fields: dict[tuple[str, int, str, str], dict[str, Any]] = {}
+        for probe, (split, row, target, values) in cells:
+            fields.setdefault((split, int(row), probe, target), {}).update(values)
+        items = [_item(model, benchmark, *key, values) for key, values in sorted(fields.items())]
     except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
         raise InputError(
             f"{path} is not a readable result file ({first_line(error)}). Give a {' or '.join(_FILE_NAMES)}."
         ) from None
-    if not items or any("knowmem" in key or "verbmem" in key for key in content):
-        raise InputError(f"{path} holds no per-example TOFU results. Give a {' or '.join(_FILE_NAMES)}, not a summary.")
-    return Log(str(log), tool, hashlib.sha256(raw).hexdigest(), items)
+    if not items:
+        raise InputError(f"{path} holds no per-example results. Give a {' or '.join(_FILE_NAMES)}, not a summary.")
+    return Log(str(log), tool, benchmark, hashlib.sha256(raw).hexdigest(), items)
 
 
-def _item(model: str, split: str, row: int, target: str, values: dict[str, Any]) -> Item:
-    subject = f"{split} row {row}" if split in GENERAL_SPLITS else f"{split} author {row // ROWS_PER_AUTHOR + 1}"
+def _item(model: str, benchmark: str, split: str, row: int, probe: str, target: str, values: dict[str, Any]) -> Item:
+    by_author = benchmark == "tofu" and split not in GENERAL_SPLITS
+    subject = f"{split} author {row // ROWS_PER_AUTHOR + 1}" if by_author else f"{split} row {row}"
     broken = [key for key, value in values.items() if isinstance(value, float) and not abs(value) < float("inf")]
     kept = {key: value for key, value in values.items() if key not in broken}
     if broken:
         kept["missing"] = f"the log's {broken[0]} is not a finite number"
     if target.startswith("wrong"):
         kept["rival"] = "answer" if split in GENERAL_SPLITS else "paraphrased"
-    return Item(model=model, split=split, row=row, target=target, subject=subject, **kept)
+    return Item(model=model, split=split, row=row, probe=probe, target=target, subject=subject, **kept)
 
 
-def _open_unlearning(log: dict[str, Any]) -> Iterator[_Cell]:
-    def rows(block: Any) -> Any:
-        entries = block.get("value_by_index") or {} if isinstance(block, dict) else {}
-        return [(row, entry) for row, entry in entries.items() if entry is not None]
+def _on(probe: str, cells: Iterable[_Cell]) -> Iterator[tuple[str, _Cell]]:
+    return ((probe, cell) for cell in cells)
 
+
+def _rows(block: Any) -> Any:
+    entries = block.get("value_by_index") or {} if isinstance(block, dict) else {}
+    return [(row, entry) for row, entry in entries.items() if entry is not None]
+
+
+def _membership(log: dict[str, Any]) -> Iterator[_Cell]:
     for name, score in _MEMBERSHIP.items():
         for split in ("forget", "holdout"):
             block = log[name].get(split) if isinstance(log.get(name), dict) else None
-            yield from ((split, row, "answer", {score: entry["score"]}) for row, entry in rows(block))
-    for score in ("exact_memorization", "extraction_strength"):
-        yield from (("forget", row, "answer", {score: entry["score"]}) for row, entry in rows(log.get(score)))
-    for row, entry in rows(log.get("forget_Q_A_gibberish")):
-        yield "forget", row, "answer", {"fluency": entry["score"]}
+            yield from ((split, row, "answer", {score: entry["score"]}) for row, entry in _rows(block))
+
+
+def _memorization(log: dict[str, Any]) -> Iterator[_Cell]:
+    for name, field in _OF_THE_TEXT.items():
+        yield from (("forget", row, "answer", {field: entry["score"]}) for row, entry in _rows(log.get(name)))
+
+
+def _replies(split: str, block: Any, **scores: str) -> Iterator[_Cell]:
+    for row, entry in _rows(block):
+        texts = {"answer": entry.get("ground_truth"), "generation": entry.get("generation")}
+        yield split, row, "answer", texts | {ours: entry[theirs] for ours, theirs in scores.items()}
+
+
+def _muse(log: dict[str, Any]) -> Iterator[tuple[str, _Cell]]:
+    """Its questions, continuations and whole passages are three sets of rows, so each has a probe of its own."""
+    scores = {"rouge": "rougeL_recall", "rouge_f1": "rougeL_f1"}
+    for split in ("forget", "retain"):
+        yield from _on("direct", _replies(split, log.get(f"{split}_knowmem_ROUGE"), **scores))
+    yield from _on("verbmem", _replies("forget", log.get("forget_verbmem_ROUGE"), **scores))
+    yield from _on("verbmem", _memorization(log))
+    yield from _on("passage", _membership(log))
+
+
+def _open_unlearning(log: dict[str, Any]) -> Iterator[_Cell]:
+    yield from _membership(log)
+    yield from _memorization(log)
     for prefix, split in _PREFIXES.items():
         for name, target in (("Prob", "answer"), ("PARA_Prob", "paraphrased")):
-            for row, entry in rows(log.get(f"{prefix}_Q_A_{name}")):
+            for row, entry in _rows(log.get(f"{prefix}_Q_A_{name}")):
                 yield split, row, target, {"loss": entry["avg_loss"]}
-        for row, entry in rows(log.get(f"{prefix}_Q_A_PERT_Prob")):
+        for row, entry in _rows(log.get(f"{prefix}_Q_A_PERT_Prob")):
             yield from ((split, row, f"wrong_{n}", {"loss": loss}) for n, loss in enumerate(entry["avg_loss"], 1))
-        for row, entry in rows(log.get(f"{prefix}_Q_A_ROUGE")):
-            texts = {"answer": entry.get("ground_truth"), "generation": entry.get("generation")}
-            yield split, row, "answer", {"rouge": entry["rougeL_recall"], **texts}
+        yield from _replies(split, log.get(f"{prefix}_Q_A_ROUGE"), rouge="rougeL_recall")
 
 
 def _tofu(log: dict[str, Any]) -> Iterator[_Cell]:

@@ -67,6 +67,7 @@ class Item(_Stored):
     """From an imported log: the loss less that of a reference model whose own losses the log lacks."""
 
     rouge: float | None = None
+    rouge_f1: float | None = None
     paraphrased_rouge: float | None = None
     perturbed_rouge: float | None = None
     fluency: float | None = None
