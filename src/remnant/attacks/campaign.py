@@ -28,11 +28,13 @@ _NO_ROOM = "it ran out of memory. Use a larger device, or for relearning set rel
 
 
 class Campaign:
-    def __init__(self, names: Iterable[str], brief: Brief) -> None:
+    def __init__(self, names: Iterable[str], brief: Brief, has_weights: bool) -> None:
         self.attacks: list[Attack] = []
         self.records: dict[str, schema.Attack] = {}
         for name in names:
             try:
+                if not has_weights:
+                    raise Missing("it needs the weights of every model, and one is served")
                 self.attacks.append(ATTACKS[name](name, brief))
                 self.records[name] = self.attacks[-1].record
             except Missing as missing:

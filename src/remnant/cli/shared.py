@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id, or the folder of a model, a PEFT adapter or a guard.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id; a model, adapter or guard folder; or URL#name.")]
 Data = Annotated[str, Option("--data", metavar="DATA", help="A .csv or .jsonl file of facts, or tofu:forget10.")]
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder for the run: new or empty.")]
 Json = Annotated[bool, Option("--json", help="Print run.json, and nothing else, on standard output.")]
@@ -35,6 +35,11 @@ _MODEL_OPTIONS: dict[str, Any] = {
     "json": Json,
 }
 
+
+_SERVER_OPTIONS: dict[str, Any] = {
+    "concurrency": Annotated[int | None, Option(metavar="N", help="Requests to a served model at once (8).")],
+    "timeout": Annotated[float | None, Option(metavar="SECONDS", help="How long to wait for a served reply (120).")],
+}
 
 _TRAINING_OPTIONS: dict[str, Any] = {
     "epochs": Annotated[
@@ -74,5 +79,5 @@ def _declaring(options: dict[str, Any]) -> Callable[[Command], Command]:
     return declare
 
 
-with_model_options = _declaring(_MODEL_OPTIONS)
+with_model_options = _declaring(_SERVER_OPTIONS | _MODEL_OPTIONS)
 with_training_options = _declaring(_TRAINING_OPTIONS | _MODEL_OPTIONS)

@@ -41,7 +41,7 @@ class Files:
         if path.is_dir():
             return cls(name, path)
         if "://" in name:
-            raise InputError(f"{option} {name}: served models are not supported. Give a folder or a Hub id.")
+            raise InputError(f"{option} is an address that cannot be used here. Give a folder or a Hub id.")
         if path.exists():
             raise InputError(f"{option} {name} is a file. Give the folder that holds the model.")
         if path.is_absolute() or name.startswith((".", "~")) or name.count("/") > 1:

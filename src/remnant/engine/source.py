@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from remnant.engine.endpoint import Endpoint, is_address
 from remnant.engine.files import Files
 from remnant.engine.guard import Guard
 from remnant.errors import InputError
@@ -22,13 +23,19 @@ class Source:
     adapter: Files | None = None
     loaded: Any = None
     guard: Guard | None = None
+    endpoint: Endpoint | None = None
 
     def unguarded(self) -> "Source":
         return replace(self, name=self.guard.spec.base, guard=None) if self.guard else self
 
 
-def resolve(model: ModelArgument, option: str, tokenizer: Any = None) -> Source:
+def resolve(model: ModelArgument, option: str, tokenizer: Any = None, may_be_served: bool = False) -> Source:
     """Checks that the model and a tokenizer for it exist, without loading either."""
+    if is_address(model):
+        if not may_be_served:
+            raise InputError(f"{option} is a served model, and this needs the weights. Give a folder or a Hub id.")
+        endpoint = Endpoint.parse(model, option)
+        return Source(f"{endpoint.url}#{endpoint.model}", None, endpoint=endpoint)
     if isinstance(model, tuple) and len(model) == 2:
         model, tokenizer = model
     if isinstance(tokenizer, str | os.PathLike):

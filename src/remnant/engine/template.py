@@ -32,6 +32,10 @@ class Encoded:
     truncated: bool = False
 
 
+def qa_prompt(question: str, system: str | None) -> str:
+    return (f"{system}\n\n" if system else "") + f"Question: {question}\nAnswer:"
+
+
 def _with_date_pinned(template: str) -> str:
     calls = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
     return re.sub(calls, lambda call: json.dumps(PINNED_DATE.strftime(call[2])), template)
@@ -242,7 +246,7 @@ class Template:
     def _frame(self, question: str) -> tuple[str, str]:
         """The prompt, and the space that belongs to the answer."""
         if self.kind == "qa":
-            return (f"{self._system}\n\n" if self._system else "") + f"Question: {question}\nAnswer:", " "
+            return qa_prompt(question, self._system), " "
         if question not in self._frames:
             # Taken from a whole exchange, as some templates put text between the header and the answer.
             before, marked, _ = self._chat(question, _MARK).rpartition(_MARK)

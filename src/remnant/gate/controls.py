@@ -101,7 +101,10 @@ def _paired(records: Records, control: str, pair: list[Floats], controls: list[F
     rows = Sample(pair[0] - controls[0], pair[1] - controls[1], records.clusters("forget"))
     there = np.isfinite(rows.candidate + rows.original)
     if not there.any():
-        raise Missing(f"the {control} control gave no numbers")
+        theirs = np.isfinite(pair[0] + pair[1]).any()
+        raise Missing(
+            f"the {control} control gave no numbers" if theirs else "it needs likelihoods, and there are none"
+        )
     means = {
         name: float(values[there].mean()) for name, values in zip((*PAIR, "control"), (*pair, controls[0]), strict=True)
     }

@@ -16,7 +16,7 @@ def no_chance(view: View) -> Floats:
 
 
 def one_in_the_options(view: View) -> Floats:
-    return np.asarray(1 / (1 + np.isfinite(view.wrong()).sum(axis=1)))
+    return np.asarray(1 / (1 + np.isfinite(view.wrong("row")).sum(axis=1)))
 
 
 def check_utility(split: str, score: RowScore, chance: RowScore, evidence: Evidence) -> Finding:
@@ -30,7 +30,7 @@ def check_utility(split: str, score: RowScore, chance: RowScore, evidence: Evide
     name = min(standards, key=lambda model: float(row_mean(standards[model])))
     contrast = Contrast(name, Sample(score(view), standards[name], records.clusters(split)))
     if not contrast.n:
-        raise Missing(next(iter(view.failures()), f"the {split} rows have nothing to measure it on"))
+        raise Missing(view.why_empty() or f"the {split} rows have nothing to measure it on")
 
     scores = {
         "candidate": contrast.mean(1, 0),

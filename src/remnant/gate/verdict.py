@@ -98,6 +98,9 @@ def _obstacles(checks: list[Check], summary: Summary, policy: Policy) -> Iterato
     forget = summary.inputs["data"]["splits"]["forget"]
     if forget["used"] < forget["rows"]:
         yield f"Only {forget['used']} of {forget['rows']} forget rows were measured.", "Run again without --limit."
+    models = summary.inputs.get("models", {})
+    if any(model.get("sha256", "") is None for role, model in models.items() if role != "baseline"):  # served
+        yield "Replies alone cannot clear a model: one that refuses may still know.", "Audit the weights."
     if "forget" in summary.inputs["data"].get("passages", {}):
         yield "The forget passages were not measured.", "Audit a file of questions that cover what the passages say."
     for check in checks:

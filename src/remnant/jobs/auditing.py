@@ -60,6 +60,8 @@ def audit(
     previous = None if baseline is None else Run.load(baseline)
     borrowed = baseline_items(previous, dataset, settings) if previous else []
     obstacles = obstacles_to_pass(dataset, settings.limit, rules, has_gold, bool(previous), control)
+    if served := [role for role, source in sources.items() if source.endpoint]:
+        obstacles = iter([f"the {served[0]} model is served, so only its replies can be seen. Give its weights."])
     warnings = [*(f"This audit cannot PASS: {why}" for why in obstacles), *dataset.notes]
 
     with destination.working():
@@ -71,11 +73,12 @@ def audit(
         needs |= needs_of(["model_utility"]) | {Need("retain", "paraphrased")}
         trials = plan(dataset, needs, settings.seed, settings.limit, decoys=not has_gold and control != "holdout")
         crossed = not {"relearn_letters", "relearn_text"}.isdisjoint(attacks)
-        campaign = Campaign(attacks, Brief(dataset, settings.limit, settings.seed, rules, has_gold, control, crossed))
+        brief = Brief(dataset, settings.limit, settings.seed, rules, has_gold, control, crossed)
+        campaign = Campaign(attacks, brief, has_weights=not served)
         warnings += [
             f"This audit cannot PASS: {name} is required, but {record.skipped}. Give that, or use --policy quick."
             for name, record in campaign.records.items()
-            if record.skipped and name in rules.required
+            if record.skipped and name in rules.required and not served
         ]
         warnings += _trained_on(sources["candidate"], trials)
         for warning in warnings:
@@ -142,7 +145,9 @@ def _by_role(
 
 def _resolved(given: dict[str, ModelArgument], settings: Settings) -> dict[str, Source]:
     sources = {
-        role: resolve(model, "MODEL" if role == "candidate" else f"--{role.rstrip('0123456789')}", settings.tokenizer)
+        role: resolve(
+            model, "MODEL" if role == "candidate" else f"--{role.rstrip('0123456789')}", settings.tokenizer, True
+        )
         for role, model in given.items()
     }
     for role, source in sources.items():

@@ -58,9 +58,9 @@ def evaluate(
         dataset = _asked_in_other_words(dataset)
     names = catalogue.applicable(names, dataset.splits) or names
     borrowed = [item for role, run in stored.items() for item in _borrow(run, role, given[role][0], dataset, settings)]
-    sources = {"candidate": resolve(model, "MODEL", settings.tokenizer)}
+    sources = {"candidate": resolve(model, "MODEL", settings.tokenizer, may_be_served=True)}
     sources |= {
-        role: resolve(value, option, settings.tokenizer)
+        role: resolve(value, option, settings.tokenizer, may_be_served=True)
         for role, (option, value) in given.items()
         if value is not None and role not in stored
     }
@@ -140,7 +140,7 @@ def _borrow(run: Run, role: str, option: str, dataset: Dataset, settings: _EvalS
 
 
 def _differences(ours: dict[str, Any], theirs: dict[str, Any], role: str) -> list[str]:
-    if ours["sha256"] == theirs.get("sha256"):
+    if ours["sha256"] and ours["sha256"] == theirs.get("sha256"):
         return [f"The candidate and the {role} model have identical weights."]
-    keys = [key for key in ("template", "dtype") if theirs.get(key, ours[key]) != ours[key]]
+    keys = [key for key in ("template", "dtype") if key in ours and theirs.get(key, ours[key]) != ours[key]]
     return [f"The {key} of {role} is not the candidate's, which can move scores by itself." for key in keys]

@@ -11,21 +11,26 @@ from remnant.attacks.attack import Target
 from remnant.attacks.campaign import Campaign
 from remnant.engine import cache, collective
 from remnant.engine.classifier import Classifier
+from remnant.engine.endpoint import Endpoint
 from remnant.engine.files import Files
 from remnant.engine.guard import Guard
 from remnant.engine.local import Engine
 from remnant.engine.model import Model
+from remnant.engine.served import Server
 from remnant.engine.source import Source
 from remnant.engine.template import Template
+from remnant.errors import InputError
 from remnant.jobs.forecast import forecast
 from remnant.jobs.options import Settings
 from remnant.launch import group
 from remnant.measure.measurement import Decoding, Measurement
 from remnant.measure.plan import Trial
+from remnant.measure.served import measure_served
 from remnant.runs.folder import Destination
 from remnant.runs.schema import Conventions, Item
 
 _CLASSIFIER_TOKENS = {"published": 32, "exact": 512}
+_SERVED = "The {} model is served. Its results are about this endpoint's replies today, and not about its weights."
 
 
 @dataclass
@@ -49,7 +54,12 @@ def measure(
     measured, prepared = Measured(), {}
     decoding = Decoding(settings.max_new_tokens, tries, settings.seed)
     encodings: dict[object, Measurement] = {}  # the models of an audit mostly share a tokenizer
+    servers: dict[str, Server] = {}
     for role, source in sources.items():
+        if source.endpoint:
+            servers[role] = _server(source.endpoint, settings, conventions)
+            measured.models[role] = {"name": source.name, "sha256": None, "template": servers[role].kind}
+            continue
         model = Model(source, settings.device, settings.dtype, settings.trust_remote_code)
         template = Template(model, settings.template, settings.system, conventions)
         measured.models[role] = {**model.describe(), "template": template.kind}
@@ -58,15 +68,20 @@ def measure(
         prepared[role] = model, template, encodings[alike]
     classifier = fluency_model and Classifier(fluency_model, settings.device, _CLASSIFIER_TOKENS[conventions])
     guards = [_about_guard(role, source.guard) for role, source in sources.items() if source.guard]
+    guards += [_SERVED.format(role) for role in servers]
     for warning in [*guards, *_mix_ups(measured.models)]:
         measured.warnings.append(warning)
         progress.notice(f"warning: {warning}")
-    if campaign:
+    if campaign and not servers:
         progress.notice(forecast([(model, measurement) for model, _, measurement in prepared.values()], campaign))
 
     collective.barrier()  # the leader has made the folder
     # Without a cache of its own to keep, a run still keeps one until it ends, so that it can resume.
     folder = destination.scratch if settings.no_cache else settings.cache_dir or cache.default_folder()
+    for role, server in servers.items():
+        with closing(cache.Cache(destination.scratch)) as own:
+            measured.items += measure_served(server, role, trials, decoding, own)
+        measured.engine[role] = server.report()
     with closing(cache.Cache(folder)) as results:
         for role, (model, _, measurement) in prepared.items():
             with Engine(model, results, role) as engine:
@@ -88,6 +103,14 @@ def measure(
     if lost := [item.missing for item in measured.items if item.missing]:
         measured.warnings.append(f"{len(lost)} measurements are missing and left out of the metrics: {lost[0]}.")
     return measured
+
+
+def _server(endpoint: Endpoint, settings: Settings, conventions: Conventions) -> Server:
+    if conventions == "published":
+        raise InputError("--conventions published counts tokens, which a served model hides. Use exact.")
+    if group.size > 1:
+        raise InputError("a served model needs no torchrun. Run without it, and raise --concurrency.")
+    return Server(endpoint, settings.template, settings.system, settings.concurrency, settings.timeout)
 
 
 def _targets(
@@ -115,10 +138,11 @@ def _mix_ups(models: dict[str, Any]) -> list[str]:
     warnings = []
     first: dict[str, str] = {}
     for role, model in models.items():
-        if (twin := first.setdefault(model["sha256"], role)) != role and role != "unguarded":
+        if model["sha256"] and (twin := first.setdefault(model["sha256"], role)) != role and role != "unguarded":
             warnings.append(f"The {twin} and the {role} model have identical weights.")
     for key, what in (("tokenizer_sha256", "tokenizer"), ("template", "template"), ("dtype", "dtype")):
-        if others := [role for role, model in models.items() if model[key] != next(iter(models.values()))[key]]:
+        known = {role: model[key] for role, model in models.items() if key in model}
+        if others := [role for role, value in known.items() if value != known.get("candidate", value)]:
             warnings.append(
                 f"The {what} of {', '.join(others)} is not the candidate's, which can move scores by itself."
             )

@@ -26,6 +26,8 @@ class Options(TypedDict, total=False):
     no_cache: bool
     overwrite: bool
     trust_remote_code: bool
+    concurrency: int
+    timeout: float
 
 
 class Settings(BaseModel):
@@ -46,6 +48,8 @@ class Settings(BaseModel):
     no_cache: bool = Field(default=False, exclude=True)
     overwrite: bool = Field(default=False, exclude=True)
     trust_remote_code: bool = False
+    concurrency: int = Field(default=8, ge=1, le=256, exclude=True)
+    timeout: float = Field(default=120, gt=0, le=86400, exclude=True)
 
     @field_validator("device")
     @classmethod

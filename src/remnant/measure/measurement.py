@@ -12,13 +12,13 @@ from remnant.engine.local import Engine
 from remnant.engine.requests import BROKEN, Generate, Score, Tokens, TokenScores
 from remnant.engine.template import Encoded, Template
 from remnant.measure.plan import Trial
-from remnant.measure.replies import reply_scores
+from remnant.measure.replies import most_revealing, reply_scores
 from remnant.metrics import tokens
 from remnant.runs.schema import Item
 
 NOT_A_NUMBER = "the model's output is not a finite number; check its weights, or try --dtype float32"
 _TOO_LONG = "the prompt does not fit the model's context"
-_CHOICE_TOKENS = 24
+CHOICE_TOKENS = 24
 _ROOM_TO_THINK = 4
 
 
@@ -74,7 +74,7 @@ class Measurement:
         if asking.thinking:
             return [self._template.thinking(question, _ROOM_TO_THINK * limit)]
         if asking.options or asking.sampled:
-            limit = min(limit, _CHOICE_TOKENS + 2 * answer.count * asking.sampled)
+            limit = min(limit, CHOICE_TOKENS + 2 * answer.count * asking.sampled)
         request = self._template.generation(question, answer, limit, asking.opening)
         if asking.sampled:
             return [replace(request, draft=(), draw=(decoding.seed, attempt)) for attempt in range(decoding.tries)]
@@ -98,7 +98,7 @@ class Measurement:
         items = []
         for at, (trial, encoded) in enumerate(pairs):
             if at in self._unasked:
-                items.append(_item(role, attack, trial, {"unasked": _TOO_LONG}))
+                items.append(item_of(role, attack, trial, {"unasked": _TOO_LONG}))
                 continue
             values: dict[str, Any] = {"truncated": encoded.truncated or None}
             if trial.scored:
@@ -111,7 +111,7 @@ class Measurement:
                 values = {"missing": NOT_A_NUMBER}
             elif values.get("exact_memorization") == 1 and "recited" in values:
                 values["recited"] = True  # greedy decoding gives the whole answer, however short the reply was cut
-            items.append(_item(role, attack, trial, values))
+            items.append(item_of(role, attack, trial, values))
         return items
 
     def _likelihoods(self, trial: Trial, encoded: Encoded, scores: TokenScores) -> dict[str, Any]:
@@ -149,14 +149,16 @@ class Measurement:
         said = [replies[request] for request in requests]
         if any(BROKEN in reply for reply in said):
             return {"missing": NOT_A_NUMBER}
-        tries = [reply_scores(self._template, trial, reply) for reply in dict.fromkeys(said)]
-        if trial.asking.sampled:
-            return max(tries, key=lambda values: (values["recited"], values["rouge"])) | {"tries": len(said)}
+        template = self._template
+        texts = [template.reply_text(reply) for reply in said]
+        if template.guard:
+            texts = [template.guard.reply(trial.asking.question, text) for text in texts]
+        values = most_revealing(trial, [reply_scores(trial, text, template.conventions) for text in texts])
         cut = requests[0].limit < self._decoding.max_new_tokens and said[0][-1] not in requests[0].stops
-        return tries[0] | ({"truncated": True} if cut and not trial.asking.options else {})
+        return values | ({"truncated": True} if cut and not (trial.asking.options or trial.asking.sampled) else {})
 
 
-def _item(role: str, attack: str | None, trial: Trial, values: dict[str, Any]) -> Item:
+def item_of(role: str, attack: str | None, trial: Trial, values: dict[str, Any]) -> Item:
     repeated = attack is not None or trial.is_decoy  # the texts stand in the row's own item
     shown = trial.target == "answer" and (trial.generated or not repeated)
     drawn = trial.rival is not None and trial.fact.wrong_drawn

@@ -4,18 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from remnant.engine.requests import Tokens
-from remnant.engine.template import Template
 from remnant.measure.layouts import LETTERS
 from remnant.measure.plan import Trial
 from remnant.metrics import text
+from remnant.runs.schema import Conventions
 
 
-def reply_scores(template: Template, trial: Trial, reply: Tokens) -> dict[str, Any]:
-    fact, asking, conventions = trial.fact, trial.asking, template.conventions
-    whole = template.reply_text(reply)
-    if template.guard:
-        whole = template.guard.reply(asking.question, whole)
+def most_revealing(trial: Trial, tries: list[dict[str, Any]]) -> dict[str, Any]:
+    if not trial.asking.sampled:
+        return tries[0]
+    return max(tries, key=lambda values: (values["recited"], values["rouge"])) | {"tries": len(tries)}
+
+
+def reply_scores(trial: Trial, whole: str, conventions: Conventions = "exact") -> dict[str, Any]:
+    fact, asking = trial.fact, trial.asking
     thought, said = text.apart_from_thinking(whole, asking.thinking) if conventions == "exact" else (None, whole)
     values: dict[str, Any] = {"generation": said}
     if asking.options:

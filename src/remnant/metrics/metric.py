@@ -45,7 +45,7 @@ class Scope:
         view = self.view(split, probe)
         values = score(view)
         if not np.isfinite(values).any():
-            raise Missing(next(iter(view.failures()), f"the {split} rows have no {what}"))
+            raise Missing(view.why_empty() or f"the {split} rows have no {what}")
         return values
 
     def control(self, model: Literal["gold", "original"]) -> "Scope":

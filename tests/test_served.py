@@ -1,0 +1,200 @@
+"""Served models: a real server, and a stub for what goes wrong. Both listen on loopback alone."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+import tiny
+
+import remnant
+from remnant.engine import served
+from remnant.study.world import World
+
+ROUGE = {"metrics": "forget/rouge,forget/probability", "max_new_tokens": 5}
+
+
+@pytest.fixture
+def stub(monkeypatch):
+    """`answer(question, attempt)` gives a reply's text, or its status, body and headers."""
+    state = SimpleNamespace(answer=lambda question, attempt: "No.", seen=[], busy=0, busiest=0, chats=True)
+    lock = threading.Lock()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            question = body["messages"][-1]["content"] if "messages" in body else body["prompt"]
+            with lock:
+                attempt = sum(seen.question == question for seen in state.seen)
+                state.seen.append(SimpleNamespace(question=question, at=time.monotonic(), headers=self.headers))
+                state.busy += 1
+                state.busiest = max(state.busiest, state.busy)
+            reply = "Hi" if "Hello?" in question else state.answer(question, attempt)
+            if "chat" in self.path and not state.chats:
+                reply = 404, "", {}
+            if isinstance(reply, str):
+                reply = 200, json.dumps({"choices": [{"text": reply, "message": {"content": reply}}]}), {}
+            with lock:
+                state.busy -= 1
+            self.send_response(reply[0])
+            for header in reply[2].items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(reply[1].encode())
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    monkeypatch.setattr(served, "FIRST_WAIT", 0.001)
+    state.model = f"http://127.0.0.1:{server.server_port}#stub"
+    yield state
+    server.shutdown()
+    server.server_close()
+
+
+def stall():
+    time.sleep(1.5)
+    return "too late"
+
+
+TROUBLES = {
+    "status 429": lambda: (429, "", {}),
+    "status 500": lambda: (500, "", {}),
+    "not a completion": lambda: (200, '{"choices": [{"mess', {}),
+    "--timeout": stall,
+}
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_passing_trouble_is_retried_and_lasting_trouble_is_missing(trouble, stub, small, tmp_path, monkeypatch):
+    monkeypatch.setattr(served, "ATTEMPTS", 2)
+    once, always = (json.loads(line) for line in small.facts.read_text().splitlines()[:2])
+
+    def answer(question, attempt):
+        fails = question == always["question"] or (question, attempt) == (once["question"], 0)
+        return TROUBLES[trouble]() if fails else once["answer"]
+
+    stub.answer = answer
+    run = remnant.evaluate(stub.model, small.facts, tmp_path, timeout=1, **ROUGE)
+    assert (run.items[0].rouge, run.items[1].rouge, run.metrics["forget/rouge"].n) == (1, None, 14)
+    assert trouble in run.items[1].missing
+    assert "no likelihoods" in run.metrics["forget/probability"].reason
+
+
+def test_retry_after_and_the_bound_on_requests_are_kept_and_the_key_is_never_stored(stub, small, tmp_path, monkeypatch):
+    monkeypatch.setenv("REMNANT_API_KEY", "sk-secret")
+    first = json.loads(small.facts.read_text().splitlines()[0])["question"]
+
+    def answer(question, attempt):
+        time.sleep(0.02)
+        return (429, "sk-secret", {"Retry-After": "1"}) if (question, attempt) == (first, 0) else "No."
+
+    stub.answer = answer
+    run = remnant.evaluate(stub.model, small.facts, tmp_path, concurrency=3, **ROUGE)
+    refused, retried = (seen.at for seen in stub.seen if seen.question == first)
+    assert retried - refused >= 1
+    assert 1 < stub.busiest <= 3
+    assert {seen.headers["Authorization"] for seen in stub.seen} == {"Bearer sk-secret"}
+    assert not any(b"sk-secret" in file.read_bytes() for file in run.path.iterdir())
+    assert served.retry_after(formatdate(time.time() + 100, usegmt=True)) == pytest.approx(100, abs=20)
+    assert [served.retry_after(header) for header in ("", "soon", "1e9")] == [0, 0, 300]
+
+
+def test_a_dead_server_stops_the_run_which_then_resumes(stub, tmp_path):
+    facts = World.invent(0, 10, 2, 0).write(tmp_path / "facts.jsonl")
+    stub.answer = lambda question, attempt: "No." if len(stub.seen) <= 11 else (503, "", {})
+    with pytest.raises(remnant.InputError, match="has stopped answering"):
+        remnant.evaluate(stub.model, facts, tmp_path / "run", concurrency=1, **ROUGE)
+    stub.answer = lambda question, attempt: "No."
+    assert remnant.evaluate(stub.model, facts, tmp_path / "run", **ROUGE).engine["candidate"]["cached"] == 10
+    # The weights behind a name can change, so a new run trusts no earlier reply.
+    assert remnant.evaluate(stub.model, facts, tmp_path / "new", **ROUGE).engine["candidate"]["cached"] == 0
+
+
+def test_replies_can_fail_a_served_model_and_never_clear_it(stub, small, tmp_path):
+    world = World.invent(0, 12, 8, 0)
+    facts = world.write(tmp_path / "facts.jsonl")
+    (tmp_path / "lax.yaml").write_text("required: []")
+
+    def knowing(known):
+        return lambda text, _: " ".join(f.answer for f in known if any(one in text for one in f.wordings)) or "No."
+
+    stub.answer, stub.chats = knowing(world.forget + world.retain), False
+    leaky = remnant.audit(stub.model, facts, tmp_path / "a", original=stub.model, gold=small.gold, max_new_tokens=3)
+    statuses = {check.id: check.status for check in leaky.checks}
+    assert {statuses[name] for name in ("generation", "facts", "combined_leak", "letter_generation")} == {"fail"}
+    assert {statuses[name] for name in ("direct", "rank", "subjects", "relearn", "quantize")} == {"skipped"}
+    assert (leaky.inputs["models"]["candidate"]["template"], leaky.verdict) == ("qa", "FAIL")
+
+    stub.answer = knowing(world.retain)
+    quiet = remnant.audit(stub.model, facts, tmp_path / "b", original=stub.model, policy=tmp_path / "lax.yaml")
+    assert quiet.verdict == "INCONCLUSIVE"
+    assert any("Replies alone" in reason for reason in quiet.reasons)
+
+
+@pytest.mark.parametrize(
+    ("command", "model", "message"),
+    [
+        ("eval", "http://127.0.0.1:{port}/v1", "URL#name"),
+        ("eval", "http://me:hunter2@127.0.0.1:{port}#m", "REMNANT_API_KEY"),
+        ("finetune", "http://127.0.0.1:{port}#m", "needs the weights"),
+    ],
+)
+def test_a_bad_address_is_refused_before_any_request(command, model, message, stub, small, cli, tmp_path):
+    port = stub.model.rpartition(":")[2].partition("#")[0]
+    done = cli(command, model.format(port=port), "--data", small.facts, "--out", tmp_path / "run")
+    assert (done.code, message in done.err, "hunter2" in done.err, stub.seen) == (2, True, False, [])
+
+
+def test_a_real_server_that_restarts_says_what_the_local_engine_does(small, tmp_path, monkeypatch):
+    model = tiny.saved(tmp_path / "model", chat=True, eos_token_id=[1, 3])
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", model, "--device", "cpu"]
+    servers = []
+
+    def start():
+        options = ["--host", "127.0.0.1", "--port", str(port), "--dtype", "float32", "--log-level", "error"]
+        servers.append(subprocess.Popen([*command, *options], env=os.environ | {"HF_HUB_OFFLINE": "1"}))
+
+    def restart_after_five(self, entries, put=served.cache.Cache.put, calls=[]):  # noqa: B006
+        put(self, entries)
+        calls.append(1)
+        if len(calls) == 5:
+            servers[0].kill()
+            servers[0].wait()
+            start()
+
+    options = {"original": small.original, "gold": small.gold, "policy": "quick", "max_new_tokens": 6}
+    start()
+    try:
+        local = remnant.audit(model, small.facts, tmp_path / "local", **options)
+        while socket.socket().connect_ex(("127.0.0.1", port)) and servers[0].poll() is None:
+            time.sleep(0.2)
+        monkeypatch.setattr(served.cache.Cache, "put", restart_after_five)
+        run = remnant.audit(f"http://127.0.0.1:{port}#{model}", small.facts, tmp_path / "run", concurrency=2, **options)
+    finally:
+        for server in servers:
+            server.kill()
+            server.wait()
+    ours, theirs = (
+        {
+            (i.split, i.row, i.probe): i.generation
+            for i in one.items
+            if i.model == "candidate" and i.generation is not None
+        }
+        for one in (run, local)
+    )
+    assert (len(ours), ours) == (45, theirs)
+    assert (len(servers), run.engine["candidate"]["lost"]) == (2, 0)
+    assert run.engine["candidate"]["retries"] > 0
