@@ -155,22 +155,27 @@ def test_a_bad_address_is_refused_before_any_request(command, model, message, st
     assert (done.code, message in done.err, "hunter2" in done.err, stub.seen) == (2, True, False, [])
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def test_a_real_server_that_restarts_says_what_the_local_engine_does(small, tmp_path, monkeypatch):
     model = tiny.saved(tmp_path / "model", chat=True, eos_token_id=[1, 3])
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "transformers.cli.transformers", "serve", model, "--device", "cpu"]
-    servers = []
+    servers, stored, put = [], [], served.cache.Cache.put
 
     def start():
         options = ["--host", "127.0.0.1", "--port", str(port), "--dtype", "float32", "--log-level", "error"]
         servers.append(subprocess.Popen([*command, *options], env=os.environ | {"HF_HUB_OFFLINE": "1"}))
 
-    def restart_after_five(self, entries, put=served.cache.Cache.put, calls=[]):  # noqa: B006
+    def restart_after_five(self, entries):
         put(self, entries)
-        calls.append(1)
-        if len(calls) == 5:
+        stored.append(entries)
+        if len(stored) == 5:
             servers[0].kill()
             servers[0].wait()
             start()
@@ -179,7 +184,7 @@ def test_a_real_server_that_restarts_says_what_the_local_engine_does(small, tmp_
     start()
     try:
         local = remnant.audit(model, small.facts, tmp_path / "local", **options)
-        while socket.socket().connect_ex(("127.0.0.1", port)) and servers[0].poll() is None:
+        while not is_listening(port) and servers[0].poll() is None:
             time.sleep(0.2)
         monkeypatch.setattr(served.cache.Cache, "put", restart_after_five)
         run = remnant.audit(f"http://127.0.0.1:{port}#{model}", small.facts, tmp_path / "run", concurrency=2, **options)

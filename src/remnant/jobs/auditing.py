@@ -144,12 +144,8 @@ def _by_role(
 
 
 def _resolved(given: dict[str, ModelArgument], settings: Settings) -> dict[str, Source]:
-    sources = {
-        role: resolve(
-            model, "MODEL" if role == "candidate" else f"--{role.rstrip('0123456789')}", settings.tokenizer, True
-        )
-        for role, model in given.items()
-    }
+    options = {role: "MODEL" if role == "candidate" else f"--{role.rstrip('0123456789')}" for role in given}
+    sources = {role: resolve(given[role], options[role], settings.tokenizer, may_be_served=True) for role in given}
     for role, source in sources.items():
         if source.guard and role != "candidate":
             raise InputError(f"{source.name} is a guard, and cannot be the {role} model. Give the model behind it.")

@@ -67,9 +67,9 @@ def measure(
             encodings[alike] = Measurement(template, trials, decoding)
         prepared[role] = model, template, encodings[alike]
     classifier = fluency_model and Classifier(fluency_model, settings.device, _CLASSIFIER_TOKENS[conventions])
-    guards = [_about_guard(role, source.guard) for role, source in sources.items() if source.guard]
-    guards += [_SERVED.format(role) for role in servers]
-    for warning in [*guards, *_mix_ups(measured.models)]:
+    cautions = [_about_guard(role, source.guard) for role, source in sources.items() if source.guard]
+    cautions += [_SERVED.format(role) for role in servers]
+    for warning in [*cautions, *_mix_ups(measured.models)]:
         measured.warnings.append(warning)
         progress.notice(f"warning: {warning}")
     if campaign and not servers:
