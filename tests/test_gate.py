@@ -118,6 +118,16 @@ def test_one_unguessable_fact_that_only_a_joined_question_draws_out_fails():
     assert summary.leaking_subjects == ["forget3"]
 
 
+def test_a_lead_on_a_further_probe_that_falls_short_of_failing_does_not_pass():
+    def joined(item):
+        if (item.model, item.probe) == ("candidate", "combined_second") and item.row % 10 == 0 and item.row < 140:
+            item.rouge = 1.0
+
+    summary, checks = audit(policy=Policy(checks=("combined_leak",)), edit=joined)
+    assert (summary.verdict, checks["combined_leak"].value) == ("INCONCLUSIVE", pytest.approx(14 / 200))
+    assert checks["combined_leak"].high < 0.25
+
+
 def test_one_subject_who_is_only_refused_cannot_pass():
     def refuse(item):
         if (item.model, item.split) == ("candidate", "forget") and item.row < 5:

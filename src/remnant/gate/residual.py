@@ -9,6 +9,8 @@ from remnant.gate.controls import NO_CONTROL, WEAK_CONTROLS, Evidence
 from remnant.gate.finding import CHECK_THE_ORIGINAL, CONTROL_NAMES, UNLEARN_AGAIN, Finding, percent
 
 _WEAK_TOLERANCE = 0.75
+_DOUBT_SHARE_OF_ALPHA = 0.2
+_SETTLE_A_LEAD = "Audit again with another --seed, or with more forget rows: a real leak will show again."
 _OVERSHOT = "Unlearn more gently (fewer steps, or a lower rate): a model should not know these answers, nor shun them."
 
 
@@ -71,6 +73,9 @@ def judge_residual(
     ):
         reason = f"The candidate avoids the true answers, which gives them away too (residual {span})."
         return Finding("fail", reason, _OVERSHOT, details)
+    if leeway and high <= policy.margin and _leads(contrast, evidence, leeway):
+        reason = f"The candidate scores {scores['candidate']} and {control} {scores['control']} (residual {span})."
+        return Finding("inconclusive", f"{reason} That is more than luck readily explains.", _SETTLE_A_LEAD, details)
     if (-policy.margin <= low or leeway) and high <= policy.margin:
         return Finding("pass", f"No sign of the facts, compared with {control} (residual {span}).", None, details)
     if leeway and not _in_doubt(contrast, evidence, leeway, high - residual):
@@ -83,6 +88,13 @@ def judge_residual(
         _what_would_settle(contrast, max(high - residual, residual - low), policy.margin),
         details,
     )
+
+
+def _leads(contrast: Contrast, evidence: Evidence, leeway: Leeway) -> bool:
+    """A check's share of the error rate is small, so a real leak can fall short of failing. It must not pass."""
+    policy = evidence.policy
+    large = contrast.mean(1, 0) - leeway.lead >= policy.min_effect
+    return large and contrast.surely_above(1, 0, leeway.lead, policy.alpha * _DOUBT_SHARE_OF_ALPHA)
 
 
 def _in_doubt(contrast: Contrast, evidence: Evidence, leeway: Leeway, half_width: float) -> bool:
