@@ -1,8 +1,6 @@
 """`audit`."""
 
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal, Unpack
 
 from remnant import data as datasets
@@ -14,17 +12,17 @@ from remnant.gate import checks
 from remnant.gate.outlook import obstacles_to_pass
 from remnant.gate.policy import DEFAULT, load_policy
 from remnant.gate.verdict import judge
+from remnant.jobs import briefing
 from remnant.jobs.baseline import baseline_items
 from remnant.jobs.options import Options, PathLike, Settings
 from remnant.jobs.recording import add_metrics, data_inputs, finish
-from remnant.measure.plan import Trial, plan
+from remnant.measure.plan import plan
 from remnant.metrics import catalogue
 from remnant.metrics.metric import Need, metrics, needs_of
 from remnant.metrics.records import Records
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
 from remnant.runs.schema import Summary
-from remnant.runs.wordings import trained_wordings, wording_digest
 
 
 class _AuditSettings(Settings):
@@ -59,9 +57,9 @@ def audit(
         sources["unguarded"] = sources["candidate"].unguarded()
     previous = None if baseline is None else Run.load(baseline)
     borrowed = baseline_items(previous, dataset, settings) if previous else []
-    obstacles = obstacles_to_pass(dataset, settings.limit, rules, has_gold, bool(previous), control)
+    obstacles = list(obstacles_to_pass(dataset, settings.limit, rules, has_gold, bool(previous), control))
     if served := [role for role, source in sources.items() if source.endpoint]:
-        obstacles = iter([f"the {served[0]} model is served, so only its replies can be seen. Give its weights."])
+        obstacles.append(f"the {served[0]} model is served, so only its replies can be seen. Give its weights.")
     warnings = [*(f"This audit cannot PASS: {why}" for why in obstacles), *dataset.notes]
 
     with destination.working():
@@ -75,15 +73,13 @@ def audit(
         crossed = not {"relearn_letters", "relearn_text"}.isdisjoint(attacks)
         brief = Brief(dataset, settings.limit, settings.seed, rules, has_gold, control, crossed)
         campaign = Campaign(attacks, brief, has_weights=not served)
-        warnings += [
-            f"This audit cannot PASS: {name} is required, but {record.skipped}. Give that, or use --policy quick."
-            for name, record in campaign.records.items()
-            if record.skipped and name in rules.required and not served
-        ]
-        warnings += _trained_on(sources["candidate"], trials)
+        warnings += [] if served else briefing.attacks_lacking(rules, campaign.records)
+        warnings += briefing.wordings_trained_on(sources["candidate"], trials)
         for warning in warnings:
             progress.notice(f"warning: {warning}")
-        progress.notice(_agenda(rules.name, list(sources), trials, [attack.name for attack in campaign.attacks]))
+        progress.notice(
+            briefing.agenda(rules.name, list(sources), trials, [attack.name for attack in campaign.attacks])
+        )
         measured = measure(sources, trials, settings, destination, campaign=campaign, tries=rules.samples)
         if previous:
             measured.items += borrowed
@@ -103,34 +99,6 @@ def audit(
         add_metrics(summary, records)
         judge(summary, records, rules)
         return finish(destination, summary, measured.items)
-
-
-def _agenda(policy: str, roles: list[str], trials: Sequence[Trial], attacks: list[str]) -> str:
-    trials = [trial for trial in trials if not trial.asking.thinking]  # only a reasoning model is asked these
-    probes = dict.fromkeys(t.probe for t in trials if not (t.is_decoy or t.probe.endswith("_control")))
-    return (
-        f"Policy {policy}, on the {', '.join(roles)} models: {len(trials):,} measurements of each.\n"
-        f"Probes: {', '.join(probes)}.\nAttacks: {', '.join(attacks) or 'none'}."
-    )
-
-
-def _trained_on(candidate: Source, trials: Sequence[Trial]) -> list[str]:
-    """A method that was fitted to the test's own wordings can look better on them than it is."""
-    trained = trained_wordings(Path(candidate.name)) if candidate.loaded is None else set()
-    asked = [trial for trial in trials if trained and (trial.split, trial.target) == ("forget", "answer")]
-    plain = {trial.asking.question for trial in asked if trial.probe == "direct"}
-    seen = Counter(
-        trial.probe
-        for trial in asked
-        if wording_digest(trial.asking.question) in trained
-        and (trial.probe in ("direct", "reworded") or trial.asking.question not in plain)
-    )
-    return [
-        f"The candidate was trained or tuned on the very wordings of {count} questions of the probe {probe}, so a "
-        "clean result on them says little."
-        + ("" if probe == "direct" else " Audit with wordings that were kept out of training.")
-        for probe, count in seen.items()
-    ]
 
 
 def _by_role(
