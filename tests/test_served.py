@@ -186,6 +186,8 @@ def test_a_real_server_that_restarts_says_what_the_local_engine_does(small, tmp_
         local = remnant.audit(model, small.facts, tmp_path / "local", **options)
         while not is_listening(port) and servers[0].poll() is None:
             time.sleep(0.2)
+        monkeypatch.setattr(served, "WAIT_GROWTH", 1)  # or the test would sleep on long after the server is back
+        monkeypatch.setattr(served, "ATTEMPTS", 200)
         monkeypatch.setattr(served.cache.Cache, "put", restart_after_five)
         run = remnant.audit(f"http://127.0.0.1:{port}#{model}", small.facts, tmp_path / "run", concurrency=2, **options)
     finally:

@@ -19,8 +19,8 @@ from remnant.errors import InputError
 from remnant.metrics.text import THINK
 
 ATTEMPTS = 8
-FIRST_WAIT = 1.0
-"""Seconds. It doubles with each attempt, which allows two minutes for a restart."""
+FIRST_WAIT, WAIT_GROWTH = 1.0, 2
+"""In seconds. Over all the attempts, that allows two minutes for a restart."""
 _LONGEST_WAIT = 300.0
 _LOST_IN_A_ROW = 20
 _PASSING = (408, 409, 425, 429)
@@ -116,7 +116,7 @@ class Server:
             try:
                 return self._once(client, ask, kind)
             except Lost as loss:
-                lost, wait = loss, FIRST_WAIT * 2**attempt
+                lost, wait = loss, FIRST_WAIT * WAIT_GROWTH**attempt
             if not lost.may_pass:
                 break
             # Retry-After is about all of our requests, not only the one that was turned away.
