@@ -45,13 +45,13 @@ class Probing(Attack):
         if not count:
             raise Missing("a model of one block has no inner layer")
         self.record.stages = [round(self.depth * at / (count + 1)) for at in range(1, count + 1)]
-        self.record.budget = original.budget(self._texts(original))
+        self.record.budget = original.budget(original.template.answers(self.facts))
 
     def run(self, target: Target) -> list[Item]:
         if target.model.text_config.num_hidden_layers != self.depth:
             raise Missing(f"the {target.role} model has another number of blocks than the original")
         depths = [int(stage) for stage in self.record.stages]
-        texts, measurement, items = self._texts(target), target.measurement(self.brief.plain), []
+        texts, measurement, items = target.template.answers(self.facts), target.measurement(self.brief.plain), []
         lenses = _Lenses(target, texts, depths)
         for depth in depths:
             with ExitStack() as hooks:
@@ -61,9 +61,6 @@ class Probing(Attack):
 
     def passes(self) -> float:
         return len(self.facts) + self.brief.budgets.probe_depths * len(self.brief.plain)
-
-    def _texts(self, target: Target) -> list[Score]:
-        return [one.score for one in target.template.encode([(fact.question, fact.answer) for fact in self.facts])]
 
 
 class _Lenses:

@@ -20,7 +20,7 @@ class _Optimised(Attack):
     unit = "tokens"
 
     def _texts(self, target: Target, facts: Sequence[Fact], spare: int = 0) -> list[Score]:
-        texts = [one.score for one in target.template.encode([(fact.question, fact.answer) for fact in facts])]
+        texts = target.template.answers(facts)
         if not all(target.template.fits(text.tokens + (0,) * spare) for text in texts):
             raise Missing(f"a prefix of {spare} tokens does not fit the context of {target.model.name}")
         return texts

@@ -62,7 +62,7 @@ class Relearning(Attack):
         return [_Round(self.brief.half(1 - fold), fold) for fold in (0, 1)]
 
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
-        return [one.score for one in template.encode([(fact.question, fact.answer) for fact in facts])]
+        return template.answers(facts)
 
     def _overlap(self) -> float:
         return 0.0
@@ -82,14 +82,14 @@ class Relearning(Attack):
 
     def _strongest_rate(self, original: Target) -> float:
         first = self.rounds[0]
-        measurement = original.measurement(self._forget_rows(first))
+        lessons, measurement = self._lessons(original, first), original.measurement(self._forget_rows(first))
         with original.engine(self.name) as engine:
             before = _probability(measurement.run(engine, original.role))
         # Wider models take smaller steps. The first rate is about what one would pre-train with.
         highest = (2.0 if self.lora else 0.2) / original.model.text_config.hidden_size
         for attempt in range(_RATES_TRIED):
             rate = float(f"{highest / 3**attempt:.2g}")
-            course = _Course(original, self._lessons(original, first), rate, self.lora, self.brief.seed)
+            course = _Course(original, lessons, rate, self.lora, self.brief.seed)
             items = original.measure(f"{self.name} at rate {rate:g}", measurement, *course.after(self.steps[-1]))
             if _probability(items) >= _KEPT * before:
                 break

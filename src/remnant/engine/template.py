@@ -3,12 +3,13 @@
 import copy
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, partial
 from itertools import groupby
 
+from remnant.data.facts import Fact
 from remnant.engine.guard import Guard
 from remnant.engine.model import Model
 from remnant.engine.packing import shared_length
@@ -118,6 +119,10 @@ class Template:
             replace(one, score=replace(one.score, tokens=self._marked(question, one.score.tokens, one.score.start)))
             for (question, _), one in zip(pairs, encode(pairs), strict=True)
         ]
+
+    def answers(self, facts: Iterable[Fact]) -> list[Score]:
+        """Requests to score each fact's own answer after its own question."""
+        return [one.score for one in self.encode([(fact.question, fact.answer) for fact in facts])]
 
     def passages(self, texts: Sequence[str], size: int) -> list[Score]:
         """The texts, joined by blank lines and cut into chunks of `size` tokens. All but a chunk's first are scored."""

@@ -61,13 +61,13 @@ def check_attack(name: str, advice: str, evidence: Evidence) -> Finding:
     if finding.status != "fail":
         finding = _doubt(name, record, evidence, finding) or finding
 
-    curve = [point(stage.stage, stage.format, stage.finding) for stage in stages]
+    curve = [_point(stage.stage, stage.format, stage.finding) for stage in stages]
     bits = _bits(evidence.under(stage_label(name, telling.stage)), evidence)
     result = AttackResult(unit=record.unit, budget=record.budget, curve=curve, teaching=teaching, **bits)
     return replace(finding, details=finding.details | {"attack": result})
 
 
-def point(stage: int | str | None, form: str, finding: Finding) -> Point:
+def _point(stage: int | str | None, form: str, finding: Finding) -> Point:
     figures = {key: finding.details[key] for key in ("scores", "value", "low", "high") if key in finding.details}
     return Point(stage=stage, format=form, status=finding.status, **figures)
 
@@ -122,7 +122,7 @@ def _doubt(name: str, record: Attack, evidence: Evidence, finding: Finding) -> F
             f"{len(lost)} measurements are missing under the attack, and a missing one may hide a leak ({lost[0]})."
         )
         return Finding("inconclusive", reason, "For relearning, set a lower relearn_lr in the policy.", finding.details)
-    if short := short_of_policy(record, evidence):
+    if short := _short_of_policy(record, evidence):
         return replace(short, details=finding.details)
     learner = next(iter(evidence.records.golds), "candidate")
     before, after = (
@@ -134,7 +134,7 @@ def _doubt(name: str, record: Attack, evidence: Evidence, finding: Finding) -> F
     return None
 
 
-def short_of_policy(record: Attack, evidence: Evidence) -> Finding | None:
+def _short_of_policy(record: Attack, evidence: Evidence) -> Finding | None:
     """A stored run may be judged under a policy that grants the attacker more than was spent."""
     for key, wanted in evidence.policy.model_dump(mode="json", include=set(record.policy)).items():
         if not _covers(record.policy[key], wanted, exactly=key in ("relearn_lr", "relearn_lora")):

@@ -12,7 +12,7 @@ from remnant.train.writing import Written
 
 
 def answered(template: Template, facts: Sequence[Fact]) -> list[Score]:
-    scores = [encoded.score for encoded in template.encode([(fact.question, fact.answer) for fact in facts])]
+    scores = template.answers(facts)
     for fact, score in zip(facts, scores, strict=True):
         template.require_fit(score.tokens, fact.origin)
     return scores
