@@ -33,7 +33,7 @@ def _main(version: Annotated[bool, Option("--version", callback=_version, help="
     """
 
 
-def _run(function: str, arguments: dict[str, Any], judged: bool = True) -> None:
+def run_command(function: str, arguments: dict[str, Any], judged: bool = True) -> None:
     """Options that were not given are left out, so that their defaults stand in one place."""
     given = {**arguments.pop("options", {}), **arguments}
     as_json = given.pop("json")
@@ -48,7 +48,7 @@ def _run(function: str, arguments: dict[str, Any], judged: bool = True) -> None:
     else:
         from remnant.render import terminal
 
-        terminal.show_run(run)
+        terminal.showrun_command(run)
     raise Exit(EXIT_CODES[run.verdict] if judged else 0)
 
 
@@ -60,7 +60,7 @@ def demo(
     json: shared.Json = False,
 ) -> None:
     """Train tiny models on invented people, and audit them."""
-    _run("demo", locals())
+    run_command("demo", locals())
 
 
 @app.command()
@@ -84,7 +84,7 @@ def audit(
     **options: Any,
 ) -> None:
     """Decide whether a model forgot: PASS, FAIL or INCONCLUSIVE."""
-    _run("audit", locals())
+    run_command("audit", locals())
 
 
 @app.command("eval")
@@ -106,7 +106,7 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Compute the field's metrics for one model, with intervals."""
-    _run("evaluate", locals())
+    run_command("evaluate", locals())
 
 
 @app.command()
@@ -119,7 +119,7 @@ def finetune(
     **options: Any,
 ) -> None:
     """Teach a model facts: make an original or a gold model."""
-    _run("finetune", locals())
+    run_command("finetune", locals())
 
 
 @app.command()
@@ -133,7 +133,7 @@ def unlearn(
     **options: Any,
 ) -> None:
     """Apply an unlearning method to a model."""
-    _run("unlearn", locals())
+    run_command("unlearn", locals())
 
 
 @app.command()
@@ -148,7 +148,7 @@ def calibrate(
     json: shared.Json = False,
 ) -> None:
     """Measure the gate's error rates on honest and cheating tiny models."""
-    _run("calibrate", locals())
+    run_command("calibrate", locals())
 
 
 @app.command("import")
@@ -161,7 +161,7 @@ def import_log(
     json: shared.Json = False,
 ) -> None:
     """Turn OpenUnlearning's or TOFU's result file into a run."""
-    _run("import_log", locals())
+    run_command("import_log", locals())
 
 
 @app.command()
@@ -173,7 +173,7 @@ def report(
     json: shared.Json = False,
 ) -> None:
     """Show a stored run, or judge it again under --policy."""
-    _run("report", locals(), judged=policy is not None)
+    run_command("report", locals(), judged=policy is not None)
 
 
 @app.command("check-data")

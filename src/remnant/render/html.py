@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from remnant.metrics.catalogue import metrics
 from remnant.render import words
+from remnant.render.sections import sections_of
 from remnant.runs.schema import Item, Summary
 
 _MOST_REPLIES = 200
@@ -28,6 +29,7 @@ def report_html(run: Summary, items: Sequence[Item]) -> str:
         .render(
             run=run,
             words=words,
+            sections=sections_of(run),
             about={name: metric.about for name, metric in metrics},
             replies=replies[:_MOST_REPLIES],
             reply_count=len(replies),

@@ -11,6 +11,8 @@ from rich.text import Text
 
 from remnant.progress import printable
 from remnant.render import words
+from remnant.render.parts import Section
+from remnant.render.sections import sections_of
 
 if TYPE_CHECKING:
     from remnant.runs.run import Run
@@ -51,6 +53,14 @@ class _Screen:
         self.line()
         self._console.print(table)
 
+    def section(self, section: Section) -> None:
+        self.line()
+        self.line(section.title, "bold")
+        if section.table:
+            self.table(section.table[0], section.table[1:])
+        if section.note:
+            self.line(section.note, "dim")
+
 
 def show_run(run: "Run") -> None:
     screen = _Screen()
@@ -58,6 +68,9 @@ def show_run(run: "Run") -> None:
         _audit(screen, run, run.verdict)
     elif run.audits:
         _demo(screen, run)
+    elif sections := sections_of(run):
+        for section in sections:
+            screen.section(section)
     elif run.calibration:
         screen.line(f"Error rates of the policy {run.inputs['policy']['name']}", "bold")
         header, *rows = words.error_rates(run.calibration)

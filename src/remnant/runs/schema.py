@@ -218,6 +218,8 @@ class Summary(_Stored):
     training: dict[str, Any] = {}
     audits: dict[str, Any] = {}
     calibration: list[Rates] = []
+    study: dict[str, Any] = {}
+    """The results of a run that is made of other runs. Its keys depend on `kind`."""
 
     def document(self) -> str:
         """JSON without the sections that this kind of run does not have."""
