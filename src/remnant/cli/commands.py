@@ -48,7 +48,7 @@ def run_command(function: str, arguments: dict[str, Any], judged: bool = True) -
     else:
         from remnant.render import terminal
 
-        terminal.showrun_command(run)
+        terminal.show_run(run)
     raise Exit(EXIT_CODES[run.verdict] if judged else 0)
 
 
