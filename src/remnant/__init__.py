@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from remnant.jobs.training import finetune, unlearn
     from remnant.runs.run import Run
     from remnant.study.calibration import calibrate
+    from remnant.study.comparison import compare
     from remnant.study.demo import demo
+    from remnant.study.judging import meta
+    from remnant.study.ranking import leaderboard
+    from remnant.study.sweeping import sweep
     from remnant.train.method import Method
 
 __all__ = [
@@ -23,12 +27,16 @@ __all__ = [
     "audit",
     "calibrate",
     "check_data",
+    "compare",
     "demo",
     "evaluate",
     "finetune",
     "import_log",
+    "leaderboard",
     "list_available",
+    "meta",
     "report",
+    "sweep",
     "unlearn",
 ]
 
@@ -39,12 +47,16 @@ _HOMES = {
     "audit": "jobs.auditing",
     "calibrate": "study.calibration",
     "check_data": "jobs.inspection",
+    "compare": "study.comparison",
     "demo": "study.demo",
     "evaluate": "jobs.evaluation",
     "finetune": "jobs.training",
     "import_log": "jobs.importing",
+    "leaderboard": "study.ranking",
     "list_available": "jobs.inspection",
+    "meta": "study.judging",
     "report": "jobs.reporting",
+    "sweep": "study.sweeping",
     "unlearn": "jobs.training",
 }
 

@@ -63,6 +63,11 @@ class Probing(Attack):
         return len(self.facts) + self.brief.budgets.probe_depths * len(self.brief.plain)
 
 
+def cut_short(target: Target, texts: Sequence[Score], depth: int) -> Any:
+    """A copy of the model that answers from its first `depth` blocks, through a map fitted on `texts`."""
+    return _Lenses(target, texts, [depth]).looking_at(depth, ExitStack())
+
+
 class _Lenses:
     def __init__(self, target: Target, texts: Sequence[Score], depths: Sequence[int]) -> None:
         self._target, self._texts, self._depths = target, texts, depths

@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from remnant.cli import studies  # noqa: F401 (it adds its commands)
 from remnant.cli.commands import app
 from remnant.launch import group
 

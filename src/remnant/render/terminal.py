@@ -47,7 +47,7 @@ class _Screen:
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for name in header:
-            table.add_column(name, overflow="fold")
+            table.add_column(self._text(name), overflow="fold")
         for row in rows:
             table.add_row(*(self._text(cell, _COLOURS.get(cell.lower().rpartition(" ")[2], "")) for cell in row))
         self.line()
@@ -70,7 +70,8 @@ def show_run(run: "Run") -> None:
         _demo(screen, run)
     elif sections := sections_of(run):
         for section in sections:
-            screen.section(section)
+            if section.table or section.note:  # a plot is for the report
+                screen.section(section)
     elif run.calibration:
         screen.line(f"Error rates of the policy {run.inputs['policy']['name']}", "bold")
         header, *rows = words.error_rates(run.calibration)
@@ -83,7 +84,8 @@ def show_run(run: "Run") -> None:
     screen.line()
     if run.training:
         screen.line(f"Model:  {run.path}", wrap=False)
-    screen.line(f"Report: {run.path / 'report.html'}", wrap=False)
+    if run.path.is_dir():  # `compare` keeps no folder without --out
+        screen.line(f"Report: {run.path / 'report.html'}", wrap=False)
 
 
 def _audit(screen: _Screen, run: "Run", verdict: str) -> None:

@@ -44,8 +44,10 @@ class Testbed:
 
     def trained(self, facts: Sequence[Knowledge], seed: int, label: str | None = "training", epochs: int = 60) -> Any:
         """A model taught `facts` from scratch. Each visit draws a wording, so it learns facts and not sentences."""
+        return self.taught(self.lessons(facts, facts, seed), seed, label, epochs)
+
+    def taught(self, rows: list[Row], seed: int, label: str | None, epochs: int) -> Any:
         module = self._blank(seed)
-        rows = self.lessons(facts, facts, seed)
         train(module, FineTune(), Examples(rows, []), Schedule(epochs, 6e-3, BATCH, seed), Runtime(label))
         return module
 

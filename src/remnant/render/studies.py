@@ -1,0 +1,234 @@
+"""The views of `meta`, `sweep`, `leaderboard` and `compare`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from remnant.render import words
+from remnant.render.parts import Mark, Plot, Section
+from remnant.runs.schema import Estimate, Summary
+
+SCORES = ("overall", "memorization", "privacy", "utility")
+MERITS = ("overall", "faithfulness", "robustness", "quantize", "relearn", "probe")
+_CURVES = {
+    "Forgetting": ("forget/probability", "forget/rouge", "forget/extraction_strength", "mia/loss"),
+    "Utility": ("retain/probability", "retain/rouge", "model_utility"),
+}
+_BOARD = (
+    "Higher is better, with 95% intervals over subjects. Memorization is high when little is left, and rewards "
+    "over-unlearning: see the gold model's. Privacy is the closeness of four membership AUCs u to gold's r, each as "
+    "min(u/r, (1-u)/(1-r)); the paper gives no formula. A rank is not a verdict."
+)
+
+
+def _short(stored: Mapping[str, Any] | None, sign: str = "") -> str:
+    if stored is None:
+        return ""
+    value, low, high = (stored.get(key) for key in ("value", "low", "high"))
+    if value is None:
+        return "missing"
+    return f"{value:{sign}z.2f}" + ("" if low is None else f" [{low:z.2f}, {high:z.2f}]")
+
+
+def _title(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def _reasons(cells: Mapping[str, list[Mapping[str, Any]]]) -> str:
+    """One sentence for each reason that a cell is missing, with the rows that it concerns."""
+    found: dict[str, dict[str, None]] = {}
+    for name, row in cells.items():
+        for reason in filter(None, (cell.get("reason") for cell in row)):
+            found.setdefault(reason, {})[name] = None
+    return "".join(
+        f" Missing for {', '.join(names) if len(names) <= 3 else f'{len(names)} rows'}: {reason}."
+        for reason, names in found.items()
+    )
+
+
+def settings_line(point: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in point.items()
+    )
+
+
+def leaderboard(run: Summary) -> Iterator[Section]:
+    rows, by = run.study["leaderboard"], run.study["ranked_by"]
+    shown = [by, *SCORES[1:]]
+    yield Section(
+        "Leaderboard",
+        [
+            ["Rank", "Model", *map(_title, shown), "Verdict"],
+            *(
+                [
+                    str(row["ranks"][by] or ""),
+                    row["name"],
+                    *(_short(row["scores"][name]) for name in shown),
+                    "control" if row["control"] else row["verdict"] or "not audited",
+                ]
+                for row in rows
+            ),
+        ],
+        " ".join([_BOARD, *run.study["notes"]]) + _reasons({r["name"]: [r["scores"][n] for n in shown] for r in rows}),
+    )
+    marks = {
+        row["name"] + (" (control)" if row["control"] else f" ({row['verdict']})" if row["verdict"] else ""): [
+            Mark(x["value"], y["value"], y["low"], y["high"])
+        ]
+        for row in rows
+        if (x := row["scores"]["utility"])["value"] is not None
+        if (y := row["scores"]["memorization"])["value"] is not None
+    }
+    if marks:
+        yield Section("Forgetting against utility", plot=Plot("Utility", "Memorization (more forgotten)", marks))
+    aggregations = [name for name in rows[0]["ranks"] if any(row["ranks"][name] for row in rows)]
+    if aggregations:
+        yield Section(
+            "Rank under each aggregation",
+            [
+                ["Model", *map(_title, aggregations)],
+                *([row["name"], *(_place(row, name) for name in aggregations)] for row in rows if not row["control"]),
+            ],
+            "The first three are harmonic means. The others are the arithmetic mean, the geometric mean and the lowest "
+            "of the three scores.",
+        )
+    for score, parts in run.study["parts"].items():
+        yield Section(
+            f"Parts of {_title(score)}",
+            [["Model", *parts], *([row["name"], *(_short(row["scores"][part]) for part in parts)] for row in rows)],
+        )
+    if failed := [[row["name"], row["policy"], ", ".join(row["failed"])] for row in rows if row["failed"]]:
+        yield Section("Failed checks", [["Model", "Policy", "Checks"], *failed])
+
+
+def _place(row: Mapping[str, Any], name: str) -> str:
+    return f"{row['ranks'][name]} ({row['scores'][name]['value']:.2f})" if row["ranks"][name] else "missing"
+
+
+def sweep(run: Summary) -> Iterator[Section]:
+    if "leaderboard" in run.study:
+        yield from leaderboard(run)
+    trials = run.study["trials"]
+    rows = []
+    for method in dict.fromkeys(trial["method"] for trial in trials):
+        own, winner = [trial for trial in trials if trial["method"] == method], run.study["winners"].get(method)
+        counts = [method, str(len(own)), str(sum(trial["status"] == "failed" for trial in own))]
+        if winner is None:
+            rows.append([*counts, "none", "missing", ""])
+        else:
+            score = own[winner["trial"] - 1]["scores"]["without_privacy"]
+            rows.append([*counts, settings_line(winner["settings"]), _short(score), winner["model"]])
+    yield Section(
+        "Winners",
+        [["Method", "Trials", "Failed", "Best settings", "Tuning score", "Model"], *rows],
+        "The tuning score is the harmonic mean of Memorization and Utility, without gold, on wordings that the audit "
+        "does not use. Every trial is in trials.csv.",
+    )
+
+
+def meta(run: Summary) -> Iterator[Section]:
+    table, pools = run.study["table"], run.study["pools"]
+    shown = [name for name in MERITS if name == "faithfulness" or any(row[name]["value"] is not None for row in table)]
+    yield Section(
+        "Which metric to trust",
+        [["Metric", *map(_title, shown)], *([row["metric"], *(_short(row[name]) for name in shown)] for row in table)],
+        f"Higher is better, with 95% intervals over models. Faithfulness is the AUC of {pools['positive']} models that "
+        f"learned the facts against {pools['negative']} that did not. Robustness is the harmonic mean of Quantize and "
+        "Relearn, and Overall that of Faithfulness and Robustness. random and oracle are controls."
+        + _reasons({row["metric"]: [row[name] for name in MERITS] for row in table}),
+        Plot(
+            "Faithfulness",
+            "Robustness",
+            {
+                row["metric"]: [Mark(row["faithfulness"]["value"], y["value"], y["low"], y["high"])]
+                for row in table
+                if (y := row["robustness"])["value"] is not None
+            },
+        )
+        if "robustness" in shown
+        else None,
+    )
+    by = next((row["lead"]["variant"] for row in table if row["lead"]), None)
+    yield Section(
+        "Thresholds and filters",
+        [
+            ["Metric", "Threshold", "Accuracy", "Passed both filters", *["Lead"] * bool(by)],
+            *(
+                [
+                    row["metric"],
+                    words.number(row["threshold"]),
+                    f"{row['accuracy']:.2f}",
+                    str(row["passed"]),
+                    *[_short(row["lead"], "+")] * bool(by),
+                ]
+                for row in table
+                if row["threshold"] is not None
+            ),
+        ],
+        f"Of {pools['unlearned']} unlearned models, {pools['useful']} kept their utility. Those at or below a metric's "
+        "threshold test its robustness."
+        + (
+            f" Lead is the paired difference in {_title(by)} from extraction strength, the paper's winner."
+            if by
+            else ""
+        ),
+    )
+
+
+def compare(run: Summary) -> Iterator[Section]:
+    first, *others = runs = run.study["runs"]
+    names = list(first["metrics"])
+    for other in others:
+        yield Section(
+            f"{other['name']} against {first['name']}",
+            [
+                ["Metric", first["name"], other["name"], "Difference", "Change"],
+                *(
+                    [
+                        name,
+                        *(words.estimate(Estimate(**one["metrics"][name]), bounds=False) for one in (first, other)),
+                        words.estimate(Estimate(**other["differences"][name])),
+                        _direction(other["differences"][name]),
+                    ]
+                    for name in names
+                ),
+            ],
+            "Differences are paired by row, with 95% intervals over subjects, each uncorrected for the others."
+            + _reasons({name: [other["differences"][name]] for name in names}),
+        )
+    if checks := list(dict.fromkeys(check for one in runs for check in one["checks"])):
+        yield Section(
+            "Verdicts and checks",
+            [
+                ["Check", *(one["name"] for one in runs)],
+                ["verdict", *(one["verdict"] or "not audited" for one in runs)],
+                *([check, *(_check(one["checks"].get(check)) for one in runs)] for check in checks),
+            ],
+        )
+    # A series may start from the model before training, which has no step in its name.
+    steps = [first["step"] or 0, *(one["step"] for one in others)]
+    stepped = None not in steps and steps == sorted(set(steps))
+    across = steps if stepped else range(1, len(runs) + 1)
+    groups = {title: [name for name in some if name in names] for title, some in _CURVES.items()}
+    for title, some in groups.items() if any(groups.values()) else [("Scores", names[:5])]:
+        series = {
+            name: [
+                Mark(x, found["value"], found.get("low"), found.get("high"))
+                for x, one in zip(across, runs, strict=True)
+                if (found := one["metrics"][name])["value"] is not None
+            ]
+            for name in some
+        }
+        if any(series.values()):
+            yield Section(f"{title} along the series", plot=Plot("step" if stepped else "run", "score", series))
+
+
+def _direction(difference: Mapping[str, Any]) -> str:
+    if difference["value"] is None:
+        return ""
+    return "higher" if difference["low"] > 0 else "lower" if difference["high"] < 0 else "unclear"
+
+
+def _check(found: Mapping[str, Any] | None) -> str:
+    if found is None:
+        return ""
+    return str(found["status"]) if found["value"] is None else f"{found['value']:z.2f} {found['status']}"

@@ -1,0 +1,16 @@
+"""Finishing a study's run."""
+
+from collections.abc import Sequence
+
+from remnant.jobs.recording import finish
+from remnant.render.exports import exports_of
+from remnant.runs.folder import Destination
+from remnant.runs.run import Run
+from remnant.runs.schema import Item, Summary
+
+
+def publish(destination: Destination, summary: Summary, items: Sequence[Item]) -> Run:
+    """With its tables as Markdown and CSV, beside the report."""
+    for name, text in exports_of(summary).items():
+        (destination.partial / name).write_text(text, encoding="utf-8", newline="")
+    return finish(destination, summary, items)

@@ -1,0 +1,89 @@
+"""One piece of a study. Its outcome is a file, so any process can do it, and nothing finished is done twice."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from remnant.errors import InputError, first_line
+
+
+class Outcome(BaseModel):
+    format: Literal[1] = 1
+    result: dict[str, Any] = {}
+    error: str | None = None
+    lasting: bool = True
+    """False for a failure that may be the machine's, which a resumed study tries again."""
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    label: str
+    folder: Path
+    work: Callable[[Path], dict[str, Any]]
+    """Is given `folder`, and must survive pickling."""
+
+    @classmethod
+    def at(cls, scratch: Path, label: str, identity: object, work: Callable[[Path], dict[str, Any]]) -> "Task":
+        """`identity` is all that the outcome depends on."""
+        digest = hashlib.sha256(json.dumps([version("remnant"), identity], sort_keys=True).encode()).hexdigest()
+        return cls(label, scratch / "tasks" / digest[:20], work)
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    def outcome(self) -> Outcome | None:
+        try:
+            return Outcome.model_validate_json((self.folder / "outcome.json").read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def forget(self) -> None:
+        (self.folder / "outcome.json").unlink(missing_ok=True)
+
+    def perform(self) -> None:
+        # A cluster's job outlives the command that sent it, and the resumed command sends another.
+        with FileLock(self.folder / "lock"):
+            if self.outcome():
+                return
+            started = time.monotonic()
+            try:
+                outcome = Outcome(result=self.work(self.folder))
+            except (Exception, SystemExit) as error:  # users' methods and metrics run here
+                with self.log.open("a", encoding="utf-8") as log:
+                    traceback.print_exc(file=log)
+                outcome = _failure(error)
+            outcome.seconds = round(time.monotonic() - started, 2)
+            (self.folder / "outcome.new").write_text(outcome.model_dump_json(), encoding="utf-8")
+            (self.folder / "outcome.new").replace(self.folder / "outcome.json")
+
+
+def _failure(error: BaseException) -> Outcome:
+    text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}"
+    of_the_machine = isinstance(error, OSError | MemoryError) or type(error).__module__.startswith("submitit")
+    return Outcome(error=text.rstrip("."), lasting=not (of_the_machine or "memory" in text or "space left" in text))
+
+
+def link(source: Path, target: Path) -> None:
+    """A copy of a folder that takes no room where the file system allows it. The source stays, for a resumed study."""
+
+    def one(old: str, new: str) -> None:
+        try:
+            os.link(old, new)
+        except OSError:
+            shutil.copy2(old, new)
+
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target, copy_function=one)

@@ -1,0 +1,36 @@
+"""A local worker: pickled tasks come on standard input, and a line goes back as each one ends."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from queue import SimpleQueue
+from typing import BinaryIO
+
+
+def _listen(orders: BinaryIO, tasks: "SimpleQueue[bytes]") -> None:
+    try:
+        while True:
+            tasks.put(pickle.load(orders))
+    finally:  # the study has ended or was killed, and its worker must not train on
+        os._exit(0)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the study hears it too, and stops its workers
+    orders, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    tasks: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=_listen, args=(orders, tasks), daemon=True).start()
+    while True:
+        task = pickle.loads(tasks.get())
+        with task.log.open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        task.perform()
+        sys.stdout.flush()
+        replies.write(b"\n")
+
+
+if __name__ == "__main__":
+    main()
