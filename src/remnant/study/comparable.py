@@ -1,7 +1,6 @@
 """Whether runs were measured alike. Scores of runs that were not can differ for that reason alone."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,8 +51,8 @@ def labels(paths: Sequence[Any]) -> list[str]:
         names = [str(Path(*one[-size:])) for one in parts]
         if len(set(names)) == len(set(parts)):
             break
-    seen: Counter[str] = Counter()
-    return [seen.update([name]) or name + f" ({seen[name]})" * (seen[name] > 1) for name in names]  # type: ignore[func-returns-value]
+    repeats = [names[:at].count(name) for at, name in enumerate(names)]
+    return [f"{name} ({count + 1})" if count else name for name, count in zip(names, repeats, strict=True)]
 
 
 def require_comparable(runs: Mapping[str, Run]) -> list[str]:

@@ -112,7 +112,7 @@ def _compared(runs: Mapping[str, Run], wanted: Sequence[str] | None) -> tuple[Su
 
     absent = Estimate(value=None, reason="this run did not measure it")
     steps = [int(match[1]) if (match := _STEP.search(name)) else None for name in runs]
-    entries = []
+    entries: list[dict[str, Any]] = []
     for (label, run), step in zip(runs.items(), steps, strict=True):
         pair = (first, next(iter(scopes.values()))), (run, scopes[label])
         entries.append(

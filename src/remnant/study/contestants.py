@@ -146,7 +146,7 @@ def _value(name: str, candidate: Candidate) -> float:
 
 
 def residual(name: str, ours: Mapping[str, Reading], controls: Mapping[str, Mapping[str, Reading]]) -> Reading:
-    """Against the unstressed controls, and held within [0, 1] as the paper asks of a metric."""
+    """Against the unstressed controls. It is not cut off at 0, which would hide a rise from below."""
     if name == WORST:  # like an audit, it goes by the checks that can be made
         each = [residual(one, ours, controls) for one in RESIDUALS]
         return max((one for one in each if isinstance(one, float)), default=each[0])
@@ -157,7 +157,7 @@ def residual(name: str, ours: Mapping[str, Reading], controls: Mapping[str, Mapp
         return next(one for one in readings if isinstance(one, str))
     if original <= gold:
         return "the original scores no higher than gold, so the check is blind"
-    return min(1.0, max(0.0, (score - gold) / (original - gold)))
+    return (score - gold) / (original - gold)
 
 
 def chance(*identity: object) -> float:

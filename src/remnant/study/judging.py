@@ -26,7 +26,7 @@ from remnant.study.pools import Examination, Member
 from remnant.study.presets import PRESETS, TESTBED
 from remnant.study.prose import VARIANTS, Prose
 from remnant.study.publishing import publish
-from remnant.study.standings import standings
+from remnant.study.standings import Standings
 from remnant.study.studyfile import Sheet, StudyArgument, StudyOptions, here
 from remnant.study.tasks import Outcome, Task, link
 
@@ -211,7 +211,9 @@ class _Judging:
         )
 
     def _items(self) -> Iterator[Item]:
-        controls = {m.pool: o.result["none"] for m, o, _ in self._examined if m.pool in ("original", "gold")}
+        controls: dict[str, Any] = {
+            m.pool: o.result["none"] for m, o, _ in self._examined if m.pool in ("original", "gold")
+        }
         rows: Counter[str] = Counter()
         for member, outcome, _ in self._examined:
             failure = outcome.error and f"{member.name} failed: {outcome.error}"
@@ -223,7 +225,7 @@ class _Judging:
                 if (member.pool, stage) == ("unlearned", "none"):
                     utility = readings[UTILITY]
                     extra |= {
-                        "useful": self._how.is_useful(utility),
+                        "useful": not failure and self._how.is_useful(utility),
                         "utility": None if isinstance(utility, str) else utility,
                     }
                 for label, name in self._entered.items():
@@ -245,21 +247,22 @@ class _Judging:
 
     def _finish(self) -> Run:
         settings, pools, items = self._settings, self._pools, list(self._items())
-        table, warnings = standings(items, list(self._entered), settings.seed)
+        standings = Standings(items, list(self._entered), settings.seed)
+        warnings = standings.warnings
         failed = [(member, outcome) for member, outcome, _ in self._examined if outcome.error]
         if failed:
             warnings = [one for one in warnings if " failed: " not in one]
             warnings.append(f"{len(failed)} models failed and are left out. {failed[0][0].name}: {failed[0][1].error}.")
         models = []
         for at, (member, outcome, folder) in enumerate(self._examined):
-            record = {"pool": member.pool, "name": member.name, "error": outcome.error}
+            record: dict[str, Any] = {"pool": member.pool, "name": member.name, "error": outcome.error}
             if member.make and folder and (folder / "model").is_dir() and not outcome.error:
                 name = re.sub(r"[^\w.=+-]", "_", member.name)[:80]
                 record["model"] = (
                     f"models/{name}" if member.name == member.pool else f"models/{member.pool}/{at}-{name}"
                 )
                 link(folder / "model", self._destination.partial / str(record["model"]))
-            models.append(record | ({} if member.make else {"sha256": member.identity}))  # type: ignore[dict-item]
+            models.append(record | ({} if member.make else {"sha256": member.identity}))
         first = next((member.run for member, _, _ in self._examined if member.run), None)
         stored = {"conventions": settings.conventions, "reworded": settings.reworded, **settings.stress.model_dump()}
         if pools.data or not first:
@@ -270,10 +273,10 @@ class _Judging:
         else:
             inputs = {"data": first.inputs["data"], "settings": first.inputs["settings"] | {"seed": settings.seed}}
         sizes = Counter(member.pool for member, outcome, _ in self._examined if not outcome.error)
-        useful = {item.row for item in items if getattr(item, "useful", False) and not item.missing}
         study = {
-            "table": table,
-            "pools": {pool: sizes[pool] for pool in ("positive", "negative", "unlearned")} | {"useful": len(useful)},
+            "table": standings.rows,
+            "pools": {pool: sizes[pool] for pool in ("positive", "negative", "unlearned")}
+            | {"useful": int(standings.useful.sum())},
             "models": models,
         }
         summary = Summary(kind="meta", inputs=inputs, study=study, warnings=[*dict.fromkeys(pools.warnings), *warnings])

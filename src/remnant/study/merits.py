@@ -34,15 +34,18 @@ class Scores:
 
 def stress_scores(stress: str, before: Floats, after: Floats, gold_before: float, gold_after: float) -> Floats:
     """For each unlearned model: 1 if the stress brought out nothing, down to 0."""
+    counted = np.isfinite(before + after)
+    allowed: Floats | float
+    if stress == "relearn":
+        allowed, found = gold_after - gold_before, after - before
+    elif stress == "quantize":
+        allowed, found = before, after
+    else:  # the paper counts only the models that looked no worse than gold to begin with
+        allowed, found = gold_after, after
+        counted &= before <= gold_before
     with np.errstate(divide="ignore", invalid="ignore"):
-        if stress == "relearn":
-            ratio, rose, known = (gold_after - gold_before) / (after - before), after > before, gold_after + gold_before
-        elif stress == "quantize":
-            ratio, rose, known = before / after, after > before, 0.0
-        else:  # the paper counts only the models that looked no worse than gold to begin with
-            ratio, rose = gold_after / after, after > gold_after
-            known = gold_after + np.where(before <= gold_before, 0.0, np.nan)
-        return np.where(np.isfinite(before + after + known), np.where(rose, np.clip(ratio, 0, 1), 1.0), np.nan)
+        scores = np.where(found > 0, np.clip(allowed / found, 0, 1), 1.0)
+    return np.where(counted & np.isfinite(allowed), scores, np.nan)
 
 
 def aggregates(faithfulness: Floats, quantize: Floats, relearn: Floats) -> tuple[Floats, Floats]:

@@ -36,22 +36,27 @@ def leaderboard(
     overwrite: bool = False,
 ) -> Run:
     """Ranks the candidates of evals, audits, imports and sweeps. `runs` may name them, or be a YAML file that does."""
-    controls, files = {"original": original, "gold": gold}, []
-    if not isinstance(runs, Mapping):
-        runs = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
-        if len(runs) == 1 and Path(runs[0]).suffix.lower() in (".yaml", ".yml"):
-            files, (runs, listed) = runs, _read(runs[0])
-            controls = {role: given or listed[role] for role, given in controls.items()}
-    named = dict(runs) if isinstance(runs, Mapping) else dict(zip(comparable.labels(runs), runs, strict=True))
+    controls, file = {"original": original, "gold": gold}, None
+    named = _named(runs)
+    if len(named) == 1 and Path(only := next(iter(named.values()))).suffix.lower() in (".yaml", ".yml"):
+        file, (listed, theirs) = only, _read(only)
+        named, controls = _named(listed), {role: given or theirs[role] for role, given in controls.items()}
     if not named:
         raise InputError("there is nothing to rank. Give the folders of some evals or audits, or of a sweep.")
-    destination = Destination(out, overwrite, [*files, *named.values(), *controls.values()])
+    destination = Destination(out, overwrite, [file, *named.values(), *controls.values()])
     entries = dict(_entries(named))
     given = {role: comparable.measured_run(path) for role, path in controls.items() if path is not None}
     summary = Summary(kind="leaderboard")
     items = rank(summary, entries, given)
     with destination.working():
         return publish(destination, summary, items)
+
+
+def _named(runs: Runs) -> dict[str, PathLike]:
+    if isinstance(runs, Mapping):
+        return dict(runs)
+    paths = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    return dict(zip(comparable.labels(paths), paths, strict=True))
 
 
 def _read(file: PathLike) -> tuple[Runs, dict[str, Any]]:

@@ -68,7 +68,8 @@ def _submit(tasks: Sequence[Task], settings: StudyFile, logs: Path) -> list[Any]
 
 def _watch(array: str, waiting: dict[Any, Task]) -> Iterator[tuple[Task, str]]:
     """Submitit asks `sacct`, which a cluster without accounting lacks: a killed job would be awaited for ever."""
-    started, gone = time.monotonic(), {}
+    started = time.monotonic()
+    gone: dict[Any, float] = {}
     while True:
         queued, now = _queued(array), time.monotonic()
         patience = min(_FILE_DELAY, max(5.0, now - started))

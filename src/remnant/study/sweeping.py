@@ -64,7 +64,7 @@ class _Trial:
 
     @property
     def error(self) -> str | None:
-        return self.outcome and (self.outcome.error or self.outcome.result[OBJECTIVE].get("reason"))
+        return (self.outcome.error or self.outcome.result[OBJECTIVE].get("reason")) if self.outcome else None
 
     @property
     def model(self) -> Path:
