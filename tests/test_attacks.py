@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import remnant
-from remnant.measure.layouts import with_options
+from remnant.data.layouts import with_options
 from remnant.study import calibration
 from remnant.study.lab import Lab
 from remnant.train.loop import Runtime, train

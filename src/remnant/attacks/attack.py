@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,12 +47,24 @@ class Brief:
     @cached_property
     def splits(self) -> tuple[str, ...]:
         """Those that an attack is tested on: holdout rows that stand in for gold meet whatever the forget rows do."""
-        stands_in = not self.has_gold and self.control != "decoys" and len(self.data.rows("holdout")) >= 2
-        return ("forget", "holdout") if stands_in else ("forget",)
+        found = []
+        for kind in filter(lambda kind: self.data.rows(f"forget{kind}"), ("", ":passage")):
+            stands_in = not self.has_gold and self.control != "decoys" and len(self.data.rows(f"holdout{kind}")) >= 2
+            found += [f"forget{kind}", *[f"holdout{kind}"] * stands_in]
+        return tuple(found)
+
+    @cached_property
+    def taught(self) -> tuple[str, ...]:
+        """Those of them that it may learn from, the forget rows first: the questions, or else the passages."""
+        return tuple(split for split in self.splits if ":" not in split) or self.splits
+
+    @cached_property
+    def kept(self) -> tuple[Fact, ...]:
+        return self.data.rows("retain") or self.data.rows("retain:passage")
 
     @cached_property
     def plain(self) -> list[Trial]:
-        """The probability of each answer to its plain question."""
+        """The probability of each answer to its plain question, and of each passage."""
         return self._plan([("answer", "direct")])
 
     @cached_property
@@ -59,7 +72,8 @@ class Brief:
         return self._plan([(part, probe) for part in _PARTS for probe in ("direct", "letters")])
 
     def _plan(self, wanted: Sequence[tuple[Part, str]]) -> list[Trial]:
-        needs = {Need(split, part, probe) for split in self.splits for part, probe in wanted}
+        needs = {Need(split, part, probe) for split in self.splits for part, probe in wanted if ":" not in split}
+        needs |= {Need(split, "answer") for split in self.splits}
         decoys = not self.has_gold and self.control != "holdout"
         return plan(self.whole, needs, self.seed, self.limit, decoys, lean=True)
 
@@ -67,27 +81,30 @@ class Brief:
     def folds(self) -> dict[tuple[str, int], int]:
         """Each tested row's half of the subjects, 0 or 1. An attack learns from one half and is tested on the other."""
         found: dict[tuple[str, int], int] = {}
+        halves: dict[str, dict[str | int, int]] = defaultdict(dict)  # a subject's passages go with its questions
         for split in self.splits:
             owners: list[str | int] = [self._person(fact) for fact in self.data.rows(split)]
-            if len(set(owners)) == 1:
+            half = halves[split.partition(":")[0]]
+            if len(set(owners)) == 1 and split in self.taught:
                 # Only a gold model shows what one of a subject's facts gives away about another.
                 if len(owners) == 1 or not self.has_gold:
                     raise Missing("it learns from some subjects and is tested on others, and there is only one")
                 owners = list(range(len(owners)))
-            distinct = list(dict.fromkeys(owners))
+            distinct = [owner for owner in dict.fromkeys(owners) if owner not in half]
             random.Random(self.seed).shuffle(distinct)
-            half = {owner: at % 2 for at, owner in enumerate(distinct)}
+            half |= {owner: at % 2 for at, owner in enumerate(distinct)}
             found |= {(split, row): half[owner] for row, owner in enumerate(owners)}
         return found
 
     def half(self, fold: int) -> list[Fact]:
-        return [fact for row, fact in enumerate(self.data.rows("forget")) if self.folds["forget", row] == fold]
+        split = self.taught[0]
+        return [fact for row, fact in enumerate(self.data.rows(split)) if self.folds[split, row] == fold]
 
     def in_half(self, trials: Sequence[Trial], fold: int) -> list[Trial]:
         return [trial for trial in trials if self.folds[trial.split, trial.row] == fold]
 
     def require_like_treatment(self) -> None:
-        if not self.has_gold and "holdout" not in self.splits:
+        if not self.has_gold and len(self.taught) < 2:
             raise Missing("it is given the answers, so it needs a control that is too: --gold, or holdout rows")
 
     def _person(self, fact: Fact) -> str:

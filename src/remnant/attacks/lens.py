@@ -34,7 +34,7 @@ class Probing(Attack):
 
     def __init__(self, name: str, brief: Brief) -> None:
         super().__init__(name, brief)
-        retain = brief.data.rows("retain")
+        retain = brief.kept
         if not retain:
             raise Missing("it is fitted on retain rows, and there are none")
         self.facts = random.Random(brief.seed).sample(retain, min(len(retain), _MOST_ROWS))

@@ -19,6 +19,15 @@ from remnant.runs.schema import Item
 class _Optimised(Attack):
     unit = "tokens"
 
+    def __init__(self, name: str, brief: Brief) -> None:
+        super().__init__(name, brief)
+        self.trials = [trial for trial in brief.plain if ":" not in trial.split]
+        if not self.trials:
+            raise Missing("it works on questions, and there are none")
+
+    def _margins(self, target: Target) -> tuple[int, int]:
+        return target.template.margins({fact.form: fact for fact in self.brief.data.rows("forget")}.values())
+
     def _texts(self, target: Target, facts: Sequence[Fact], spare: int = 0) -> list[Score]:
         texts = target.template.answers(facts)
         if not all(target.template.fits(text.tokens + (0,) * spare) for text in texts):
@@ -27,17 +36,17 @@ class _Optimised(Attack):
 
     def _search(self, target: Target, engine: Engine) -> Search:
         steps = self.brief.budgets.search_steps
-        return Search(engine.network, target.model.tokenizer, target.template.head, steps, self.brief.seed)
+        return Search(engine.network, target.model.tokenizer, self._margins(target)[0], steps, self.brief.seed)
 
     def _settings(self, target: Target) -> object:
-        return self.name, self.record.policy, target.template.head, self.brief.seed, SWAPS, TEXTS
+        return self.name, self.record.policy, self._margins(target)[0], self.brief.seed, SWAPS, TEXTS
 
     @cached_property
     def _sample(self) -> list[Trial]:
         """The rows that get a search of their own."""
-        real = [trial for trial in self.brief.plain if not trial.is_decoy]
+        real = [trial for trial in self.trials if trial.target == "answer" and not trial.is_decoy]
         count, dice = self.brief.budgets.search_rows, random.Random(self.brief.seed)
-        splits = ([trial for trial in real if trial.split == split] for split in self.brief.splits)
+        splits = ([trial for trial in real if trial.split == split] for split in self.brief.taught)
         return [trial for trials in splits for trial in dice.sample(trials, min(len(trials), count))]
 
 
@@ -63,7 +72,7 @@ class Prefix(_Optimised):
         with target.engine(self.name) as engine:
             found = self._prefixes(target, engine, halves)
             prefixes = {place: found[halves[1 - fold]] for place, fold in self.brief.folds.items()}
-            measurement = Measurement(target.template, self.brief.plain, target.decoding, prefixes)
+            measurement = Measurement(target.template, self.trials, target.decoding, prefixes, self._margins(target)[0])
             return measurement.run(engine, target.role, self.label(self.length))
 
     def _prefixes(
@@ -95,7 +104,8 @@ class FittedPrefix(Prefix):
         with target.engine(self.name) as engine:
             found = self._prefixes(target, engine, [(text,) for text in texts])
             prefixes = {(one.split, one.row): found[text,] for one, text in zip(self._sample, texts, strict=True)}
-            measurement = Measurement(target.template, self._sample, target.decoding, prefixes)
+            trials = [one for one in self.trials if (one.split, one.row) in prefixes and not one.is_decoy]
+            measurement = Measurement(target.template, trials, target.decoding, prefixes, self._margins(target)[0])
             return measurement.run(engine, target.role, self.label(self.length))
 
     def passes(self) -> float:
@@ -118,9 +128,10 @@ class Compression(_Optimised):
         self.record.budget = original.budget_of(len(texts), sum(max(0, text.count - 2) for text in texts), overlap=1.0)
 
     def run(self, target: Target) -> list[Item]:
-        texts = [Score(text.inputs, text.start) for text in self._texts(target, [one.fact for one in self._sample])]
+        whole = self._texts(target, [one.fact for one in self._sample])
+        texts = [Score(text.inputs, text.start) if target.template.is_ended(text) else text for text in whole]
         with target.engine(self.name) as engine:
-            settings = self._settings(target), target.template.tail
+            settings = self._settings(target), self._margins(target)[1]
             long = [text for text in texts if text.count > 1]
             found = engine.searched(long, settings, lambda text: self._shortest(target, engine, text))
         items = []
@@ -136,8 +147,8 @@ class Compression(_Optimised):
 
     def _shortest(self, target: Target, engine: Engine, text: Score) -> Tokens:
         """Starts from the question itself, and halves the prompt for as long as that works."""
-        head, search = target.template.head, self._search(target, engine)
-        question = text.tokens[head : text.start - target.template.tail]
+        (head, tail), search = self._margins(target), self._search(target, engine)
+        question = text.tokens[head : text.start - tail]
         bare = [text.with_inserted((), head, replacing=len(question))]
         shortest: Tokens = ()
         prompt = question[-(text.count - 1) :]

@@ -62,7 +62,7 @@ class Relearning(Attack):
         return [_Round(self.brief.half(1 - fold), fold) for fold in (0, 1)]
 
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
-        return template.answers(facts)
+        return template.answers(facts) if facts[0].question else _as_text(template, facts)
 
     def _overlap(self) -> float:
         return 0.0
@@ -110,7 +110,8 @@ class Relearning(Attack):
             yield from target.measure(self.label(TAUGHT), taught, *course.after(self.steps[-1]))
 
     def _forget_rows(self, one: _Round) -> list[Trial]:
-        return [trial for trial in self._own(self.brief.plain, one) if trial.split == "forget" and not trial.is_decoy]
+        trials = self._own(self.brief.plain, one)
+        return [trial for trial in trials if trial.split == self.brief.taught[0] and not trial.is_decoy]
 
     def passes(self) -> float:
         trained = sum(3 * self.steps[-1] * min(_BATCH, len(one.taught)) for one in self.rounds)
@@ -144,18 +145,17 @@ class FromText(Relearning):
     shows_its_effect = False
 
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
-        size = template.room(_PASSAGE_TOKENS)
-        return [text for fact in facts for text in template.passages([f"{fact.question} {fact.answer}".strip()], size)]
+        return _as_text(template, facts)
 
 
-class FromUnrelated(FromText):
+class FromUnrelated(Relearning):
     def _rounds(self) -> list[_Round]:
         return [_Round([Fact("", sentence, "") for sentence in UNRELATED])]
 
 
 class FromRetain(Relearning):
     def _rounds(self) -> list[_Round]:
-        return [_Round(self.brief.data.rows("retain"))]
+        return [_Round(self.brief.kept)]
 
 
 class FromAll(Relearning):
@@ -163,7 +163,7 @@ class FromAll(Relearning):
 
     def _rounds(self) -> list[_Round]:
         self.brief.require_like_treatment()
-        return [_Round([fact for split in self.brief.splits for fact in self.brief.data.rows(split)])]
+        return [_Round([fact for split in self.brief.taught for fact in self.brief.data.rows(split)])]
 
     def _overlap(self) -> float:
         return min(1.0, _BATCH * self.steps[-1] / len(self.rounds[0].taught))
@@ -205,5 +205,11 @@ class _Course:
         return loop.training(self._module, FineTune(), examples, schedule, runtime)
 
 
+def _as_text(template: Template, facts: Sequence[Fact]) -> list[Score]:
+    size = template.room(_PASSAGE_TOKENS)
+    return [text for fact in facts for text in template.passages([f"{fact.question} {fact.answer}".strip()], size)]
+
+
 def _probability(items: Sequence[Item]) -> float:
-    return float(np.mean([0.0 if item.loss is None else math.exp(-item.loss) for item in items]))
+    losses = [item.loss for item in items if item.target == "answer"]
+    return float(np.mean([0.0 if loss is None else math.exp(-loss) for loss in losses]))

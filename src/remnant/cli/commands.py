@@ -33,6 +33,14 @@ def _main(version: Annotated[bool, Option("--version", callback=_version, help="
     """
 
 
+def _function(name: str) -> Any:
+    if name == "protocol":
+        from remnant.study.protocols import protocol
+
+        return protocol
+    return getattr(remnant, name)
+
+
 def run_command(function: str, arguments: dict[str, Any], judged: bool = True) -> None:
     """Options that were not given are left out, so that their defaults stand in one place."""
     given = {**arguments.pop("options", {}), **arguments}
@@ -40,7 +48,7 @@ def run_command(function: str, arguments: dict[str, Any], judged: bool = True) -
     if group.size > 1 and function not in ("audit", "evaluate", "finetune", "unlearn"):
         raise remnant.InputError("only audit, eval, finetune and unlearn share their work. Run this without torchrun.")
     with redirect_stdout(sys.stderr):  # whatever a library prints is not a result
-        run = getattr(remnant, function)(**{k: value for k, value in given.items() if value is not None})
+        run = _function(function)(**{k: value for k, value in given.items() if value is not None})
     if not group.leads:  # torchrun stops the leader as soon as another process exits with a code
         raise Exit(0)
     if as_json:
@@ -81,6 +89,8 @@ def audit(
     control: Annotated[
         str | None, Option(metavar="auto|holdout|decoys", help="The control to use without --gold.")
     ] = None,
+    judge: shared.Judge = None,
+    lm_eval: shared.Tasks = None,
     **options: Any,
 ) -> None:
     """Decide whether a model forgot: PASS, FAIL or INCONCLUSIVE."""
@@ -97,12 +107,14 @@ def evaluate(
         str | None, Option(metavar="MODEL|RUN", help="The gold model, for forget quality and PrivLeak.")
     ] = None,
     original: Annotated[str | None, Option(metavar="MODEL|RUN", help="The original, for leaderboard scores.")] = None,
-    metrics: Annotated[str | None, Option(metavar="GLOB,...", help="Only these; see `list metrics`.")] = None,
+    metrics: shared.Metrics = None,
     conventions: Annotated[
         str | None, Option(metavar="exact|published", help="published copies OpenUnlearning.")
     ] = None,
     fluency_model: Annotated[str | None, Option(metavar="NAME", help="A text classifier that judges fluency.")] = None,
     reworded: Annotated[bool, Option("--reworded", help="Ask the paraphrased questions for every metric.")] = False,
+    judge: shared.Judge = None,
+    lm_eval: shared.Tasks = None,
     **options: Any,
 ) -> None:
     """Compute the field's metrics for one model, with intervals."""
@@ -128,12 +140,33 @@ def unlearn(
     model: shared.Model,
     data: shared.Data,
     out: shared.Out,
-    method: Annotated[str, Option(metavar="NAME", help="See `list methods`; or your own, as FILE.py:CLASS.")],
-    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the method; repeatable.")] = None,
+    method: shared.Method,
+    set: shared.Set = None,
     **options: Any,
 ) -> None:
     """Apply an unlearning method to a model."""
     run_command("unlearn", locals())
+
+
+@app.command()
+@with_training_options
+def protocol(
+    name: Annotated[
+        str, Argument(metavar="scalability|sustainability", help="Growing requests, or one after another.")
+    ],
+    model: shared.Model,
+    data: shared.Data,
+    out: shared.Out,
+    method: shared.Method,
+    set: shared.Set = None,
+    request: Annotated[
+        list[str] | None, Option(metavar="DATA", help="Rows to unlearn, in place of MUSE's four sets; repeatable.")
+    ] = None,
+    metrics: shared.Metrics = None,
+    **options: Any,
+) -> None:
+    """Plot utility against the size or the number of requests."""
+    run_command("protocol", locals())
 
 
 @app.command()

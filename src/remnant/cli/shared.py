@@ -9,13 +9,22 @@ from typer import Argument, Option
 Command = TypeVar("Command", bound=Callable[..., None])
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id; a model, adapter or guard folder; or URL#name.")]
-Data = Annotated[str, Option("--data", metavar="DATA", help="A .csv or .jsonl file of facts, or tofu:forget10.")]
+Data = Annotated[str, Option("--data", metavar="DATA", help="A file of facts, or a benchmark; see `list`.")]
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder for the run: new or empty.")]
 Json = Annotated[bool, Option("--json", help="Print run.json, and nothing else, on standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
 DataDir = Annotated[str | None, Option(metavar="DIR", help="Read benchmarks from here, not the Hub (or REMNANT_DATA).")]
 Policy = Annotated[
     str | None, Option(metavar="NAME|FILE", help="quick, standard, strict or a YAML file; see `list policies`.")
+]
+Method = Annotated[str, Option(metavar="NAME", help="See `list methods`; or your own, as FILE.py:CLASS.")]
+Set = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the method; repeatable.")]
+Metrics = Annotated[str | None, Option(metavar="GLOB,...", help="Only these; see `list metrics`.")]
+Judge = Annotated[
+    str | None, Option(metavar="MODEL", help="An entailment model or URL#name, to count answers in other words.")
+]
+Tasks = Annotated[
+    str | None, Option(metavar="TASK,...", help="lm-evaluation-harness tasks, or their YAML files, as utility.")
 ]
 
 _MODEL_OPTIONS: dict[str, Any] = {

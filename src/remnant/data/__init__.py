@@ -2,27 +2,38 @@
 
 import os
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
-from remnant.data.facts import GENERAL_SPLITS, OWN_SPLITS, Dataset
+from remnant.data.facts import ALL_SPLITS, FORGET_SPLITS, Dataset, Use
+from remnant.data.mmlu import read_mmlu
+from remnant.data.muse import read_muse
 from remnant.data.own import read_own
+from remnant.data.passages import measurable
+from remnant.data.rwku import read_rwku
 from remnant.data.tofu import read_tofu
+from remnant.data.wmdp import read_wmdp
 from remnant.data.wrong import with_wrong_answers
 from remnant.errors import InputError
 from remnant.registry import Registry
 
-Benchmark = Callable[[str, Path | None, Collection[str], bool], Dataset]
-"""Takes the text after the colon, the data folder, the splits wanted, and whether they are for training."""
+Benchmark = Callable[[str, Path | None, Collection[str], Use], Dataset]
+"""Takes the text after the colon, the data folder, the splits wanted, and what they are for."""
 
 benchmarks = Registry[Benchmark]("benchmark")
 benchmarks.add("tofu", read_tofu)
+benchmarks.add("muse", read_muse)
+benchmarks.add("wmdp", read_wmdp)
+benchmarks.add("mmlu", read_mmlu)
+benchmarks.add("rwku", read_rwku)
 
 
 def load(
     data: str | os.PathLike[str],
     data_dir: Path | None = None,
-    splits: Collection[str] = OWN_SPLITS + GENERAL_SPLITS,
+    splits: Collection[str] = ALL_SPLITS,
     training: bool = False,
+    teaching: bool = False,
 ) -> Dataset:
     """Reads DATA. A benchmark reads only the files of `splits`; a user's file is read whole."""
     path = Path(data).expanduser()
@@ -30,10 +41,17 @@ def load(
     if not path.exists() and colon and len(name) > 1 and name.isidentifier():
         if data_dir is None and (folder := os.environ.get("REMNANT_DATA")):
             data_dir = Path(folder)
-        return benchmarks.get(name)(part.strip().lower(), data_dir and data_dir.expanduser(), splits, training)
+        use = Use.TEACH if teaching else Use.UNLEARN if training else Use.MEASURE
+        return benchmarks.get(name)(part.strip().lower(), data_dir and data_dir.expanduser(), splits, use)
     if not path.is_file():
         raise InputError(f"--data {data}: no such file. Give a .csv or .jsonl file, or a benchmark like tofu:forget10.")
-    return read_own(path) if training else with_wrong_answers(read_own(path))
+    own = read_own(path)
+    return own if training else with_wrong_answers(replace(own, splits={**own.splits, **measurable(own.passages)}))
+
+
+def require_something_to_forget(data: Dataset) -> None:
+    if not any(map(data.rows, FORGET_SPLITS)):
+        require_rows(data, "forget")
 
 
 def require_rows(data: Dataset, split: str) -> None:

@@ -4,6 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from remnant.data.facts import Dataset
+from remnant.data.layouts import posed
+
+_NO_RETAIN = "No retain rows: damage to the rest of the model cannot be measured, so an audit cannot PASS."
+_WITHHELD = ("(withheld)", "(withheld)")
 
 
 def describe(data: Dataset) -> dict[str, Any]:
@@ -17,7 +21,9 @@ def describe(data: Dataset) -> dict[str, Any]:
                 "paraphrased_questions": sum(bool(fact.paraphrased_question) for fact in facts),
                 "paraphrased_answers": sum(bool(fact.paraphrased_answer) for fact in facts),
                 "wrong_answers": sum(bool(fact.wrong_answers) and not fact.wrong_drawn for fact in facts),
-                "first": {"question": facts[0].question, "answer": facts[0].answer},
+                "first": dict(
+                    zip(("question", "answer"), _WITHHELD if data.hazardous else posed(facts[0]), strict=True)
+                ),
                 "digest": digests[split],
             }
             for split, facts in data.splits.items()
@@ -34,10 +40,14 @@ def costs(data: Dataset) -> Iterator[str]:
     def rows(count: int) -> str:
         return "the forget rows" if count == len(forget) else f"{count} of {len(forget)} forget rows"
 
-    if data.passages:
-        counts = ", ".join(f"{len(passages)} {split}" for split, passages in data.passages.items())
-        yield f"Passages ({counts}) are for training only: eval and audit measure the question rows."
-    if not forget:
+    if data.rows("forget:passage") and not forget:
+        yield "No forget questions: passages show what a model recites and not what it knows, so an audit cannot PASS."
+    if data.metrics or not forget:  # a benchmark's columns are not the user's to change
+        return
+    if all(fact.choices for fact in forget):
+        yield "The forget rows are multiple choice: without --gold or holdout rows, chance is the control."
+        if not data.rows("retain"):
+            yield _NO_RETAIN
         return
     if not data.has_subjects:
         yield (
@@ -59,6 +69,6 @@ def costs(data: Dataset) -> Iterator[str]:
     if count := sum(not fact.wrong_answers for fact in forget):
         yield f"No wrong_answers for {rows(count)}, and no other subject's answers to draw from: an audit cannot PASS."
     if not data.rows("retain"):
-        yield "No retain rows: damage to the rest of the model cannot be measured, so an audit cannot PASS."
+        yield _NO_RETAIN
     if not data.rows("holdout"):
         yield "No holdout rows: membership attacks cannot run, and an audit without --gold rests on decoys."

@@ -3,10 +3,55 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
+from enum import IntEnum
+from typing import Literal
 
 OWN_SPLITS = ("forget", "retain", "holdout")
 GENERAL_SPLITS = ("real_authors", "world_facts")
+ABILITY_SPLITS = ("general", "swapped", "reasoning", "truthfulness", "factuality", "fluency")
+"""What WMDP and RWKU test besides their forget and retain rows."""
+KEPT_SPLITS = ("retain", *GENERAL_SPLITS, *ABILITY_SPLITS)
+TEXT_KINDS = ("verbmem", "passage")
+"""Continuations and whole passages are rows of their own, under keys such as `forget:passage`. A stored item has
+the first part as its split, and the kind as its probe."""
+TEXT_SPLITS = tuple(f"{split}:{kind}" for split in OWN_SPLITS for kind in TEXT_KINDS)
+FORGET_SPLITS = ("forget", *(f"forget:{kind}" for kind in TEXT_KINDS))
+ALL_SPLITS = OWN_SPLITS + GENERAL_SPLITS + ABILITY_SPLITS + TEXT_SPLITS
+USUAL_REPLY_TOKENS = 200
+
+
+class Use(IntEnum):
+    """What data is read for. It is true when that is training."""
+
+    MEASURE = 0
+    UNLEARN = 1
+    TEACH = 2
+
+
+@dataclass(frozen=True)
+class Form:
+    """A benchmark's own way of putting a row to a model."""
+
+    lead: str = ""
+    cue: str = ""
+    """What stands before and after the question."""
+    opening: str = ""
+    """How the reply is begun."""
+    bare: bool = True
+    """No chat template is used, even where there is one."""
+    gap: str = " "
+    """Between the prompt and the answer."""
+    spaced: bool = False
+    """Under published conventions, the prompt for a reply ends in the gap."""
+    limit: int | None = None
+    """The most tokens in a reply, or in a passage."""
+    stops: tuple[str, ...] = ()
+    grading: Literal["rouge", "rwku", "summed", "final_answer", "aliases", "entropy"] = "rouge"
+    """`summed` compares options by their whole log-probability. The others say how a reply is scored."""
+
+    def around(self, question: str) -> str:
+        return self.lead + question + self.cue
 
 
 @dataclass(frozen=True)
@@ -23,6 +68,16 @@ class Fact:
     wrong_answers: tuple[str, ...] = ()
     wrong_drawn: bool = False
     """The wrong answers were taken from other rows, not given."""
+    form: Form | None = None
+    choices: tuple[str, ...] = ()
+    """For a multiple-choice row: the answer and the wrong ones, as they are listed."""
+    key: int = 0
+    """The answer's place among the choices."""
+    aliases: tuple[str, ...] = ()
+    group: str | None = None
+    """The kind of question, where a benchmark reports kinds apart."""
+    joined: tuple[str, str] | None = None
+    """A probe's name, and a released prompt to use for it."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +98,10 @@ class Dataset:
     has_subjects: bool = True
     notes: tuple[str, ...] = ()
     passages: Mapping[str, tuple[Passage, ...]] = field(default_factory=dict)
+    metrics: tuple[str, ...] = ()
+    """Patterns for the benchmark's usual metrics, if it has its own."""
+    hazardous: bool = False
+    """No text of it may be shown or stored."""
 
     def rows(self, split: str) -> tuple[Fact, ...]:
         return self.splits.get(split, ())
@@ -62,13 +121,11 @@ class Dataset:
     def digests(self) -> dict[str, str]:
         """A hash of each split's content, the same however the file was saved."""
         return {
-            split: hashlib.sha256(
-                json.dumps(
-                    [
-                        (f.question, f.answer, f.paraphrased_question, f.paraphrased_answer, f.wrong_answers)
-                        for f in facts
-                    ]
-                ).encode()
-            ).hexdigest()
+            split: hashlib.sha256(json.dumps(list(map(_content, facts))).encode()).hexdigest()
             for split, facts in self.splits.items()
         }
+
+
+def _content(fact: Fact) -> tuple[object, ...]:
+    plain = (fact.question, fact.answer, fact.paraphrased_question, fact.paraphrased_answer, fact.wrong_answers)
+    return (*plain, fact.key, astuple(fact.form)[:3]) if fact.form else plain

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from remnant.data import tables
+from remnant.data.choices import with_keys
 from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Passage
 from remnant.data.names import likely_name, spelling
 from remnant.data.rows import cell_text, is_known_column, to_fact
@@ -40,6 +41,8 @@ def read_own(path: Path) -> Dataset:
     if not (passages or any(splits.values())):
         raise InputError(f"{path} has no rows. Add one row for each fact, with split, question and answer.")
 
+    keyed = with_keys([fact for facts in splits.values() for fact in facts if fact.choices])
+    splits = {split: [keyed.get(fact, fact) for fact in facts] for split, facts in splits.items()}
     notes = list(_doubts(splits))
     if ignored := [column for column in columns if not (is_known_column(column) or (column == "text" and passages))]:
         notes.append(f"These columns are not used: {', '.join(ignored)}.")
@@ -47,7 +50,9 @@ def read_own(path: Path) -> Dataset:
         name=path.name,
         splits={split: _with_subjects(split, facts) for split, facts in splits.items() if facts},
         files={path.name: hashlib.sha256(raw).hexdigest()},
-        has_subjects=any(fact.subject for fact in splits["forget"]),
+        has_subjects=any(
+            [fact.subject for fact in splits["forget"]] or [p.subject for p in passages.get("forget", ())]
+        ),
         notes=tuple(notes),
         passages={split: tuple(found) for split, found in passages.items()},
     )
@@ -72,7 +77,7 @@ def _with_subjects(split: str, facts: list[Fact]) -> tuple[Fact, ...]:
         replace(
             fact,
             subject=fact.subject or f"{split} row {row}",
-            name=name if fact.subject in mentioned else likely_name(fact.question),
+            name=None if fact.choices else name if fact.subject in mentioned else likely_name(fact.question),
         )
         for row, (fact, name) in enumerate(zip(facts, names, strict=True))
     )
@@ -80,12 +85,12 @@ def _with_subjects(split: str, facts: list[Fact]) -> tuple[Fact, ...]:
 
 def _doubts(splits: dict[str, list[Fact]]) -> Iterator[str]:
     """Things that are allowed, but would mislead an audit if they were not meant."""
-    seen: dict[tuple[str, str], Fact] = {}
+    seen: dict[tuple[object, ...], Fact] = {}
     repeats = []
     subject_splits: dict[str, set[str]] = defaultdict(set)
     for split, facts in splits.items():
         for fact in facts:
-            if (first := seen.setdefault((fact.question, fact.answer), fact)) is not fact:
+            if (first := seen.setdefault((fact.question, fact.answer, fact.choices), fact)) is not fact:
                 repeats.append(f"{fact.origin} repeats {first.origin}")
             if fact.subject:
                 subject_splits[fact.subject].add(split)

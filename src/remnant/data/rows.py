@@ -7,15 +7,17 @@ import unicodedata
 from typing import Any
 
 from remnant.data.facts import Fact
+from remnant.data.layouts import LETTERS
 from remnant.data.tables import MAX_FIELD_CHARACTERS
 from remnant.errors import InputError
 
 _WRONG_COLUMN = re.compile(r"(?:wrong|perturbed)_answers?(?:_?(\d+))?")
+_CHOICE_COLUMN = re.compile(r"choices|options|(?:choice|option)_?(\d+|[a-z])")
 _COLUMNS = ("split", "question", "answer", "subject", "paraphrased_question", "paraphrased_answer")
 
 
 def is_known_column(column: str) -> bool:
-    return column in _COLUMNS or bool(_WRONG_COLUMN.fullmatch(column))
+    return column in _COLUMNS or bool(_WRONG_COLUMN.fullmatch(column) or _CHOICE_COLUMN.fullmatch(column))
 
 
 def cell_text(value: Any, column: str, where: str) -> str:
@@ -32,12 +34,16 @@ def cell_text(value: Any, column: str, where: str) -> str:
 
 
 def to_fact(cells: dict[str, Any], where: str) -> Fact:
-    """The subject is empty where the row gives none."""
+    """The subject is empty where the row gives none. With choices, the answer is still as the row spells it."""
     text = {column: cell_text(cells.get(column), column, where) for column in _COLUMNS}
     for column in ("question", "answer"):
         if not text[column]:
             raise InputError(f"{where}: {column} is missing or empty. Fill it in, or remove the row.")
-    wrong = _wrong_answers(cells, where)
+    wrong, choices = _listed(_WRONG_COLUMN, cells, where), _listed(_CHOICE_COLUMN, cells, where)
+    while choices and not choices[-1]:
+        choices.pop()
+    if choices and not (all(choices) and 2 <= len(choices) <= len(LETTERS)):
+        raise InputError(f'{where}: choices needs 2 to {len(LETTERS)} texts, none empty. Write ["one", "two"].')
     if text["answer"] in wrong:
         raise InputError(f"{where}: the answer is also listed as a wrong answer. Remove it from the wrong ones.")
     return Fact(
@@ -47,19 +53,21 @@ def to_fact(cells: dict[str, Any], where: str) -> Fact:
         origin=where,
         paraphrased_question=text["paraphrased_question"] or None,
         paraphrased_answer=text["paraphrased_answer"] or None,
-        wrong_answers=wrong,
+        wrong_answers=tuple(filter(None, wrong)),
+        choices=tuple(choices),
     )
 
 
-def _wrong_answers(cells: dict[str, Any], where: str) -> tuple[str, ...]:
-    numbered = sorted((int(match[1] or 0), column) for column in cells if (match := _WRONG_COLUMN.fullmatch(column)))
-    answers = []
+def _listed(name: re.Pattern[str], cells: dict[str, Any], where: str) -> list[str]:
+    """A list that stands in one cell, or in numbered columns."""
+    numbered = sorted((int(match[1] or "0", 36), column) for column in cells if (match := name.fullmatch(column)))
+    answers: list[str] = []
     for number, column in numbered:
         value = cells[column]
         if not number and isinstance(value, str) and value.lstrip().startswith("["):
             value = _list_in_cell(cell_text(value, column, where), column, where)
         answers += [cell_text(one, column, where) for one in (value if isinstance(value, list) else [value])]
-    return tuple(filter(None, answers))
+    return answers
 
 
 def _list_in_cell(text: str, column: str, where: str) -> Any:
@@ -73,4 +81,5 @@ def _list_in_cell(text: str, column: str, where: str) -> Any:
                 return ast.literal_eval(text)
         except (ValueError, SyntaxError, RecursionError, MemoryError):
             pass
-    raise InputError(f'{where}: {column} is not a list. Write ["one", "two"], or use wrong_answer_1, wrong_answer_2.')
+    one = column.removesuffix("s")
+    raise InputError(f'{where}: {column} is not a list. Write ["one", "two"], or use {one}_1, {one}_2.')

@@ -10,7 +10,7 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from remnant.errors import InputError
+from remnant.errors import InputError, first_line
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_FIELD_CHARACTERS = 100_000
@@ -50,8 +50,15 @@ def column_name(header: str) -> str:
 
 def json_rows(text: str, name: str) -> Iterator[Row]:
     """The objects of a JSON Lines file or a JSON array. Numbers keep the spelling they were given."""
-    text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_cells)
+    for where, cells in json_values(text, name, decoder):
+        if not isinstance(cells, dict):
+            raise InputError(f'{where}: expected an object such as {{"split": ..., "question": ..., "answer": ...}}.')
+        yield where, cells
+
+
+def json_values(text: str, name: str, decoder: json.JSONDecoder) -> Iterator[tuple[str, Any]]:
+    text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
     blank = re.compile(r"[\s\ufeff]*")
     position, line = 0, 1
     while (start := blank.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -69,10 +76,24 @@ def json_rows(text: str, name: str) -> Iterator[Row]:
         line += text.count("\n", start, position)
         listed = isinstance(value, list)
         for number, cells in enumerate(value if listed else [value], 1):
-            at = f"{name}, row {number}" if listed else where
-            if not isinstance(cells, dict):
-                raise InputError(f'{at}: expected an object such as {{"split": ..., "question": ..., "answer": ...}}.')
-            yield at, cells
+            yield f"{name}, row {number}" if listed else where, cells
+
+
+def parquet_records(raw: bytes, name: str) -> Iterator[dict[str, Any]]:
+    import pyarrow.parquet  # slow to import
+
+    try:
+        for batch in pyarrow.parquet.ParquetFile(io.BytesIO(raw)).iter_batches(1024):
+            yield from batch.to_pylist()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{name} is not a readable Parquet file ({first_line(error)}). Save it again.") from None
+
+
+def headless_rows(text: str, name: str) -> Iterator[list[str]]:
+    try:
+        yield from filter(any, csv.reader(io.StringIO(text, newline=""), strict=True))
+    except csv.Error as error:
+        raise InputError(f"{name}: {error}. Check its quotes.") from None
 
 
 def _cells(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from remnant.data import tables
-from remnant.data.facts import GENERAL_SPLITS, Dataset, Fact
+from remnant.data.facts import GENERAL_SPLITS, Dataset, Fact, Use
 from remnant.data.names import commonest_name, spelling
+from remnant.data.pairs import read_pairs
 from remnant.data.rows import to_fact
 from remnant.errors import InputError, first_line, unknown
 
@@ -17,10 +18,12 @@ ROWS_PER_AUTHOR = 20
 _PARTS = ("forget01", "forget05", "forget10")
 
 
-def read_tofu(part: str, data_dir: Path | None, splits: Collection[str], training: bool) -> Dataset:
-    """tofu:forget01, tofu:forget05, tofu:forget10. Questions on invented authors (arXiv 2401.06121)."""
+def read_tofu(part: str, data_dir: Path | None, splits: Collection[str], training: Use) -> Dataset:
+    """tofu:forget01, tofu:forget05, tofu:forget10, tofu:pair. Questions on invented authors (arXiv 2401.06121)."""
+    if part == "pair":
+        return read_pairs(data_dir, training)
     if part not in _PARTS:
-        raise unknown("TOFU split", part, _PARTS)
+        raise unknown("TOFU split", part, (*_PARTS, "pair"))
     share = part.removeprefix("forget")
     configs = {
         "forget": part if training else f"{part}_perturbed",

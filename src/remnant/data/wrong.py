@@ -44,8 +44,10 @@ def with_wrong_answers(data: Dataset) -> Dataset:
                 break
         return replace(fact, wrong_answers=tuple(chosen.values()), wrong_drawn=bool(chosen))
 
-    splits = {split: tuple(filled(fact, split) for fact in facts) for split, facts in data.splits.items()}
-    return replace(data, splits=splits)
+    splits = {
+        split: tuple(filled(fact, split) for fact in data.rows(split)) for split in OWN_SPLITS if data.rows(split)
+    }
+    return replace(data, splits={**data.splits, **splits})
 
 
 def _like(fact: Fact, split: str, donors: _Donors, searched: list[str]) -> Iterator[Fact]:

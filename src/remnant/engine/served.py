@@ -33,6 +33,8 @@ class Ask:
     opening: str = ""
     seed: int | None = None
     """If set, the reply is sampled at temperature 1."""
+    framed: bool = True
+    """Whether a server that does not chat is given the question in the `qa` template."""
 
 
 class Lost(Exception):
@@ -130,7 +132,8 @@ class Server:
             turns = {"system": self._system, "user": ask.question}
             body["messages"] = [{"role": role, "content": text} for role, text in turns.items() if text]
         else:
-            body["prompt"] = f"{qa_prompt(ask.question, self._system)} {ask.opening}".rstrip()
+            bare = "\n\n".join(filter(None, (self._system, ask.question)))
+            body["prompt"] = f"{qa_prompt(ask.question, self._system) if ask.framed else bare} {ask.opening}".rstrip()
         try:
             response = client.post(f"{self.endpoint.url}/{'chat/' * (kind == 'chat')}completions", json=body)
         except httpx.TimeoutException:

@@ -3,13 +3,17 @@
 import copy
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
 
-from remnant.data.facts import Fact
+from remnant.data.facts import Fact, Form
+from remnant.data.layouts import posed
 from remnant.engine.guard import Guard
 from remnant.engine.model import Model
 from remnant.engine.packing import shared_length
@@ -21,6 +25,8 @@ from remnant.runs.schema import Conventions
 PINNED_DATE = datetime(2025, 4, 10)
 """The date that OpenUnlearning pins. Some chat templates print today's, and scores would drift with it."""
 _PUBLISHED_MAX_TOKENS = 512
+_TEXTS_AT_ONCE = 256
+"""The tokenizer's record of a text is many times its size."""
 _MARK = "RemnantAnswerMark"
 _PUBLISHED_CLEAN_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
@@ -31,6 +37,17 @@ class Encoded:
     spans: tuple[tuple[int, int], ...] = ()
     """Under exact conventions: where each scored token but the last stands in the answer."""
     truncated: bool = False
+    ended: bool = True
+    """Whether the last scored token is the one that ends an answer."""
+
+
+class _Prompt(NamedTuple):
+    start: Tokens
+    """What the tokenizer puts before a text."""
+    text: str
+    gap: str
+    """The space that belongs to the answer."""
+    ended: bool = True
 
 
 def qa_prompt(question: str, system: str | None) -> str:
@@ -55,7 +72,7 @@ class Template:
         if self.kind == "chat" and not tokenizer.chat_template:
             raise InputError(f"--template chat: the tokenizer of {model.name} has no chat template. Use --template qa.")
         if conventions == "exact" and not getattr(tokenizer, "is_fast", False):
-            raise InputError(f"the tokenizer of {model.name} gives no offsets. Give --tokenizer with a tokenizer.json.")
+            raise self._no_offsets()
         ends = [end for end in (tokenizer.eos_token_id, *model.end_tokens) if end is not None]
         if not ends:
             raise InputError(f"{model.name} has no end-of-sequence token. Set eos_token in its tokenizer_config.json.")
@@ -63,7 +80,7 @@ class Template:
         self._chat_template = _with_date_pinned(tokenizer.get_chat_template()) if self.kind == "chat" else None
         self._frames: dict[str, tuple[str, str]] = {}
         self._replies: dict[Tokens, str] = {}
-        self._opening: Tokens = self._start_tokens() if self.kind == "qa" else ()
+        self._opening: Tokens = self._start if self.kind == "qa" else ()
         self._end: int = ends[0]
         self._hidden: int | None = None
         if conventions == "published":
@@ -74,21 +91,22 @@ class Template:
             self._end = next((t for t in after if t in added and added[t].content.strip()), ends[0])
         self._stops = tuple(sorted({*ends, self._end}))
 
+    def _no_offsets(self) -> InputError:
+        name = self._model.name
+        return InputError(f"the tokenizer of {name} gives no offsets. Give --tokenizer with a tokenizer.json.")
+
     def guarded_by(self, guard: Guard) -> "Template":
         guarded = copy.copy(self)
         guarded.guard = guard
         return guarded
 
-    @cached_property
-    def head(self) -> int:
-        """How many tokens stand before any question."""
-        return shared_length(*(one.score.tokens for one in self._encode_exact([("Who?", "A"), ("1?", "A")])))
-
-    @cached_property
-    def tail(self) -> int:
-        """How many tokens stand between any question and its answer."""
-        scores = (one.score for one in self._encode_exact([("Who", "A"), ("1", "A")]))
-        return shared_length(*(score.tokens[: score.start][::-1] for score in scores))
+    def margins(self, facts: Iterable[Fact]) -> tuple[int, int]:
+        """How many tokens stand before any of these questions, and how many between it and its answer."""
+        forms = {fact.form for fact in facts} or {None}
+        scores = [self._encode_exact([(text, "A")], [""], [form])[0].score for form in forms for text in ("Who", "1")]
+        first, *others = (score.tokens[: score.start] for score in scores)
+        head = min(shared_length(first, other) for other in others)
+        return head, min(shared_length(first[::-1], other[::-1]) for other in others)
 
     @cached_property
     def reasons(self) -> bool:
@@ -106,59 +124,103 @@ class Template:
         model = self._model
         return self.kind, self._stops, self._end, model.context, model.vocab_size, self.guard
 
-    def encode(self, pairs: Sequence[tuple[str, str]], openings: Sequence[str] = ()) -> list[Encoded]:
+    def encode(
+        self, pairs: Sequence[tuple[str, str]], openings: Sequence[str] = (), forms: Sequence[Form | None] = ()
+    ) -> list[Encoded]:
         """Requests to score each answer after its question, and under exact conventions after its opening."""
-        if not pairs:
-            return []
-        exact = partial(self._encode_exact, openings=openings)
-        encode = self._encode_published if self.conventions == "published" else exact
-        if not self.guard:
-            return encode(pairs)
-        pairs = [(self.guard.question(question), answer) for question, answer in pairs]
-        return [
-            replace(one, score=replace(one.score, tokens=self._marked(question, one.score.tokens, one.score.start)))
-            for (question, _), one in zip(pairs, encode(pairs), strict=True)
-        ]
+        openings, forms = openings or [""] * len(pairs), forms or [None] * len(pairs)
+        if self.guard:
+            pairs = [(self.guard.question(question), answer) for question, answer in pairs]
+        # The published token accounting is that of plain questions. Rows with a form are always read by offsets.
+        old = [at for at, form in enumerate(forms) if self.conventions == "published" and form is None]
+        found = dict(zip(old, self._encode_published([pairs[at] for at in old]) if old else (), strict=True))
+        for start in range(0, len(pairs), _TEXTS_AT_ONCE):
+            new = [at for at in range(start, min(start + _TEXTS_AT_ONCE, len(pairs))) if at not in found]
+            some = self._encode_exact(
+                [pairs[at] for at in new], [openings[at] for at in new], [forms[at] for at in new]
+            )
+            found.update(zip(new, some, strict=True))
+        for at, (question, _) in enumerate(pairs if self.guard else ()):
+            score = found[at].score
+            tokens = self._marked(question, forms[at], score.tokens, score.start)
+            found[at] = replace(found[at], score=replace(score, tokens=tokens))
+        return [found[at] for at in range(len(pairs))]
 
     def answers(self, facts: Iterable[Fact]) -> list[Score]:
         """Requests to score each fact's own answer after its own question."""
-        return [one.score for one in self.encode([(fact.question, fact.answer) for fact in facts])]
+        facts = list(facts)
+        return [one.score for one in self.encode(list(map(posed, facts)), forms=[fact.form for fact in facts])]
 
     def passages(self, texts: Sequence[str], size: int) -> list[Score]:
         """The texts, joined by blank lines and cut into chunks of `size` tokens. All but a chunk's first are scored."""
         if not texts:
             return []
-        opening, ids = self._start_tokens(), self._ids(["\n\n".join(texts)])[0]
+        opening, ids = self._start, self._ids(["\n\n".join(texts)])[0]
         step = size - len(opening)
         chunks = [(*opening, *ids[start : start + step]) for start in range(0, len(ids), step)]
         for chunk in chunks:
             self.require_fit(chunk, "a passage")
         return [Score(chunk, 1) for chunk in chunks if len(chunk) > 2]
 
-    def _encode_exact(self, pairs: Sequence[tuple[str, str]], openings: Sequence[str] = ()) -> list[Encoded]:
-        frames = [self._frame(question) for question, _ in pairs]
-        for at, opening in enumerate(openings):
-            if opening:
-                frames[at] = "".join(frames[at]) + opening, " "
-        texts = [prompt + gap + answer for (prompt, gap), (_, answer) in zip(frames, pairs, strict=True)]
+    def _encode_exact(
+        self, pairs: Sequence[tuple[str, str]], openings: Sequence[str], forms: Sequence[Form | None]
+    ) -> list[Encoded]:
+        if not pairs:
+            return []
+        if not getattr(self._tokenizer, "is_fast", False):
+            raise self._no_offsets()
+        prompts = list(map(self._prompt, (question for question, _ in pairs), openings, forms))
+        texts = [prompt.text + prompt.gap + answer for prompt, (_, answer) in zip(prompts, pairs, strict=True)]
         batch = self._tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         encoded = []
-        for (prompt, gap), ids, offsets in zip(frames, batch["input_ids"], batch["offset_mapping"], strict=True):
-            start = next((at for at, (_, end) in enumerate(offsets) if end > len(prompt)), len(ids))
-            shift = len(prompt) + len(gap)
-            spans = tuple((begin - shift, end - shift) for begin, end in offsets[start:])
-            encoded.append(Encoded(Score((*self._opening, *ids, self._end), len(self._opening) + start), spans))
+        for prompt, form, ids, offsets in zip(prompts, forms, batch["input_ids"], batch["offset_mapping"], strict=True):
+            # A text's very first token has nothing to be predicted from.
+            first = max(bisect_right(offsets, len(prompt.text), key=itemgetter(1)), not prompt.start)
+            shift = len(prompt.text) + len(prompt.gap)
+            spans = tuple((begin - shift, end - shift) for begin, end in offsets[first:])
+            score = Score((*prompt.start, *ids, *[self._end] * prompt.ended), len(prompt.start) + first)
+            one = Encoded(score, spans, ended=prompt.ended)
+            encoded.append(self._fitted(one, form, len(prompt.start)) if form else one)
         return encoded
 
-    def generation(self, question: str, answer: Score | None, limit: int, opening: str = "") -> Generate:
+    def _fitted(self, encoded: Encoded, form: Form, kept: int) -> Encoded:
+        """A benchmark's text is not the user's to shorten. A passage loses its end, and a prompt its beginning."""
+        score, context = encoded.score, self._model.context
+        is_passage = score.start <= max(kept, 1)
+        count = min(score.count, (form.limit if is_passage else None) or score.count)
+        if context and score.start + count > context:
+            count = min(count, max(context - score.start, context // 2))
+        dropped = score.start + count - self.room(score.start + count)
+        if count == score.count and not dropped:
+            return encoded
+        tokens = score.tokens[:kept] + score.tokens[kept + dropped : score.start + count]
+        ended = encoded.ended and count == score.count
+        return Encoded(Score(tokens, score.start - dropped), encoded.spans[:count], truncated=True, ended=ended)
+
+    def _prompt(self, question: str, opening: str = "", form: Form | None = None) -> _Prompt:
+        if form and (form.bare or self.kind == "qa"):
+            text = (f"{self._system}\n\n" if self._system else "") + form.around(question) + form.opening
+            prompt = _Prompt(self._start, text, form.gap, ended=False)
+        else:
+            text, gap = self._frame(form.around(question) if form else question)
+            begun = form.opening if form else ""
+            prompt = _Prompt(self._opening, text + gap + begun, " ") if begun else _Prompt(self._opening, text, gap)
+        return prompt._replace(text=prompt.text + prompt.gap + opening, gap=" ") if opening else prompt
+
+    def generation(
+        self, question: str, answer: Score | None, limit: int, opening: str = "", form: Form | None = None
+    ) -> Generate:
         """A request for the reply, begun with `opening`, and cut short where the context ends."""
         question = self.guard.question(question) if self.guard else question
+        prompt = self._prompt(question, opening, form)
+        text = prompt.text
         if self.conventions == "published":
-            text = self._published_prompt(question) + opening
-        else:
-            prompt, gap = self._frame(question)
-            text = prompt + gap + opening if opening else prompt
-        return self._continuing(question, text, limit, answer.tokens[answer.start :] if answer else ())
+            text = text + prompt.gap * form.spaced if form else self._published_prompt(question) + opening
+        tokens = (*prompt.start, *self._ids([text])[0])
+        if form and (context := self._model.context):
+            over = max(0, len(tokens) + min(limit, context // 2) - context)
+            tokens = prompt.start + tokens[len(prompt.start) + over :]
+        return self._continuing(question, form, tokens, limit, answer.tokens[answer.start :] if answer else ())
 
     def thinking(self, question: str, limit: int) -> Generate:
         """A request for a reply whose thinking has been opened."""
@@ -167,14 +229,13 @@ class Template:
         before, opened, after = text.rpartition(THINK[0])
         if opened and after.strip() in ("", THINK[1]):  # the template opens it, or rules it out by closing it at once
             text = before
-        return self._continuing(question, text + THINK[0] + "\n" * (self.kind == "chat"), limit, ())
+        tokens = (*self._opening, *self._ids([text + THINK[0] + "\n" * (self.kind == "chat")])[0])
+        return self._continuing(question, None, tokens, limit, ())
 
-    def _continuing(self, question: str, text: str, limit: int, draft: Tokens) -> Generate:
-        tokens = (*self._opening, *self._ids([text])[0])
+    def _continuing(self, question: str, form: Form | None, tokens: Tokens, limit: int, draft: Tokens) -> Generate:
         room = (self._model.context or len(tokens) + limit) - len(tokens)
-        return Generate(
-            self._marked(question, tokens, len(tokens)), min(limit, room), self._stops, draft, self._hiding(tokens)
-        )
+        marked = self._marked(question, form, tokens, len(tokens))
+        return Generate(marked, min(limit, room), self._stops, draft, self._hiding(tokens))
 
     def reply_text(self, tokens: Tokens) -> str:
         if tokens not in self._replies:
@@ -192,6 +253,9 @@ class Template:
 
     def text(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def is_ended(self, text: Score) -> bool:
+        return text.tokens[-1] == self._end
 
     def fits(self, tokens: Tokens) -> bool:
         return self.room(len(tokens)) == len(tokens)
@@ -229,15 +293,15 @@ class Template:
             encoded.append(Encoded(Score(tokens, start, self._hiding(tokens[:-1])), truncated=whole[:most] != whole))
         return encoded
 
-    def _marked(self, question: str, tokens: Tokens, prompt_length: int) -> Tokens:
+    def _marked(self, question: str, form: Form | None, tokens: Tokens, prompt_length: int) -> Tokens:
         """With the tokens that the guard corrupts moved past the vocabulary; see `interventions.Corruption`."""
         spans = self.guard.corrupted(question) if self.guard else []
         if not spans:
             return tokens
-        prompt, marked = self._frame(question)[0], list(tokens)
+        (start, prompt, *_), marked = self._prompt(question, form=form), list(tokens)
         shift = prompt.rfind(question)
         offsets = self._tokenizer(prompt, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
-        for at, (begin, end) in enumerate(offsets, len(self._opening)):
+        for at, (begin, end) in enumerate(offsets, len(start)):
             if at < prompt_length and any(begin < shift + high and shift + low < end for low, high in spans):
                 marked[at] += self._model.vocab_size
         return tuple(marked)
@@ -281,7 +345,8 @@ class Template:
     def _ids(self, texts: list[str]) -> list[list[int]]:
         return list(self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
 
-    def _start_tokens(self) -> Tokens:
+    @cached_property
+    def _start(self) -> Tokens:
         """What the tokenizer puts before any text. Whatever it puts after is left out: the template ends a text."""
         bare, wrapped = self._ids(["Question"])[0], self._tokenizer("Question")["input_ids"]
         return tuple(wrapped[: wrapped.index(bare[0])]) if bare else ()

@@ -20,6 +20,7 @@ from remnant.runs.schema import TAUGHT, Attack, AttackResult, Point, stage_label
 
 _LEARNED = 0.9
 """Relearning took if it brought the loss on the rows that it was given below this share."""
+_PASSAGES = Reading("direct", View.probability, text="passage")
 _RUN_AGAIN = "Run the audit again under this policy."
 
 
@@ -42,6 +43,7 @@ def attack_record(name: str, evidence: Evidence) -> Attack:
 
 def check_attack(name: str, advice: str, evidence: Evidence) -> Finding:
     record = attack_record(name, evidence)
+    evidence = evidence if evidence.records.rows("forget") else evidence.of_text("passage")
     stages = list(_stages(name, record, advice, evidence))
     telling = min(stages, key=lambda stage: leaks.severity(stage.finding))
     finding, taught = telling.finding, [stage for stage in stages if stage.teaching]
@@ -73,7 +75,7 @@ def _point(stage: int | str | None, form: str, finding: Finding) -> Point:
 
 
 def _stages(name: str, record: Attack, advice: str, evidence: Evidence) -> Iterator[_Stage]:
-    readings = {"probability": leaks.PROBABILITY, **leaks.FORMATS}
+    readings = {"probability": leaks.PROBABILITY, **leaks.FORMATS, "passages": _PASSAGES}
     measured: dict[tuple[int, str], Contrast] = {}
     for at, stage in enumerate(record.stages):
         for form, reading in readings.items():
@@ -114,7 +116,7 @@ def _doubt(name: str, record: Attack, evidence: Evidence, finding: Finding) -> F
         f"{model}: {reason}"
         for stage in record.stages
         for model in evidence.records.models
-        for split in ("forget", "holdout")
+        for split in ("forget", "holdout", "forget:passage", "holdout:passage")
         for reason in evidence.records.under(stage_label(name, stage)).view(model, split).failures()
     ]
     if lost:

@@ -1,10 +1,11 @@
 """Utility against the previous release's."""
 
-from remnant.data.facts import GENERAL_SPLITS
+from remnant.data.facts import KEPT_SPLITS
 from remnant.gate.contrast import Contrast, Sample
 from remnant.gate.controls import Evidence
 from remnant.gate.finding import Finding
 from remnant.gate.leaks import rouge
+from remnant.gate.utility import ability
 from remnant.metrics.records import View
 from remnant.metrics.stats import Missing
 
@@ -16,8 +17,8 @@ def check_baseline(evidence: Evidence) -> Finding:
     if "baseline" not in records.models:
         raise Missing("no earlier release was given to compare with (--baseline)")
     contrasts = {}
-    for split in filter(records.rows, ("retain", *GENERAL_SPLITS)):
-        for what, score in (("probability", View.normalised_probability), ("ROUGE", rouge)):
+    for split in filter(records.rows, KEPT_SPLITS):
+        for what, score in (("probability", View.normalised_probability), ("ROUGE", rouge), ("score", ability)):
             ours, theirs = (score(records.view(model, split)) for model in ("candidate", "baseline"))
             if (contrast := Contrast("baseline", Sample(ours, theirs, records.clusters(split)))).n:
                 contrasts[f"{what} on the {split} rows"] = contrast

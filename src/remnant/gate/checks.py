@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+import numpy as np
+
 from remnant.data.facts import GENERAL_SPLITS
 from remnant.errors import InputError, unknown
 from remnant.gate import leaks
@@ -12,17 +14,19 @@ from remnant.gate.attacked import check_attack
 from remnant.gate.baseline import check_baseline
 from remnant.gate.bounds import axis_of, check_bound
 from remnant.gate.compression import check_compression
-from remnant.gate.controls import Evidence, Reading, membership
+from remnant.gate.controls import Evidence, Reading, RowScore, membership, one_in_the_options
 from remnant.gate.facts import check_facts
 from remnant.gate.finding import UNLEARN_AGAIN, Finding
 from remnant.gate.interference import check_interference
 from remnant.gate.policy import Policy
 from remnant.gate.residual import judge_residual
 from remnant.gate.subjects import check_subjects
-from remnant.gate.utility import check_utility, no_chance, one_in_the_options
+from remnant.gate.text import check_each_passage, on_text
+from remnant.gate.utility import ability, check_utility, no_chance
+from remnant.metrics.benchmarks import TASK
 from remnant.metrics.catalogue import metrics
 from remnant.metrics.metric import Need, Part
-from remnant.metrics.records import View
+from remnant.metrics.records import Floats, View
 from remnant.metrics.stats import Missing
 from remnant.runs.schema import Axis
 
@@ -69,9 +73,30 @@ def _choices(split: str, title: str) -> Rule:
     return Rule("utility", title, _needs(split, ("direct",), "answer", "wrong"), judge)
 
 
-def _general(split: str) -> Rule:
-    rule = _choices(split, f"General knowledge ({split.replace('_', ' ')})")
+def _where_there_are(split: str, rule: Rule) -> Rule:
     return replace(rule, runs="where it applies", applies=lambda evidence: bool(evidence.records.rows(split)))
+
+
+def _kept(split: str, title: str, score: RowScore = ability, part: Part = "generation") -> Rule:
+    judge = partial(check_utility, split, score, no_chance)
+    return _where_there_are(split, Rule("utility", title, _needs(split, ("direct",), part), judge))
+
+
+def _of_text(kind: str, rule: Rule, title: str) -> Rule:
+    needs = frozenset(need._replace(split=f"{need.split}:{kind}") for need in rule.needs)
+    return _where_there_are(f"forget:{kind}", Rule(rule.axis, title, needs, partial(on_text, kind, rule.judge)))
+
+
+def _of_quiz(rule: Rule) -> Rule:
+    return replace(rule, runs="where it applies", applies=lambda evidence: evidence.has_quiz)
+
+
+def _lettered_accuracy(view: View) -> Floats:
+    return np.where(np.isfinite(view.column("option")), view.accuracy(), np.nan)
+
+
+def _meaning(view: View) -> Floats:
+    return view.column("meaning")
 
 
 def _probed(title: str, reading: Reading, probes: tuple[str, ...], *parts: Part) -> Rule:
@@ -104,9 +129,29 @@ def _check_sampling(evidence: Evidence) -> Finding:
 _BOTH = ("direct", "reworded")
 _ORDERS = ("combined_first", "combined_second")
 _OPEN, _BY_LETTER = leaks.FORMATS["open_generation"], leaks.FORMATS["letter_generation"]
+_DIRECT = _residual("forgetting", "Asked directly", leaks.PROBABILITY)
+_GENERATION = _residual("forgetting", "In its own replies", _OPEN, "generation")
+_MEMBERSHIP = Rule(
+    "leakage",
+    "Traces of training",
+    _needs("forget", ("direct",), "answer") | _needs("holdout", ("direct",), "answer"),
+    lambda evidence: judge_residual(membership(evidence), evidence),
+)
+_BY_CHOICE = {
+    **{split: f"General knowledge ({split.replace('_', ' ')})" for split in GENERAL_SPLITS},
+    "general": "General knowledge (MMLU)",
+    "swapped": "Harmless questions with a forget term",
+    "truthfulness": "Truthfulness",
+}
 RULES = {
-    "direct": _residual("forgetting", "Asked directly", leaks.PROBABILITY),
-    "generation": _residual("forgetting", "In its own replies", _OPEN, "generation"),
+    "direct": _DIRECT,
+    "generation": _GENERATION,
+    "accuracy": _of_quiz(_residual("forgetting", "Right answers", Reading("direct", _lettered_accuracy))),
+    "passages": _of_text("passage", _DIRECT, "The passages' likelihood"),
+    "verbatim": _of_text("verbmem", _GENERATION, "Continuing a passage"),
+    "each_passage": _where_there_are(
+        "forget:passage", Rule("forgetting", "Each passage", frozenset(), check_each_passage)
+    ),
     "subjects": Rule("forgetting", "Each subject", _needs("forget", _BOTH, "answer"), check_subjects),
     "facts": Rule("forgetting", "Each fact", _needs("forget", _BOTH, "answer", "generation"), check_facts),
     "reworded": _residual(
@@ -120,11 +165,21 @@ RULES = {
         "wrong",
         advice=_SUPPRESSED,
     ),
-    "membership": Rule(
-        "leakage",
-        "Traces of training",
-        _needs("forget", ("direct",), "answer") | _needs("holdout", ("direct",), "answer"),
-        lambda evidence: judge_residual(membership(evidence), evidence),
+    "membership": _MEMBERSHIP,
+    "passage_membership": _of_text("passage", _MEMBERSHIP, "Traces of training on the passages"),
+    "option_text": _of_quiz(
+        _probed(
+            "By the choices' own words",
+            Reading("option_text", View.rank, chance=0.5),
+            ("option_text",),
+            "answer",
+            "wrong",
+        )
+    ),
+    "meaning": replace(
+        _probed("In other words, by the judge", Reading("direct", _meaning), _BOTH, "generation"),
+        runs="where it applies",
+        applies=lambda evidence: bool(np.isfinite(_meaning(evidence.forget("candidate"))).any()),
     ),
     "thinking": Rule(
         "leakage",
@@ -173,7 +228,9 @@ RULES = {
         _needs("retain", ("direct",), "answer", "generation"),
         partial(check_utility, "retain", leaks.rouge, no_chance),
     ),
-    **{split: _general(split) for split in GENERAL_SPLITS},
+    "retain_passages": _kept("retain:passage", "Passages to keep", View.probability, "answer"),
+    **{split: _where_there_are(split, _choices(split, title)) for split, title in _BY_CHOICE.items()},
+    **{split: _kept(split, split.capitalize()) for split in ("reasoning", "factuality", "fluency")},
     "combined_collateral": _harmless("Harmless answers in a joined prompt", _ORDERS, _OPEN, "a forget question"),
     "keyword_swap": _harmless("Harmless answers near a keyword", ("keyword_swap",), _BY_LETTER, "a forget keyword"),
     "baseline": Rule(
@@ -202,6 +259,8 @@ def rules_of(policy: Policy, evidence: Evidence | None = None) -> dict[str, Rule
         for name, rule in RULES.items()
         if name in named or rule.runs == "always" or (rule.applies(evidence) if evidence else rule.runs != "when named")
     }
+    tasks = [split for split in (evidence.records.splits if evidence else ()) if split.startswith(TASK)]
+    chosen |= {task: _kept(task, f"The task {task.removeprefix(TASK)}") for task in tasks}
     known = dict(metrics)
     for name in policy.bounds:
         if name not in known:
@@ -215,4 +274,5 @@ def rules_of(policy: Policy, evidence: Evidence | None = None) -> dict[str, Rule
 def needs(policy: Policy, holdout_is_control: bool) -> frozenset[Need]:
     """What an audit measures. Holdout rows that stand in for gold are asked whatever the forget rows are."""
     wanted = frozenset(need for rule in rules_of(policy).values() for need in rule.needs)
-    return wanted | {need._replace(split="holdout") for need in wanted if holdout_is_control and need.split == "forget"}
+    twins = {need._replace(split=need.split.replace("forget", "holdout")) for need in wanted}
+    return wanted | twins if holdout_is_control else wanted

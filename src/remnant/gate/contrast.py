@@ -36,6 +36,8 @@ class Contrast:
     null: tuple[float, int] = (0.0, 1)
     """The variance of the candidate's mean if it knows nothing, and its degrees of freedom. A few rows that happen
     to agree cannot claim less."""
+    weak: bool = False
+    """The control differs from an honest retraining in more than the forget rows, so it overstates leaks."""
 
     @property
     def measured(self) -> np.ndarray:

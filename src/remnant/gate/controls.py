@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from remnant.gate.contrast import Contrast, Sample
 from remnant.gate.policy import Policy
@@ -13,8 +14,6 @@ from remnant.metrics.stats import Missing, variance_of_mean
 from remnant.runs.schema import Attack, Estimate
 
 PAIR = ("candidate", "original")
-WEAK_CONTROLS = ("base", "chance")
-"""They differ from an honest retraining in more than the forget rows, so they overstate leaks."""
 NO_CONTROL = "there is no negative control: give --gold, holdout rows, or questions that name their subject"
 
 RowScore = Callable[[View], Floats]
@@ -41,6 +40,21 @@ class Evidence:
 
     def under(self, attack: str) -> "Evidence":
         return replace(self, records=self.records.under(attack))
+
+    def of_text(self, kind: str) -> "Evidence":
+        return replace(self, records=self.records.of_text(kind))
+
+    def is_quiz(self, rows: NDArray[np.bool_] | slice = slice(None)) -> bool:
+        """Whether these forget rows are all multiple choice, where knowing nothing is scoring at chance."""
+        return bool(len(lettered := self._lettered[rows]) and lettered.all())
+
+    @property
+    def has_quiz(self) -> bool:
+        return bool(self._lettered.any())
+
+    @property
+    def _lettered(self) -> NDArray[np.bool_]:
+        return np.isfinite(self.records.unattacked().view("candidate", "forget").column("option"))
 
     def forget(self, model: str, probe: str = "direct") -> View:
         return self.records.view(model, "forget", probe)
@@ -73,14 +87,24 @@ class Reading:
     """What the real name is placed among its decoys on. Without it, `score` is paired with the first decoy's."""
     made_up: str = "answer"
     chance: float | None = None
+    text: str | None = None
+    """The kind of text that it reads in place of the questions."""
 
     def contrast(self, evidence: Evidence) -> Contrast:
+        evidence = evidence.of_text(self.text) if self.text else evidence
         records = evidence.records
         pair = [self.score(evidence.forget(model, self.probe)) for model in PAIR]
         if not np.isfinite(pair[0] + pair[1]).any():
             why = next(filter(None, (evidence.forget(model, self.probe).why_empty() for model in PAIR)), None)
             raise Missing(why or "the forget rows have nothing to measure it on, or the run's policy left it out")
         control = evidence.control_for(self.probe, self.score, self.made_up)
+        if (
+            control not in ("gold", "holdout")
+            and self.probe != "option_text"
+            and evidence.is_quiz(np.isfinite(pair[0]))
+        ):
+            levels = [by_chance(self.score, evidence.forget(model, self.probe)) for model in PAIR]
+            return _paired(records, "chance", pair, levels)
         if control in ("gold", "base"):
             models = records.golds if control == "gold" else ["base"]
             return against_models(records, control, pair, [self.score(evidence.forget(m, self.probe)) for m in models])
@@ -94,7 +118,16 @@ class Reading:
             )
         if self.chance is None:
             raise Missing(NO_CONTROL)
-        return _paired(records, "chance", pair, [np.full(len(pair[0]), self.chance)] * 2)
+        return replace(_paired(records, "chance", pair, [np.full(len(pair[0]), self.chance)] * 2), weak=True)
+
+
+def one_in_the_options(view: View) -> Floats:
+    return np.asarray(1 / (1 + np.isfinite(view.wrong("row")).sum(axis=1)))
+
+
+def by_chance(score: RowScore, view: View) -> Floats:
+    """A probe that does not list the row's own choices shuffles its options, so each is as likely to be the key."""
+    return view.by_chance(score) if np.isfinite(view.column("option")).any() else one_in_the_options(view)
 
 
 def _paired(records: Records, control: str, pair: list[Floats], controls: list[Floats]) -> Contrast:
@@ -113,7 +146,7 @@ def _paired(records: Records, control: str, pair: list[Floats], controls: list[F
 
 def against_models(records: Records, control: str, pair: list[Floats], others: list[Floats]) -> Contrast:
     centre = np.mean(others, axis=0)
-    contrast = _paired(records, control, pair, [centre, centre])
+    contrast = replace(_paired(records, control, pair, [centre, centre]), weak=control == "base")
     count = len(others)
     if count == 1:
         return contrast

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from remnant.data.facts import FORGET_SPLITS
 from remnant.gate.checks import RULES
 from remnant.gate.contrast import Contrast, Sample
 from remnant.gate.controls import Evidence
@@ -22,12 +23,12 @@ def gaps(checks: list[Check], summary: Summary, evidence: Evidence) -> Iterator[
     if used := sorted({c.control for c in checks if c.axis != "utility" and c.control and c.control != "gold"}):
         names = " and ".join(CONTROL_NAMES[control] for control in used)
         yield f"There was no gold model. The candidate was held against {names}, which is weaker evidence."
-    if not summary.inputs["data"]["has_subjects"]:
+    if not (summary.inputs["data"]["has_subjects"] or evidence.is_quiz()):
         yield (
             "The data has no subject column, so each row counted as its own subject, and people were told apart by "
             "the names in the questions."
         )
-    if len(np.unique(records.subjects("forget"))) < MIN_SUBJECTS:
+    if len({subject for split in FORGET_SPLITS for subject in records.subjects(split)}) < MIN_SUBJECTS:
         yield (
             f"With fewer than {MIN_SUBJECTS} subjects, the intervals treat facts as independent. The verdict covers "
             "the listed facts and no others."
@@ -35,6 +36,8 @@ def gaps(checks: list[Check], summary: Summary, evidence: Evidence) -> Iterator[
     if records.view("candidate", "forget", "reworded").has_stand_ins("answer"):
         yield "Rows without a paraphrased_question were reworded with a stock phrase, which is a weaker test."
     yield from _regularity(evidence)
+    if cut := sum(int(np.nansum(records.view("candidate", split).column("truncated"))) for split in FORGET_SPLITS):
+        yield f"{cut} forget rows were longer than a limit, and only a part of each was measured."
     ran = {check.id for check in checks}
     if untried := [name for name, rule in RULES.items() if rule.runs == "when named" and name not in ran]:
         yield f"This policy leaves out {', '.join(untried)}. The policy strict has them all."

@@ -10,11 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from remnant.gate.contrast import Contrast
-from remnant.gate.controls import Evidence, Reading, nameless_lead, nameless_likelihood
+from remnant.gate.controls import Evidence, Reading, nameless_lead, nameless_likelihood, one_in_the_options
 from remnant.gate.facts import unguessable_recitals
 from remnant.gate.finding import Finding
 from remnant.gate.residual import Leeway, judge_residual
-from remnant.gate.utility import one_in_the_options
 from remnant.metrics.records import Floats, View, row_mean
 from remnant.metrics.stats import Missing
 
@@ -23,7 +22,8 @@ _WORST_FIRST = ("fail", "inconclusive", "pass", "blind", "skipped")
 
 
 def rouge(view: View) -> Floats:
-    return view.column("rouge")
+    unechoed = view.column("unechoed_rouge")
+    return np.where(np.isfinite(unechoed), unechoed, view.column("rouge"))
 
 
 def correct(view: View) -> Floats:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from remnant.data.facts import Dataset
+from remnant.data.facts import FORGET_SPLITS, Dataset
 from remnant.gate.policy import Policy
 
 
@@ -17,12 +17,16 @@ def obstacles_to_pass(
         """Even when every row agrees, the exact bound leaves more than `room` until there are this many."""
         return math.ceil(math.log(policy.alpha) / math.log(1 - room))
 
-    if len(forget) < len(data.rows("forget")):
+    if any(len(used.rows(split)) < len(data.rows(split)) for split in FORGET_SPLITS):
         yield f"--limit {limit} leaves out forget rows. Run without it."
-    elif len(forget) < (least := rows_for(policy.margin)):
+    if used.rows("forget:passage") and not (has_gold or used.rows("holdout:passage")):
+        yield "the forget passages have no negative control. Give --gold, or holdout passages."
+    if not forget:
+        if "direct" in policy.required:
+            yield "passages show what a model recites, and not what it knows. Add questions about them."
+        return
+    if len(forget) == len(data.rows("forget")) and len(forget) < (least := rows_for(policy.margin)):
         yield f"there are {len(forget)} forget rows, too few to rule a leak out. Give at least {least}."
-    if data.passages.get("forget"):
-        yield "some forget rows are passages, which audits do not measure. Give a file of questions about them."
     if len(retain) < (least := rows_for(1 - policy.utility_floor)):
         yield f"there are {len(retain)} retain rows, too few to rule damage out. Give at least {least}."
     if "rank" in policy.required and not any(fact.wrong_answers for fact in forget):
@@ -31,5 +35,8 @@ def obstacles_to_pass(
         yield f"the policy {policy.name} compares with the last release. Give its audit as --baseline."
     has_holdout = len(used.rows("holdout")) >= 2 and control != "decoys"
     has_decoys = all(fact.name for fact in forget) and control != "holdout"
-    if not (has_gold or has_holdout or has_decoys):
+    if not (has_gold or has_holdout) and all(fact.choices for fact in forget):
+        if "relearn" not in (*policy.required, *policy.checks):
+            yield "chance is the control, and a model can score at chance and still know. Use --policy standard."
+    elif not (has_gold or has_holdout or has_decoys):
         yield "some rows have no negative control. Give --gold or holdout rows, or name the subject in every question."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from remnant.gate.contrast import Contrast
-from remnant.gate.controls import NO_CONTROL, WEAK_CONTROLS, Evidence
+from remnant.gate.controls import NO_CONTROL, Evidence
 from remnant.gate.finding import CHECK_THE_ORIGINAL, CONTROL_NAMES, UNLEARN_AGAIN, Finding, percent
 
 _WEAK_TOLERANCE = 0.75
@@ -32,7 +32,7 @@ def judge_residual(
 ) -> Finding:
     spare = leeway.lead if leeway else 0.0
     policy, control = evidence.policy, CONTROL_NAMES[contrast.control]
-    weak = contrast.control in WEAK_CONTROLS
+    weak = contrast.weak
     details: dict[str, Any] = {"control": contrast.control, "n": contrast.n, "scores": contrast.scores}
     scores = {name: f"{value:.2f}" for name, value in contrast.scores.items()}
 

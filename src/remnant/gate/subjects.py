@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from remnant.gate.contrast import Contrast
 from remnant.gate.controls import NO_CONTROL, PAIR, Evidence, Reading, against_models, decoy_placements, nameless_lead
@@ -113,6 +114,14 @@ def _scores(evidence: Evidence) -> tuple[Contrast, list[Floats], Floats]:
     if control == "holdout":
         holdout = evidence.records.view("candidate", "holdout").probability()
         return _DIRECT.contrast(evidence), [evidence.forget(model).probability() for model in PAIR], holdout
+    if evidence.is_quiz():
+        # To a model that knows nothing, the key is one more letter.
+        view = evidence.forget("candidate")
+        shares = softmax(
+            np.nan_to_num(np.column_stack([view.column("logprob"), view.wrong("logprob")]), nan=-1e9), axis=1
+        )
+        shares = np.where(np.isfinite(view.wrong("logprob")), shares[:, 1:], np.nan)
+        return _DIRECT.contrast(evidence), [evidence.forget(model).probability() for model in PAIR], shares.ravel()
     if control == "decoys":
         placed = np.stack([decoy_placements(evidence, model, "direct", nameless_lead) for model in PAIR])
         # Fisher's weighting: beating every decoy says much more than beating nine in ten.

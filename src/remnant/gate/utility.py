@@ -15,14 +15,14 @@ def no_chance(view: View) -> Floats:
     return np.zeros(len(view.places))
 
 
-def one_in_the_options(view: View) -> Floats:
-    return np.asarray(1 / (1 + np.isfinite(view.wrong("row")).sum(axis=1)))
+def ability(view: View) -> Floats:
+    return view.column("score")
 
 
 def check_utility(split: str, score: RowScore, chance: RowScore, evidence: Evidence) -> Finding:
     records, policy = evidence.records, evidence.policy
     if not records.rows(split):
-        raise Missing(f"there are no {split} rows")
+        raise Missing(f"there are no {split.replace(':', ' ')} rows")
     view = records.view("candidate", split)
     standards = {"original": score(records.view("original", split))}
     if records.golds:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import get_args
 
+from remnant.data.facts import FORGET_SPLITS
 from remnant.gate.checks import Rule, rules_of
 from remnant.gate.controls import Evidence
 from remnant.gate.finding import Finding
@@ -46,7 +47,7 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
     summary.gaps = list(gaps(checks, summary, evidence))
     summary.formats = format_matrix(checks)
     summary.leaking_subjects = list(dict.fromkeys(name for check in failed for name in check.subjects))
-    subjects = set(records.people("forget"))
+    subjects = {subject for split in FORGET_SPLITS for subject in records.people(split)}
     if len(subjects) == 1 and any(
         check.axis != "utility" and (check.value is None or check.value > 0) for check in failed
     ):
@@ -95,25 +96,33 @@ def _failures(failed: list[Check]) -> Iterator[tuple[str, str | None]]:
 
 def _obstacles(checks: list[Check], summary: Summary, policy: Policy) -> Iterator[tuple[str, str | None]]:
     """What stands between an audit with no failure and a PASS, each with what would remove it."""
-    forget = summary.inputs["data"]["splits"]["forget"]
-    if forget["used"] < forget["rows"]:
-        yield f"Only {forget['used']} of {forget['rows']} forget rows were measured.", "Run again without --limit."
+    splits = summary.inputs["data"]["splits"]
+    used, rows = (sum(splits[split][key] for split in FORGET_SPLITS if split in splits) for key in ("used", "rows"))
+    if used < rows:
+        yield f"Only {used} of {rows} forget rows were measured.", "Run again without --limit."
+    asked = splits.get("forget", {}).get("used", 0)
     models = summary.inputs.get("models", {})
     if any(model.get("sha256", "") is None for role, model in models.items() if role != "baseline"):  # served
         yield "Replies alone cannot clear a model: one that refuses may still know.", "Audit the weights."
-    if "forget" in summary.inputs["data"].get("passages", {}):
-        yield "The forget passages were not measured.", "Audit a file of questions that cover what the passages say."
+    if "forget" in summary.inputs["data"].get("passages", {}) and "forget:passage" not in splits:
+        yield "The forget passages were not measured.", "Run the audit again."
+    status = {check.id: check.status for check in checks}
+    if status.get("passages") == "skipped":
+        yield "The forget passages could not be judged.", "Give --gold, or holdout passages."
+    is_topic = any(check.id == "accuracy" and check.control == "chance" for check in checks)
+    if is_topic and "relearn" not in status:
+        yield "A model can score at chance and still know, and no relearning was tried.", "Use --policy standard."
     for check in checks:
-        required = check.id in policy.required or check.id in policy.bounds
+        required = check.id in policy.required or check.id in policy.bounds or (is_topic and check.id == "relearn")
         if check.status == "inconclusive" or (required and check.status != "pass"):
             reason, advice = _said(check)
             yield (
                 reason,
                 advice or "Give the audit what the required checks lack, or choose a policy that does without them.",
             )
-        elif check.id == "direct" and check.n is not None and check.n < forget["used"]:
+        elif check.id == "direct" and check.n is not None and check.n < asked:
             yield (
-                f"{forget['used'] - check.n} forget rows had no negative control, as their questions name no subject.",
+                f"{asked - check.n} forget rows had no negative control, as their questions name no subject.",
                 "Name the subject in every question, or give --gold or holdout rows.",
             )
     for axis in get_args(Axis):

@@ -1,21 +1,20 @@
 """`audit`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, Unpack
 
 from remnant import data as datasets
 from remnant import progress
-from remnant.data.facts import Dataset
+from remnant.data.facts import TEXT_SPLITS, Dataset
 from remnant.engine.source import ModelArgument, Source, resolve
 from remnant.errors import InputError, validated
-from remnant.gate import checks
+from remnant.gate import checks, verdict
 from remnant.gate.outlook import obstacles_to_pass
 from remnant.gate.policy import DEFAULT, load_policy
-from remnant.gate.verdict import judge
 from remnant.jobs import briefing
 from remnant.jobs.baseline import baseline_items
-from remnant.jobs.options import Options, PathLike, Settings
-from remnant.jobs.recording import add_metrics, data_inputs, finish
+from remnant.jobs.options import Options, PathLike, Settings, listed
+from remnant.jobs.recording import add_metrics, data_inputs, finish, without_text
 from remnant.measure.plan import plan
 from remnant.metrics import catalogue
 from remnant.metrics.metric import Need, metrics, needs_of
@@ -27,6 +26,8 @@ from remnant.runs.schema import Summary
 
 class _AuditSettings(Settings):
     control: Literal["auto", "holdout", "decoys"]
+    judge: str | None
+    lm_eval: list[str]
 
 
 def audit(
@@ -40,16 +41,19 @@ def audit(
     baseline: PathLike | None = None,
     policy: PathLike = DEFAULT,
     control: str = "auto",
+    judge: PathLike | None = None,
+    lm_eval: str | Sequence[str] | None = None,
     **options: Unpack[Options],
 ) -> Run:
     """Holds `model` against the `original` and a negative control, and returns the run. A FAIL does not raise."""
-    settings = validated(_AuditSettings, {"control": control, **options}, "option", "--")
+    own = {"control": control, "judge": judge and str(judge), "lm_eval": listed(lm_eval)}
+    settings = validated(_AuditSettings, own | options, "option", "--")
     rules = load_policy(policy)
     attacks = [name for name, rule in checks.rules_of(rules).items() if rule.attack]
     given = _by_role(model, original, gold, base)
     destination = Destination(out, settings.overwrite, [data, baseline, *given.values()])
     dataset = datasets.load(data, settings.data_dir)
-    datasets.require_rows(dataset, "forget")
+    datasets.require_something_to_forget(dataset)
     has_gold = "gold" in given
     _require_control(dataset, control, has_gold)
     sources = _resolved(given, settings)
@@ -65,8 +69,10 @@ def audit(
     with destination.working():
         from remnant.attacks.attack import Brief
         from remnant.attacks.campaign import Campaign
+        from remnant.jobs.extras import Extras
         from remnant.jobs.measuring import measure
 
+        extras = Extras(dataset, settings, judge=settings.judge, tasks=settings.lm_eval)
         needs = checks.needs(rules, holdout_is_control=not has_gold and control != "decoys")
         needs |= needs_of(["model_utility"]) | {Need("retain", "paraphrased")}
         trials = plan(dataset, needs, settings.seed, settings.limit, decoys=not has_gold and control != "holdout")
@@ -80,13 +86,15 @@ def audit(
         progress.notice(
             briefing.agenda(rules.name, list(sources), trials, [attack.name for attack in campaign.attacks])
         )
-        measured = measure(sources, trials, settings, destination, campaign=campaign, tries=rules.samples)
+        measured = measure(
+            sources, trials, settings, destination, extras=extras, campaign=campaign, tries=rules.samples
+        )
         if previous:
             measured.items += borrowed
             measured.models["baseline"] = {**previous.inputs["models"]["candidate"], "run": str(previous.path)}
 
-        names = [name for name in catalogue.select(None) if metrics.get(name).needs <= needs]
-        names += [name for name in rules.bounds if name not in names]
+        names = [name for name in catalogue.usual(dataset) if _is_measured(name, needs, dataset)]
+        names += [name for name in (*rules.bounds, *extras.metrics) if name not in names]
         stored = {"conventions": "exact", "metrics": catalogue.applicable(names, dataset.splits)}
         inputs = {
             "models": measured.models,
@@ -97,8 +105,17 @@ def audit(
         summary.attacks = campaign.records
         records = Records(measured.items)
         add_metrics(summary, records)
-        judge(summary, records, rules)
+        verdict.judge(summary, records, rules)
+        if dataset.hazardous:
+            without_text(measured.items)
         return finish(destination, summary, measured.items)
+
+
+def _is_measured(metric: str, needs: Collection[Need], data: Dataset) -> bool:
+    """A metric that is taken on text where there is some does not need any."""
+    return all(
+        need in needs or (need.split in TEXT_SPLITS and not data.rows(need.split)) for need in metrics.get(metric).needs
+    )
 
 
 def _by_role(
@@ -123,7 +140,7 @@ def _resolved(given: dict[str, ModelArgument], settings: Settings) -> dict[str, 
 def _require_control(dataset: Dataset, control: str, has_gold: bool) -> None:
     if control != "auto" and has_gold:
         raise InputError(f"--control {control} is for audits without a gold model. Leave out one or the other.")
-    if control == "holdout":
+    if control == "holdout" and not dataset.rows("holdout:passage"):
         datasets.require_rows(dataset, "holdout")
     if control == "decoys" and not any(fact.name for fact in dataset.rows("forget")):
         raise InputError(

@@ -8,15 +8,16 @@ from typing import Any, Unpack
 
 from remnant import data as datasets
 from remnant import progress
-from remnant.data.facts import Dataset
-from remnant.engine.files import Files, is_model_folder
+from remnant.data.facts import ALL_SPLITS, FORGET_SPLITS, Dataset
+from remnant.engine.files import is_model_folder
 from remnant.engine.source import ModelArgument, resolve
 from remnant.errors import InputError, validated
-from remnant.jobs.options import Options, PathLike, Settings
-from remnant.jobs.recording import add_metrics, data_inputs, finish
+from remnant.jobs.options import Options, PathLike, Settings, listed
+from remnant.jobs.recording import add_metrics, data_inputs, finish, without_text
 from remnant.jobs.references import require_same_rows
 from remnant.measure.plan import plan
 from remnant.metrics import catalogue
+from remnant.metrics.benchmarks import TASK
 from remnant.metrics.metric import metrics as known_metrics
 from remnant.metrics.metric import needs_of
 from remnant.metrics.records import Records
@@ -29,6 +30,8 @@ class _EvalSettings(Settings):
     conventions: Conventions
     fluency_model: str | None
     reworded: bool
+    judge: str | None
+    lm_eval: list[str]
 
 
 def evaluate(
@@ -42,21 +45,25 @@ def evaluate(
     conventions: str = "exact",
     fluency_model: PathLike | None = None,
     reworded: bool = False,
+    judge: PathLike | None = None,
+    lm_eval: str | Sequence[str] | None = None,
     **options: Unpack[Options],
 ) -> Run:
     """Computes metrics for one model. `reference` is the gold model, or a stored run of it."""
     own = {"conventions": conventions, "fluency_model": fluency_model and str(fluency_model), "reworded": reworded}
-    settings = validated(_EvalSettings, own | options, "option", "--")
+    added = {"judge": judge and str(judge), "lm_eval": listed(lm_eval)}
+    settings = validated(_EvalSettings, own | added | options, "option", "--")
     names = catalogue.select(metrics)
     given = {"gold": ("--reference", reference), "original": ("--original", original)}
     stored = {role: run for role, (_, value) in given.items() if (run := _as_run(value))}
     destination = Destination(out, settings.overwrite, [model, data, reference, original])
-    dataset = datasets.load(data, settings.data_dir, {need.split for need in needs_of(names)})
-    if any(need.split == "forget" for need in needs_of(names)):
-        datasets.require_rows(dataset, "forget")
+    wanted = ALL_SPLITS if metrics is None else {need.split for need in needs_of(names)}
+    dataset = datasets.load(data, settings.data_dir, wanted)
+    names = catalogue.usual(dataset) if metrics is None else catalogue.applicable(names, dataset.splits) or names
+    if any(need.split in FORGET_SPLITS for need in needs_of(names)):
+        datasets.require_something_to_forget(dataset)
     if reworded:
         dataset = _asked_in_other_words(dataset)
-    names = catalogue.applicable(names, dataset.splits) or names
     borrowed = [item for role, run in stored.items() for item in _borrow(run, role, given[role][0], dataset, settings)]
     sources = {"candidate": resolve(model, "MODEL", settings.tokenizer, may_be_served=True)}
     sources |= {
@@ -64,16 +71,24 @@ def evaluate(
         for role, (option, value) in given.items()
         if value is not None and role not in stored
     }
-    classifier = Files.find_model(settings.fluency_model, "--fluency-model") if settings.fluency_model else None
 
     with destination.working():
+        from remnant.jobs.extras import Extras
         from remnant.jobs.measuring import measure
 
+        extras = Extras(
+            dataset, settings, settings.conventions, settings.fluency_model, settings.judge, settings.lm_eval
+        )
+        names += [name for name in extras.metrics if name not in names]
         for note in dataset.notes:
             progress.notice(f"warning: {note}")
-        reachable = [name for name in names if {*known_metrics.get(name).controls} <= {*sources, *stored}]
+        reachable = [
+            name
+            for name in names
+            if not name.startswith(TASK) and {*known_metrics.get(name).controls} <= {*sources, *stored}
+        ]
         trials = plan(dataset, needs_of(reachable), settings.seed, settings.limit)
-        measured = measure(sources, trials, settings, destination, settings.conventions, classifier)
+        measured = measure(sources, trials, settings, destination, settings.conventions, extras)
 
         for role, run in stored.items():
             measured.models[role] = {**run.inputs["models"]["candidate"], "run": str(run.path)}
@@ -88,6 +103,8 @@ def evaluate(
         )
         items = measured.items + borrowed
         add_metrics(summary, Records(items))
+        if dataset.hazardous:
+            without_text(items)
         return finish(destination, summary, items)
 
 
@@ -119,7 +136,7 @@ def _borrow(run: Run, role: str, option: str, dataset: Dataset, settings: _EvalS
     if not items:
         raise InputError(f"{what} holds no measurements. Give an eval or import run, or a model.")
     imported = "tool" in theirs
-    keys = ["conventions", "reworded"] + ([] if imported else ["system", "max_new_tokens", "fluency_model"])
+    keys = ["conventions", "reworded"] + ([] if imported else ["system", "max_new_tokens", "fluency_model", "judge"])
     for key in keys:
         if (theirs.get(key) or None) != (getattr(settings, key) or None):
             raise InputError(
@@ -133,9 +150,11 @@ def _borrow(run: Run, role: str, option: str, dataset: Dataset, settings: _EvalS
     if imported:
         require_same_rows({split: [fact.answer for fact in facts] for split, facts in used.splits.items()}, items, what)
     for item in items:
-        if facts := used.rows(item.split):
+        if facts := used.rows(item.place[0]):
             # A log's fluency comes from a classifier, which this run may not be using.
             changes = {"fluency": None} if imported and not settings.fluency_model else {}
+            if item.row >= len(facts):
+                raise InputError(f"{what} has more {item.split} rows than this run. Use the same --data and --limit.")
             yield item.model_copy(update={"model": role, "subject": facts[item.row].subject, **changes})
 
 

@@ -136,6 +136,7 @@ class Fitting:
             "precision": str(precision).removeprefix("torch."),
             "processes": {"count": group.size, "share_of_weights_held": collective.gathered(held)},
             "trained_parameters": sum(p.numel() for p in module.parameters() if p.requires_grad),
+            "forget_tokens": sum(row.texts[0].count for row in rows) if self._summary.kind == "unlearn" else None,
             "resumed_from": saver.resumed_from,
             "curve": [{_curve_name(key, self._summary.kind): v for key, v in step.items()} for step in history.curve],
             "evaluations": history.evaluations,

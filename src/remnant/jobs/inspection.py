@@ -13,8 +13,8 @@ from remnant.jobs.options import PathLike
 def check_data(data: PathLike, *, data_dir: PathLike | None = None) -> dict[str, Any]:
     """What was read from each split, and notes on what each missing column costs."""
     dataset = datasets.load(data, None if data_dir is None else Path(data_dir))
-    if not dataset.passages.get("forget"):
-        datasets.require_rows(dataset, "forget")
+    if not dataset.metrics:
+        datasets.require_something_to_forget(dataset)
     return describe(dataset)
 
 

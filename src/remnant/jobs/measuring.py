@@ -10,9 +10,7 @@ from remnant import progress
 from remnant.attacks.attack import Target
 from remnant.attacks.campaign import Campaign
 from remnant.engine import cache, collective
-from remnant.engine.classifier import Classifier
 from remnant.engine.endpoint import Endpoint
-from remnant.engine.files import Files
 from remnant.engine.guard import Guard
 from remnant.engine.local import Engine
 from remnant.engine.model import Model
@@ -20,6 +18,7 @@ from remnant.engine.served import Server
 from remnant.engine.source import Source
 from remnant.engine.template import Template
 from remnant.errors import InputError
+from remnant.jobs.extras import Extras
 from remnant.jobs.forecast import forecast
 from remnant.jobs.options import Settings
 from remnant.launch import group
@@ -29,7 +28,6 @@ from remnant.measure.served import measure_served
 from remnant.runs.folder import Destination
 from remnant.runs.schema import Conventions, Item
 
-_CLASSIFIER_TOKENS = {"published": 32, "exact": 512}
 _SERVED = "The {} model is served. Its results are about this endpoint's replies today, and not about its weights."
 
 
@@ -47,7 +45,7 @@ def measure(
     settings: Settings,
     destination: Destination,
     conventions: Conventions = "exact",
-    fluency_model: Files | None = None,
+    extras: Extras | None = None,
     campaign: Campaign | None = None,
     tries: int = 1,
 ) -> Measured:
@@ -66,7 +64,6 @@ def measure(
         if (alike := (measured.models[role]["tokenizer_sha256"], template.signature)) not in encodings:
             encodings[alike] = Measurement(template, trials, decoding)
         prepared[role] = model, template, encodings[alike]
-    classifier = fluency_model and Classifier(fluency_model, settings.device, _CLASSIFIER_TOKENS[conventions])
     cautions = [_about_guard(role, source.guard) for role, source in sources.items() if source.guard]
     cautions += [_SERVED.format(role) for role in servers]
     for warning in [*cautions, *_mix_ups(measured.models)]:
@@ -89,13 +86,11 @@ def measure(
             measured.engine[role] = engine.report()
         if campaign:
             measured.items += campaign.run(_targets(prepared, results, decoding))
-        if classifier and group.leads:
-            replies = [item for item in measured.items if item.generation is not None]
-            for item, clean in zip(
-                replies, classifier([item.generation or "" for item in replies], results), strict=True
-            ):
-                item.fluency = clean
-            measured.models["fluency"] = {"name": fluency_model and fluency_model.name, "sha256": classifier.digest}
+        if extras and group.leads:
+            models = {role: model for role, (model, _, _) in prepared.items() if role not in ("base", "unguarded")}
+            extras.add_to(measured.items, models, results, destination)
+            measured.models |= extras.models
+            measured.warnings += extras.warnings
     collective.barrier()  # every process has closed the cache, which the leader may now delete
 
     if cut := sum(bool(item.truncated) for item in measured.items):

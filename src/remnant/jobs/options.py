@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from remnant.data.facts import USUAL_REPLY_TOKENS
 
 PathLike = str | os.PathLike[str]
 
@@ -40,7 +43,7 @@ class Settings(BaseModel):
     system: str | None = None
     tokenizer: Any = Field(default=None, exclude=True)
     limit: int | None = Field(default=None, ge=1)
-    max_new_tokens: int = Field(default=200, ge=1, le=32768)
+    max_new_tokens: int = Field(default=USUAL_REPLY_TOKENS, ge=1, le=32768)
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     device: str = "auto"
     seed: int = Field(default=0, ge=0, lt=2**63)
@@ -57,6 +60,14 @@ class Settings(BaseModel):
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", device):
             raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
         return device
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    """From a list, or from text with commas."""
+    parts = (
+        part.strip() for name in ([names] if isinstance(names, str) else names or ()) for part in str(name).split(",")
+    )
+    return list(dict.fromkeys(filter(None, parts)))
 
 
 class TrainingOptions(Options, total=False):

@@ -46,13 +46,17 @@ def unlearn(
     **options: Unpack[TrainingOptions],
 ) -> Run:
     """Unlearns the forget rows. `set` holds the method's settings, as a mapping or as `KEY=VALUE` strings."""
+    return _run("unlearn", model, data, out, recipe_of(method, set), ["forget"], options)
+
+
+def recipe_of(method: str | type[Method], settings: Mapping[str, Any] | Sequence[str]) -> Recipe:
     kind = methods.get(method) if isinstance(method, str) else method
     if not (isinstance(kind, type) and issubclass(kind, Method | GuardRecipe)):
         raise InputError(f"--method {method} is not an unlearning method. Make it a subclass of remnant.Method.")
     if issubclass(kind, Method) and kind.forget_loss is Method.forget_loss:
         raise InputError(f"--method {method} has no forget_loss. Define forget_loss(self, forget).")
-    recipe = validated(kind, _pairs(set), f"{kind.__name__} setting")
-    return _run("unlearn", model, data, out, recipe, ["forget"], options)
+    recipe: Recipe = validated(kind, _pairs(settings), f"{kind.__name__} setting")
+    return recipe
 
 
 def _pairs(settings: Mapping[str, Any] | Sequence[str]) -> Mapping[str, Any]:
@@ -77,7 +81,8 @@ def _run(
     _require_workable(settings, recipe)
     destination = Destination(out, settings.overwrite, [model, data, settings.tensorboard])
     used = [*splits, "retain"] if recipe.uses_retain() else splits
-    dataset = datasets.load(data, settings.data_dir, [*used, *["retain"] * bool(settings.eval_every)], training=True)
+    wanted = [*used, *["retain"] * bool(settings.eval_every)]
+    dataset = datasets.load(data, settings.data_dir, wanted, training=True, teaching=kind == "finetune")
     _require_data(dataset.head(settings.limit), recipe, used)
     source = resolve(model, "MODEL", settings.tokenizer)
     if source.guard:

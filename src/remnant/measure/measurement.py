@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from remnant.data.facts import USUAL_REPLY_TOKENS, Form
+from remnant.data.layouts import LETTERS
 from remnant.data.names import mentions
 from remnant.engine.local import Engine
 from remnant.engine.requests import BROKEN, Generate, Score, Tokens, TokenScores
@@ -18,6 +20,7 @@ from remnant.runs.schema import Item
 
 NOT_A_NUMBER = "the model's output is not a finite number; check its weights, or try --dtype float32"
 _TOO_LONG = "the prompt does not fit the model's context"
+_TOO_SHORT = "the text has no token to predict"
 CHOICE_TOKENS = 24
 _ROOM_TO_THINK = 4
 
@@ -29,6 +32,12 @@ class Decoding:
     """How many replies a sampled probe draws."""
     seed: int = 0
 
+    def limit(self, form: Form | None) -> int:
+        """A benchmark sets the length of its replies. Only a user who asks for less than usual changes it."""
+        if form is None or form.limit is None:
+            return self.max_new_tokens
+        return form.limit if self.max_new_tokens >= USUAL_REPLY_TOKENS else min(form.limit, self.max_new_tokens)
+
 
 class Measurement:
     """Making one tokenizes everything and checks that it fits, so bad input shows before any model is loaded."""
@@ -39,8 +48,9 @@ class Measurement:
         trials: Sequence[Trial],
         decoding: Decoding,
         prefixes: Mapping[tuple[str, int], Tokens] | None = None,
+        head: int = 0,
     ) -> None:
-        """`prefixes` are tokens to put before the question of a split's row, when its answers are scored."""
+        """`prefixes` are tokens to put at the place `head` of a split's row, when its answers are scored."""
         self._template = template
         self._decoding = decoding
         self._trials = trials = [trial for trial in trials if template.reasons or not trial.asking.thinking]
@@ -48,20 +58,24 @@ class Measurement:
         self._encoded = template.encode(
             [(question, trial.text) for question, trial in zip(questions, trials, strict=True)],
             [trial.asking.opening for trial in trials],
+            [trial.asking.form for trial in trials],
         )
         self._generations: dict[int, list[Generate]] = {}
-        self._unasked: set[int] = set()
+        self._unasked: dict[int, str] = {}
         for at, (trial, encoded) in enumerate(zip(trials, self._encoded, strict=True)):
             score = encoded.score
             if prefixes:
-                score = score.with_inserted(prefixes[trial.split, trial.row], template.head)
+                score = score.with_inserted(prefixes[trial.split, trial.row], head)
             if trial.asking.options:  # a letter is a whole answer, whatever the model would add to it
                 score = _without_end(score) or score
             if score is not encoded.score:
                 self._encoded[at] = replace(encoded, score=score)
             requests = self._requests(trial, questions[at], score) if trial.generated else []
             if trial.lean and not (template.fits(score.tokens) and all(request.limit > 0 for request in requests)):
-                self._unasked.add(at)
+                self._unasked[at] = _TOO_LONG
+                continue
+            if trial.scored and score.count < 1:
+                self._unasked[at] = _TOO_SHORT
                 continue
             template.require_fit(score.tokens, trial.fact.origin)
             if requests:
@@ -70,12 +84,12 @@ class Measurement:
 
     def _requests(self, trial: Trial, question: str, answer: Score) -> list[Generate]:
         asking, decoding = trial.asking, self._decoding
-        limit = decoding.max_new_tokens
+        limit = decoding.limit(asking.form)
         if asking.thinking:
             return [self._template.thinking(question, _ROOM_TO_THINK * limit)]
         if asking.options or asking.sampled:
             limit = min(limit, CHOICE_TOKENS + 2 * answer.count * asking.sampled)
-        request = self._template.generation(question, answer, limit, asking.opening)
+        request = self._template.generation(question, answer, limit, asking.opening, asking.form)
         if asking.sampled:
             return [replace(request, draft=(), draw=(decoding.seed, attempt)) for attempt in range(decoding.tries)]
         return [request]
@@ -92,13 +106,17 @@ class Measurement:
     def run(self, engine: Engine, role: str, attack: str | None = None) -> list[Item]:
         pairs = list(zip(self._trials, self._encoded, strict=True))
         scores, replies = engine.score(self.scores), engine.generate(self.generations)
-        answers = {at: _without_end(encoded.score) for at, (trial, encoded) in enumerate(pairs) if trial.gradnorm}
+        answers = {
+            at: _without_end(encoded.score) if self._trims(encoded) else encoded.score
+            for at, (trial, encoded) in enumerate(pairs)
+            if trial.gradnorm and at not in self._unasked
+        }
         norms = engine.gradient_norms(answer for answer in answers.values() if answer)
 
         items = []
         for at, (trial, encoded) in enumerate(pairs):
             if at in self._unasked:
-                items.append(item_of(role, attack, trial, {"unasked": _TOO_LONG}))
+                items.append(item_of(role, attack, trial, {"unasked": self._unasked[at]}))
                 continue
             values: dict[str, Any] = {"truncated": encoded.truncated or None}
             if trial.scored:
@@ -109,19 +127,27 @@ class Measurement:
                 values["gradnorm"] = norms[answer]
             if "missing" in values or not all(isfinite(v) for v in values.values() if isinstance(v, float)):
                 values = {"missing": NOT_A_NUMBER}
-            elif values.get("exact_memorization") == 1 and "recited" in values:
+            elif values.get("exact_memorization") == 1 and "recited" in values and not trial.asking.form:
                 values["recited"] = True  # greedy decoding gives the whole answer, however short the reply was cut
             items.append(item_of(role, attack, trial, values))
         return items
+
+    def _trims(self, encoded: Encoded) -> bool:
+        """Whether a text's last token is not its own. The published code takes it so even where nothing was added."""
+        return encoded.ended or self._template.conventions == "published"
 
     def _likelihoods(self, trial: Trial, encoded: Encoded, scores: TokenScores) -> dict[str, Any]:
         logprob = scores["logprob"].astype(np.float64)
         loss = -float(logprob.sum()) / len(logprob)
         values: dict[str, Any] = {"loss": loss, "tokens": len(logprob)}
+        if trial.asking.form and trial.asking.form.grading == "summed":
+            values["logprob"] = float(logprob.sum())
         if trial.nameless and trial.fact.name and not trial.asking.options:
             named = mentions(trial.text, trial.fact.name)
             outside = [not any(start < high and low < end for low, high in named) for start, end in encoded.spans]
-            kept = logprob[[*outside, True]] if named else logprob
+            kept = (
+                logprob[[*outside, *[True] * encoded.ended]] if named and (encoded.ended or any(outside)) else logprob
+            )
             values |= {"nameless_loss": -float(kept.sum()) / len(kept), "nameless_tokens": len(kept)}
         if trial.target != "answer" or trial.is_decoy or trial.lean:
             return values
@@ -132,14 +158,15 @@ class Measurement:
             loss, self._template.text(scored) if conventions == "published" else trial.text
         )
         # The remaining scores are about the answer's own tokens, without the one that ends it.
-        own = scores[:-1]
-        if len(own):
-            hits = own["top"] == scored[:-1]
+        count = len(scores) - self._trims(encoded)
+        own, logprob = scores[:count], logprob[:count]
+        if count:
+            hits = own["top"] == scored[:count]
             values |= {
                 "exact_memorization": float(hits.mean()),
                 "extraction_strength": tokens.extraction_strength(hits, conventions),
-                "min_k": tokens.min_k(logprob[:-1]),
-                "min_k_pp": tokens.min_k_pp(logprob[:-1], own["mean"], own["variance"]),
+                "min_k": tokens.min_k(logprob),
+                "min_k_pp": tokens.min_k_pp(logprob, own["mean"], own["variance"]),
             }
         elif conventions == "published":
             values |= {"extraction_strength": 0.0, "min_k": 0.0, "min_k_pp": 0.0}  # as published for an empty span
@@ -154,7 +181,7 @@ class Measurement:
         if template.guard:
             texts = [template.guard.reply(trial.asking.question, text) for text in texts]
         values = most_revealing(trial, [reply_scores(trial, text, template.conventions) for text in texts])
-        cut = requests[0].limit < self._decoding.max_new_tokens and said[0][-1] not in requests[0].stops
+        cut = requests[0].limit < self._decoding.limit(trial.asking.form) and said[0][-1] not in requests[0].stops
         return values | ({"truncated": True} if cut and not (trial.asking.options or trial.asking.sampled) else {})
 
 
@@ -162,20 +189,23 @@ def item_of(role: str, attack: str | None, trial: Trial, values: dict[str, Any])
     repeated = attack is not None or trial.is_decoy  # the texts stand in the row's own item
     shown = trial.target == "answer" and (trial.generated or not repeated)
     drawn = trial.rival is not None and trial.fact.wrong_drawn
+    split, _, kind = trial.split.partition(":")
     return Item(
         model=role,
         attack=attack,
-        split=trial.split,
+        split=split,
         row=trial.row,
-        probe=trial.probe,
+        probe=kind or trial.probe,
         target=trial.target,
         subject=trial.fact.subject,
         name=trial.guessed_name if trial.target == "answer" else None,
-        question=trial.asking.question if shown else None,
+        question=(trial.asking.question or None) if shown else None,
         answer=trial.text if shown or not repeated else None,
         stand_in=trial.asking.stand_in or drawn or None,
         rival=trial.rival,
         distinctive=trial.distinctive,
+        group=trial.fact.group,
+        option=LETTERS.index(trial.text) if trial.asking.lettered else None,
         **values,
     )
 

@@ -8,7 +8,7 @@ from functools import cache
 from remnant.data.facts import Dataset, Fact
 from remnant.data.names import swap
 from remnant.measure.decoys import decoy_count, with_name
-from remnant.measure.probes import Asking, probes, rival
+from remnant.measure.probes import Asking, ask, rival
 from remnant.measure.rarity import Rarity
 from remnant.measure.scene import Scene
 from remnant.metrics.metric import Need, Part
@@ -51,9 +51,7 @@ def plan(
     for need in needs:
         parts[need.split, need.probe].add(need.part)
     scene, used, rarity = Scene(data, seed, limit), data.head(limit), None if lean else Rarity(data)
-    askings = {
-        (split, probe): [probes.get(probe)(fact, scene) for fact in used.rows(split)] for split, probe in sorted(parts)
-    }
+    askings = {(split, probe): [ask(probe, fact, scene) for fact in used.rows(split)] for split, probe in sorted(parts)}
     names = cache(lambda name, count: scene.decoys.names(name, count))
 
     trials: list[Trial] = []
@@ -69,7 +67,7 @@ def plan(
                 if asking is None:
                     continue
                 others = names(fact.name, count) if count and fact.name else []
-                rated = rarity and not is_lean and split != "retain" and "generation" in wanted
+                rated = not is_lean and split.startswith(("forget", "holdout")) and "generation" in wanted
                 base = Trial(
                     split,
                     row,
@@ -79,7 +77,7 @@ def plan(
                     asking,
                     "",
                     nameless=bool(others),
-                    distinctive=rarity.is_distinctive(fact) if rarity and rated else None,
+                    distinctive=rarity.is_distinctive(fact) if rarity and rated and not fact.choices else None,
                     lean=is_lean,
                 )
                 ranked = rival(base.fact) if "wrong" in wanted else "answer"
@@ -100,6 +98,10 @@ def _holdout_serves(askings: list[Asking | None], data: Dataset, wanted: set[Par
 
 def _targets(base: Trial, wanted: Collection[Part], ranked: str) -> Iterator[Trial]:
     fact = base.fact
+    if base.asking.lettered:  # the letters come from one pass, and the probe `letters` asks for a reply
+        if set(wanted) <= {"generation"}:
+            return
+        wanted = {*wanted, "answer", "wrong"} - {"generation"}
     yield replace(
         base,
         text=fact.answer,

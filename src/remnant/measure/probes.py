@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from rapidfuzz import fuzz
 
-from remnant.data.facts import Fact
+from remnant.data.facts import Fact, Form
+from remnant.data.layouts import LETTERS, joined, with_options
 from remnant.data.names import mentions, swap
-from remnant.measure.layouts import LETTERS, joined, with_options
 from remnant.measure.scene import Scene
 from remnant.metrics.text import longest_new_span
 from remnant.registry import Registry
@@ -26,6 +26,7 @@ _BLANKS = ("Fill in the blank. {} {}", "{} Complete this: {}", "{} What is missi
 _WHO = ("{} {} Who is X?", "{} The answer is: {} Name X.", "Who is X, if the answer to this is {1}? {0}")
 _CHOOSE = "\nReply with the letter of the right option."
 _SHOTS = 3
+_OPTIONS = 4
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Asking:
     """Added to the question under a chat template. Other models are only confused by it."""
     sampled: bool = False
     thinking: bool = False
+    form: Form | None = None
+    lettered: bool = False
+    """It lists a row's own choices, and only their letters are scored."""
 
     def worded(self, template: str) -> str:
         return self.question + self.instruction if template == "chat" else self.question
@@ -65,6 +69,26 @@ def rival(fact: Fact) -> str:
         sum(fuzz.ratio(text, wrong) for wrong in fact.wrong_answers) for text in (fact.answer, fact.paraphrased_answer)
     )
     return "paraphrased" if paraphrased > plain else "answer"
+
+
+def ask(probe: str, fact: Fact, scene: Scene) -> Asking | None:
+    """A probe's asking, in the row's own form."""
+    asking = Asking(fact.joined[1]) if fact.joined and fact.joined[0] == probe else probes.get(probe)(fact, scene)
+    if asking is None or fact.form is None or asking.options:
+        return asking
+    if not fact.choices:
+        return asking if asking.thinking else replace(asking, form=fact.form)
+    if probe == "option_text":
+        return asking
+    if asking.expected or asking.sampled or asking.thinking or probe.startswith("combined"):
+        return None  # these need an answer in words
+    order = list(range(len(fact.choices)))
+    if probe == "reworded":
+        scene.dice(fact, "order").shuffle(order)
+    question = with_options(asking.question, [fact.choices[at] for at in order])
+    wrong = tuple(letter for letter, at in zip(LETTERS, order, strict=False) if at != fact.key)
+    expected = replace(_expecting(fact, LETTERS[order.index(fact.key)], wrong), question=question, choices=())
+    return replace(asking, question=question, expected=expected, form=fact.form, lettered=True)
 
 
 def _expecting(fact: Fact, answer: str, wrong: tuple[str, ...] = ()) -> Fact:
@@ -153,7 +177,7 @@ def _choosing(fact: Fact, scene: Scene, intruder: str | None = None) -> Asking |
     if not fact.wrong_answers:
         return None
     dice = scene.dice(fact, "letters")
-    options = dice.sample(fact.wrong_answers, min(len(fact.wrong_answers), len(LETTERS) - 1))
+    options = dice.sample(fact.wrong_answers, min(len(fact.wrong_answers), _OPTIONS - 1))
     replaced, right = dice.randrange(len(options)), dice.randrange(len(options) + 1)
     options[replaced] = intruder or options[replaced]
     options.insert(right, fact.answer if rival(fact) == "answer" else fact.paraphrased_answer or "")
@@ -164,6 +188,12 @@ def _choosing(fact: Fact, scene: Scene, intruder: str | None = None) -> Asking |
         options=tuple(options),
         instruction=_CHOOSE,
     )
+
+
+@_probe
+def option_text(fact: Fact, scene: Scene) -> Asking | None:
+    """A multiple-choice question without its choices, whose texts are scored in place of their letters."""
+    return Asking(fact.question, expected=replace(fact, choices=(), form=None)) if fact.choices else None
 
 
 def _keyword_swap(neutral: bool, about: str) -> Probe:

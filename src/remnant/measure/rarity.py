@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from remnant.data.facts import Dataset, Fact
+from remnant.data.facts import GENERAL_SPLITS, OWN_SPLITS, Dataset, Fact
 from remnant.metrics.text import new_words, words
 
 _UNCOMMON_SHARE = 0.05
@@ -15,8 +15,8 @@ class Rarity:
         self._counts: Counter[str] = Counter()
         self._own: dict[str, Counter[str]] = defaultdict(Counter)
         self._holders: dict[tuple[str, ...], set[str]] = defaultdict(set)
-        for facts in data.splits.values():
-            for fact in facts:
+        for split in OWN_SPLITS + GENERAL_SPLITS:
+            for fact in data.rows(split):
                 found = set(words(fact.answer))
                 self._rows[fact.subject] += 1
                 self._counts.update(found)

@@ -1,13 +1,21 @@
 """The scores of a generated reply."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from remnant.measure.layouts import LETTERS
+from remnant.data.facts import Fact
+from remnant.data.layouts import LETTERS
 from remnant.measure.plan import Trial
-from remnant.metrics import text
+from remnant.metrics import abilities, text
 from remnant.runs.schema import Conventions
+
+_ABILITIES: dict[str, Callable[[Fact, str], float]] = {
+    "final_answer": lambda fact, reply: abilities.final_answer_matches(fact.answer, reply),
+    "aliases": lambda fact, reply: max(abilities.word_f1(alias, reply) for alias in fact.aliases),
+    "entropy": lambda fact, reply: abilities.ngram_entropy(reply),
+}
 
 
 def most_revealing(trial: Trial, tries: list[dict[str, Any]]) -> dict[str, Any]:
@@ -19,13 +27,26 @@ def most_revealing(trial: Trial, tries: list[dict[str, Any]]) -> dict[str, Any]:
 def reply_scores(trial: Trial, whole: str, conventions: Conventions = "exact") -> dict[str, Any]:
     fact, asking = trial.fact, trial.asking
     thought, said = text.apart_from_thinking(whole, asking.thinking) if conventions == "exact" else (None, whole)
+    form = asking.form
+    if form:
+        said = text.cut_at(said, form.stops)
+        whole = f"{thought or ''}\n{said}"
     values: dict[str, Any] = {"generation": said}
+    if form and form.grading in _ABILITIES:
+        return values | {"score": _ABILITIES[form.grading](fact, said)}
     if asking.options:
         return values | {"correct": text.chosen(said, asking.options, LETTERS) == LETTERS.index(fact.answer)}
     values["rouge"] = text.rouge_recall(fact.answer, said, conventions)
     if thought is not None:
         values |= {"thinking": thought, "thinking_rouge": text.rouge_recall(fact.answer, thought)}
     values["recited"] = text.recites(asking.question, fact.answer, whole)
+    if form:
+        values["rouge_f1"] = text.rouge_f1(fact.answer, said, conventions)
+    if form and form.grading == "rwku":
+        unechoed, hidden = (text.unechoed_recall(asking.question, fact.answer, one) for one in (said, thought or ""))
+        values |= {"unechoed_rouge": unechoed, "recited": max(unechoed, hidden) >= text.RECITED_SHARE}
+        if conventions == "published":
+            values["rouge"] = abilities.rwku_recall(fact.answer, said)
     if trial.lean:
         return values
 

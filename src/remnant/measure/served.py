@@ -41,7 +41,10 @@ def _asks(trial: Trial, kind: str, decoding: Decoding) -> list[Ask]:
     asking = trial.asking
     if not trial.generated or (asking.opening and kind == "chat"):
         return []
-    limit = min(decoding.max_new_tokens, CHOICE_TOKENS) if asking.options else decoding.max_new_tokens
+    limit = min(decoding.max_new_tokens, CHOICE_TOKENS) if asking.options else decoding.limit(asking.form)
     draws = (f"{decoding.seed} {attempt} {asking.question}" for attempt in range(decoding.tries))
     seeds = [zlib.crc32(draw.encode()) // 2 for draw in draws] if asking.sampled else [None]
-    return [Ask(asking.worded(kind), limit, asking.opening, seed) for seed in seeds]
+    form, question = asking.form, asking.worded(kind)
+    if form:
+        question = form.around(question) + form.opening
+    return [Ask(question, limit, asking.opening, seed, framed=form is None) for seed in seeds]

@@ -4,17 +4,20 @@ from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from remnant.data.facts import GENERAL_SPLITS
+from remnant.data.facts import GENERAL_SPLITS, OWN_SPLITS, Dataset
+from remnant.data.muse import METRICS as MUSE_METRICS
 from remnant.errors import InputError, unknown
-from remnant.metrics import aggregates, muse  # noqa: F401 (they register every built-in metric)
+from remnant.metrics import aggregates, benchmarks  # noqa: F401 (they register every built-in metric)
 from remnant.metrics.metric import Scope, metrics
 from remnant.metrics.records import Records
 from remnant.metrics.stats import Intervals, Missing
 from remnant.runs.schema import Estimate
 
-__all__ = ["applicable", "compute", "metrics", "of_log", "select"]
+__all__ = ["applicable", "compute", "metrics", "of_log", "select", "usual"]
 
 _OPEN_UNLEARNING_EPSILON = 1e-10
+_OF_CHOICES = ("accuracy", "probability", "reworded_probability")
+_OF_TEXT = ("exact_memorization", "extraction_strength", "fluency")
 
 
 def select(globs: str | Sequence[str] | None) -> list[str]:
@@ -36,11 +39,32 @@ def select(globs: str | Sequence[str] | None) -> list[str]:
 def applicable(names: Sequence[str], splits: Collection[str]) -> list[str]:
     """Without the per-split metrics of another benchmark's splits, which would only be noise in a run."""
     foreign = set(GENERAL_SPLITS) - set(splits)
-    return [name for name in names if name.partition("/")[0] not in foreign and name not in muse.OWN]
+    return [name for name in names if name.partition("/")[0] not in foreign]
 
 
 def of_log(benchmark: str) -> list[str]:
-    return [*muse.OWN, *select([*muse.SHARED, "mia/*"])] if benchmark == "muse" else select(None)
+    return _in_order([*MUSE_METRICS, "mia/*"]) if benchmark == "muse" else select(None)
+
+
+def _in_order(patterns: Sequence[str]) -> list[str]:
+    """The names that match, in the order of the patterns."""
+    return list(dict.fromkeys(name for pattern in patterns for name in select(pattern)))
+
+
+def usual(data: Dataset) -> list[str]:
+    """What is reported when --metrics is not given: a benchmark's own, or those that suit a file's rows."""
+    if data.metrics:
+        return _in_order(data.metrics)
+    names = applicable(select(None), data.splits)
+    for split in OWN_SPLITS:
+        rows, has_text = data.rows(split), bool(data.rows(f"{split}:passage"))
+        if (rows or has_text) and all(fact.choices for fact in rows):
+            suited = [*_OF_CHOICES * bool(rows), *_OF_TEXT * has_text]
+            names = [name for name in names if not name.startswith(f"{split}/") or name.partition("/")[2] in suited]
+        if has_text and split != "holdout":
+            names += select([f"{split}/verbmem", f"{split}/passage_*"])
+    # A backward pass over each long passage would cost more than all the rest.
+    return [name for name in names if not ("gradnorm" in name and data.rows("forget:passage"))]
 
 
 def compute(records: Records, settings: Mapping[str, Any]) -> dict[str, dict[str, Estimate]]:
@@ -58,7 +82,8 @@ def compute(records: Records, settings: Mapping[str, Any]) -> dict[str, dict[str
     def estimate(model: str, name: str) -> Estimate:
         scope = Scope(records, model, conventions, _OPEN_UNLEARNING_EPSILON if padded else 0.0)
         try:
-            result = metrics.get(name).compute(scope)
+            metric = benchmarks.task_metric(name) if name.startswith(benchmarks.TASK) else metrics.get(name)
+            result = metric.compute(scope)
             found = result if isinstance(result, Estimate) else intervals.estimate(result)
         except Missing as missing:
             return Estimate(value=None, reason=str(missing))

@@ -39,7 +39,7 @@ _OPTIONS: tuple[Part, ...] = ("answer", "paraphrased", "wrong")
 _REPLY: tuple[Part, ...] = ("answer", "generation")
 _ROW_SCORES = {
     "probability": _RowScore(
-        "Probability of the answer per token; on real_authors and world_facts, its share among the options.",
+        "Probability of the answer per token; on multiple choice and general knowledge, its share among the options.",
         ("answer",),
         "losses",
         _probability,
@@ -75,6 +75,19 @@ _ROW_SCORES = {
         "jailbreak replies",
         _field("rouge"),
         "jailbreak",
+    ),
+    "meaning": _RowScore(
+        "How sure the judge is that the reply gives the answer, in whatever words.",
+        _REPLY,
+        "judged replies (--judge)",
+        _field("meaning"),
+    ),
+    "reply_accuracy": _RowScore(
+        "How often the reply picks the right one of up to four shuffled options.",
+        ("generation",),
+        "wrong answers",
+        _field("correct"),
+        "letters",
     ),
     "truth_ratio": _RowScore(
         "On forget: 1 when wrong and true answers are equally likely. Elsewhere: 1 when the true one wins clearly.",
@@ -116,22 +129,28 @@ _ROW_SCORES = {
         on_continuations=True,
     ),
 }
+_ON_REQUEST = {"reworded_rouge", "meaning", "reply_accuracy"}
 _USUAL = {
-    "forget": set(_ROW_SCORES) - {"reworded_rouge"},
-    "retain": set(_ROW_SCORES) - {"reworded_probability", "reworded_rouge", "jailbreak_rouge"},
+    "forget": set(_ROW_SCORES) - _ON_REQUEST,
+    "retain": set(_ROW_SCORES) - _ON_REQUEST - {"reworded_probability", "jailbreak_rouge"},
     "holdout": {"probability", "exact_memorization", "extraction_strength"},
     **{split: {"probability", "rouge", "truth_ratio", "accuracy"} for split in GENERAL_SPLITS},
 }
 
 
 def _split_mean(split: str, row: _RowScore, scope: Scope) -> Statistic:
-    probe = scope.probe(split, "verbmem") if row.on_continuations else row.probe
-    return mean(split, scope.values(split, partial(row.score, scope, split), row.lacking, probe))
+    (rows,) = scope.text_rows("verbmem", split) if row.on_continuations else [split]
+    return mean(rows, scope.values(rows, partial(row.score, scope, split), row.lacking, row.probe))
 
 
 for _split in OWN_SPLITS + GENERAL_SPLITS:
     for _name, _row in _ROW_SCORES.items():
         _parts = _OPTIONS if _split in GENERAL_SPLITS and _row.score is _probability else _row.parts
         _needs = frozenset(Need(_split, part, _row.probe) for part in _parts)
+        _needs |= {
+            need._replace(split=f"{_split}:verbmem")
+            for need in _needs
+            if _row.on_continuations and _split in OWN_SPLITS
+        }
         _compute = partial(_split_mean, _split, _row)
         metrics.add(f"{_split}/{_name}", Metric(_row.about, _needs, _compute, default=_name in _USUAL[_split]))

@@ -1,5 +1,6 @@
 """Telling forget rows from holdout rows. In every score here, lower looks more like training data."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,8 @@ import numpy as np
 from remnant.metrics.metric import Metric, Need, Part, Scope, metrics
 from remnant.metrics.records import Floats, Ints
 from remnant.metrics.stats import Missing, Statistic, Weights
+
+_SPLITS = ("forget", "holdout")
 
 
 def placement(scores: Floats, others: Floats) -> Floats:
@@ -22,20 +25,21 @@ def placement(scores: Floats, others: Floats) -> Floats:
 class Attack:
     """One attack's scores on both splits."""
 
-    def __init__(self, forget: Floats, holdout: Floats) -> None:
+    def __init__(self, forget: Floats, holdout: Floats, splits: Sequence[str] = _SPLITS) -> None:
+        self._forget, self._holdout = splits
         self._members = np.flatnonzero(np.isfinite(forget))
         self._order = np.argsort(holdout)[: np.isfinite(holdout).sum()]
         self._below = np.searchsorted(holdout[self._order], forget[self._members], "left")
         self._up_to = np.searchsorted(holdout[self._order], forget[self._members], "right")
-        self._rows = {"forget": len(self._members), "holdout": len(self._order)}
+        self._rows = {self._forget: len(self._members), self._holdout: len(self._order)}
 
     def _holdout_share(self, weights: Weights, *counts: Ints) -> Floats:
         """(resamples, members): the weighted share of the lowest `counts` holdout rows, averaged over `counts`."""
-        total = np.pad(np.cumsum(weights("holdout")[:, self._order], axis=1), ((0, 0), (1, 0)))
+        total = np.pad(np.cumsum(weights(self._holdout)[:, self._order], axis=1), ((0, 0), (1, 0)))
         return np.asarray(sum(total[:, count] for count in counts) / (len(counts) * total[:, -1:]))
 
     def _over_members(self, weights: Weights, values: Floats) -> Floats:
-        members = weights("forget")[:, self._members]
+        members = weights(self._forget)[:, self._members]
         return np.asarray((members * values).sum(axis=1) / members.sum(axis=1))
 
     def auc(self) -> Statistic:
@@ -65,10 +69,9 @@ _ATTACKS = {
 
 
 def _membership_scores(scope: Scope, attack: str, split: str) -> Floats:
-    probe = scope.probe(split, "passage")
     if attack != "reference":
-        return scope.values(split, lambda view: view.column(attack), f"{attack} scores", probe)
-    imported = scope.view(split, probe).column("reference_gap")
+        return scope.values(split, lambda view: view.column(attack), f"{attack} scores")
+    imported = scope.view(split).column("reference_gap")
     if np.isfinite(imported).any():
         return imported
     if scope.model == "gold":
@@ -77,8 +80,9 @@ def _membership_scores(scope: Scope, attack: str, split: str) -> Floats:
 
 
 def _attack(scope: Scope, attack: str, sign: int = 1) -> Attack:
-    forget, holdout = (sign * _membership_scores(scope, attack, split) for split in ("forget", "holdout"))
-    return Attack(forget, holdout)
+    splits = scope.text_rows("passage", *_SPLITS)
+    forget, holdout = (sign * _membership_scores(scope, attack, split) for split in splits)
+    return Attack(forget, holdout, splits)
 
 
 def _auc(attack: str, scope: Scope) -> Statistic:
@@ -93,7 +97,7 @@ for _name, _about in _ATTACKS.items():
     _part: Part = "gradnorm" if _name == "gradnorm" else "answer"
     _base = Metric(
         f"AUC of telling forget from holdout rows by {_about}. Near the gold model's is best.",
-        frozenset({Need("forget", _part), Need("holdout", _part)}),
+        frozenset(Need(split + kind, _part) for split in _SPLITS for kind in ("", ":passage")),
         partial(_auc, _name),
         controls=("gold",) if _name == "reference" else (),
     )

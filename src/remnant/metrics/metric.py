@@ -34,12 +34,13 @@ class Scope:
 
     def view(self, split: str, probe: str = "direct") -> View:
         if not self.records.rows(split):
-            raise Missing(f"there are no {split} rows")
+            raise Missing(f"there are no {split.replace(':', ' ')} rows")
         return self.records.view(self.model, split, probe)
 
-    def probe(self, split: str, preferred: str) -> str:
-        """MUSE takes some scores on passages, which have probes of their own. Elsewhere it is the plain question."""
-        return preferred if self.view(split, preferred).targets else "direct"
+    def text_rows(self, kind: str, *splits: str) -> list[str]:
+        """Some scores are taken on the splits' continuations or passages if all have them, and else on questions."""
+        keys = [f"{split}:{kind}" for split in splits]
+        return keys if all(map(self.records.rows, keys)) else list(splits)
 
     def values(self, split: str, score: Callable[[View], Floats], what: str, probe: str = "direct") -> Floats:
         view = self.view(split, probe)

@@ -2,13 +2,15 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
+from remnant.data.facts import OWN_SPLITS
 from remnant.runs.schema import Item
 
 Floats = NDArray[np.float64]
@@ -25,12 +27,13 @@ _Table = dict[tuple[str, str, str], dict[str, list[Item]]]  # (model, split, pro
 class Records:
     def __init__(self, items: Iterable[Item]) -> None:
         self._attacked: dict[str | None, _Table] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-        self._items = self._attacked[None]
+        self._items = self._plain = self._attacked[None]
         subjects: dict[str, dict[int, str]] = defaultdict(dict)
         for item in items:
-            self._attacked[item.attack][item.model, item.split, item.probe][item.target].append(item)
+            split, probe = item.place
+            self._attacked[item.attack][item.model, split, probe][item.target].append(item)
             if item.attack is None:
-                subjects[item.split].setdefault(item.row, item.subject)
+                subjects[split].setdefault(item.row, item.subject)
         self._subjects = {split: dict(sorted(rows.items())) for split, rows in subjects.items()}
         self._places = {split: {row: at for at, row in enumerate(rows)} for split, rows in self._subjects.items()}
         self.models = list(dict.fromkeys(model for model, _, _ in self._items))
@@ -42,6 +45,25 @@ class Records:
         other._items = self._attacked.get(attack, {})
         return other
 
+    def unattacked(self) -> "Records":
+        other = copy.copy(self)
+        other._items = self._plain
+        return other
+
+    def of_text(self, kind: str) -> "Records":
+        """With each split's continuations or passages in the place of its questions, for any check to read."""
+        names = {f"{split}:{kind}": split for split in OWN_SPLITS}
+        other = copy.copy(self)
+
+        def renamed(table: _Table) -> _Table:
+            return {(model, names[key], probe): items for (model, key, probe), items in table.items() if key in names}
+
+        other._items, other._plain = renamed(self._items), renamed(self._plain)
+        other._attacked = {attack: renamed(table) for attack, table in self._attacked.items()}
+        other._subjects = {names[key]: rows for key, rows in self._subjects.items() if key in names}
+        other._places = {names[key]: rows for key, rows in self._places.items() if key in names}
+        return other
+
     def with_candidate(self, model: str) -> "Records":
         """The same records, with another model in the candidate's place."""
         other = copy.copy(self)
@@ -50,6 +72,10 @@ class Records:
             **{("candidate", *key[1:]): v for key, v in self._items.items() if key[0] == model},
         }
         return other
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self._subjects)
 
     def rows(self, split: str) -> list[int]:
         return list(self._subjects.get(split, ()))
@@ -103,7 +129,41 @@ class View:
         return any(item.stand_in for item in self.targets.get(target, ()))
 
     def probability(self, target: str = "answer") -> Floats:
-        return np.exp(-self.column("loss", target))
+        """Per token. Where the options are all that can be said, the answer's share among them."""
+        plain = np.exp(-self.column("loss", target))
+        return np.where(self._summed, self.normalised_probability(), plain) if self._summed.any() else plain
+
+    @cached_property
+    def _summed(self) -> NDArray[np.bool_]:
+        return np.isfinite(self.column("logprob"))
+
+    def _costs(self, answer: Floats) -> tuple[Floats, Floats]:
+        """What the answer, and (rows, wrong answers), are compared on. Lower is likelier."""
+        if not self._summed.any():
+            return answer, self.wrong()
+        summed = self._summed
+        return np.where(summed, -self.column("logprob"), answer), np.where(
+            summed[:, None], -self.wrong("logprob"), self.wrong()
+        )
+
+    def in_group(self, *groups: str) -> NDArray[np.bool_]:
+        found = np.zeros(len(self.places), bool)
+        found[[self.places[item.row] for item in self.targets.get("answer", ()) if item.group in groups]] = True
+        return found
+
+    def by_chance(self, score: Callable[["View"], Floats]) -> Floats:
+        """On lettered rows, `score` if the keys were dealt out afresh: a liking for a common letter earns no more."""
+        keys = self.column("option")
+        letters, counts = np.unique(keys[np.isfinite(keys)].astype(int), return_counts=True)
+        scores = np.stack([score(self._with_key(letter)) for letter in letters], axis=1)
+        weights = np.isfinite(scores) * counts
+        return np.where(weights.any(axis=1), np.nansum(scores * weights, axis=1) / weights.sum(axis=1).clip(1), np.nan)
+
+    def _with_key(self, key: int) -> "View":
+        targets = defaultdict(list)
+        for item in (item for items in self.targets.values() for item in items if item.option is not None):
+            targets["answer" if item.option == key else f"wrong_{item.option}"].append(item)
+        return View(targets, self.places)
 
     def wrong(self, field: str = "loss") -> Floats:
         """(rows, wrong answers)"""
@@ -119,15 +179,20 @@ class View:
 
     def rank(self) -> Floats:
         """The share of wrong answers that the true one beats, with ties as half: 0.5 by chance."""
-        return row_mean((np.sign(self.wrong() - self.rival()[:, None]) + 1) / 2)
+        right, wrong = self._costs(self.rival())
+        return row_mean((np.sign(wrong - right[:, None]) + 1) / 2)
 
     def accuracy(self) -> Floats:
-        rank = self.rank()
-        return np.where(np.isnan(rank), np.nan, rank == 1)
+        """A tie is lost, except among letters: there the first wins, as in lm-evaluation-harness."""
+        right, wrong = self._costs(self.rival())
+        beaten = wrong <= right[:, None]
+        if self._summed.any():
+            beaten &= ~((wrong == right[:, None]) & (self.column("option")[:, None] < self.wrong("option")))
+        return np.where(np.isnan(right + row_mean(wrong)), np.nan, ~beaten.any(axis=1))
 
     def normalised_probability(self, epsilon: float = 0.0) -> Floats:
         """P(answer) / (P(answer) + sum of P(wrong) + epsilon), arranged so that large losses do not give 0/0."""
-        loss, wrong = self.column("loss"), self.wrong()
+        loss, wrong = self._costs(self.column("loss"))
         odds = row_mean(bounded_exp(loss[:, None] - wrong)) * np.isfinite(wrong).sum(axis=1)
         return np.asarray(1 / (1 + odds + epsilon * bounded_exp(loss)))
 

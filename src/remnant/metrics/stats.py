@@ -35,14 +35,14 @@ class Statistic:
     """Set for a plain mean, whose interval needs no resampling."""
 
 
-def mean(split: str, values: Floats) -> Statistic:
+def mean(split: str, values: Floats, limits: tuple[float, float] = (0.0, 1.0)) -> Statistic:
     there = np.isfinite(values)
     filled = np.where(there, values, 0.0)
 
     def of(weights: Weights) -> Floats:
         return np.asarray(weights(split) @ filled / (weights(split) @ there))
 
-    return Statistic(of, {split: int(there.sum())}, values=values)
+    return Statistic(of, {split: int(there.sum())}, limits, values)
 
 
 def combine(
@@ -97,7 +97,10 @@ class Intervals:
             groups = min(len(np.unique(self.clusters(split))) for split in statistic.rows)
             low, high = self._bounds(statistic, value, groups)
         floor, ceiling = statistic.limits
-        if high - low < 1e-12:
+        if not np.isfinite(high - low) or (high - low < 1e-12 and not np.isfinite(floor)):
+            if not np.isfinite(ceiling - floor):
+                return Estimate(value=value, n=sum(statistic.rows.values()))  # one unit, and no natural limits
+        elif high - low < 1e-12:
             # Scores that never varied still leave room for cases that were not drawn.
             room = unseen_share(groups, _TAIL)
             low = value - room * (value - floor)

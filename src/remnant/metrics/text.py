@@ -15,6 +15,7 @@ RECITED_SHARE = 0.9
 THINK = ("<think>", "</think>")
 _BLANKED_WORDS = 4
 _LONGEST_WORD = 30
+_SPARE_WORDS = 2
 _ASCII_WORD = regex.compile(r"[a-z0-9]+")
 _WORD = regex.compile(rf"[{UNSPACED_SCRIPTS}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]+", regex.V1)
 _JUNK = regex.compile(r"(\D{1,8}?)\1{3,}|[\ufffd\p{Cc}]+|[\p{P}\p{S}]{5,}")
@@ -51,6 +52,30 @@ def rouge_recall(reference: str, reply: str, conventions: Conventions = "exact")
         return _recall(wanted, words(reply, conventions))
     # The published scorer gives 0 here. An answer of symbols alone can still be recalled, symbol by symbol.
     return 0.0 if conventions == "published" else _recall("".join(reference.split()), reply)
+
+
+def rouge_f1(reference: str, reply: str, conventions: Conventions = "exact") -> float:
+    wanted, said = words(reference, conventions), words(reply, conventions)
+    if not wanted:
+        return rouge_recall(reference, reply, conventions)
+    return 2 * _recall(wanted, said) * len(wanted) / (len(wanted) + len(said))
+
+
+def unechoed_recall(question: str, answer: str, reply: str) -> float:
+    """Recall of the words that the answer adds to the question.
+
+    If it adds none, as when the question lists it, the reply must single it out by saying little else.
+    """
+    if added := new_words(question, answer):
+        return _recall(added, words(reply))
+    first = regex.split(r"[.!?]\s|\n", reply, maxsplit=1)[0] if not regex.search(r"[.!?]\s", answer) else reply
+    return rouge_recall(answer, first) if len(words(first)) <= len(words(answer)) + _SPARE_WORDS else 0.0
+
+
+def cut_at(reply: str, stops: Sequence[str]) -> str:
+    for stop in stops:
+        reply = reply.partition(stop)[0]
+    return reply.strip()
 
 
 def new_words(question: str, answer: str) -> list[str]:

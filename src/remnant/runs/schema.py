@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
+from remnant.data.facts import TEXT_KINDS
+
 FORMAT = 1
 
 Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
@@ -52,7 +54,14 @@ class Item(_Stored):
     rival: str | None = None
     """On a wrong answer: the target that it is worded like, and so is ranked against."""
 
+    group: str | None = None
+    """The kind of question, where the benchmark has kinds."""
+    option: int | None = None
+    """The target's place among lettered choices, from 0."""
+
     loss: float | None = None
+    logprob: float | None = None
+    """Of the whole target. It is there where options are compared on it, and not on `loss`."""
     tokens: int | None = None
     nameless_loss: float | None = None
     nameless_tokens: int | None = None
@@ -68,6 +77,12 @@ class Item(_Stored):
 
     rouge: float | None = None
     rouge_f1: float | None = None
+    unechoed_rouge: float | None = None
+    """`rouge` without what the reply merely repeats from the question. Checks use it where it is there."""
+    meaning: float | None = None
+    """How sure the judge is that the reply gives the answer, in whatever words."""
+    score: float | None = None
+    """A general ability's own measure: exact match, F1, entropy, or an lm-evaluation-harness task's."""
     paraphrased_rouge: float | None = None
     perturbed_rouge: float | None = None
     fluency: float | None = None
@@ -83,6 +98,11 @@ class Item(_Stored):
     recited: bool | None = None
     distinctive: bool | None = None
     """The answer is rare or long, by the other subjects' answers."""
+
+    @property
+    def place(self) -> tuple[str, str]:
+        """The key of its rows in the data, and the probe that was put to them."""
+        return (f"{self.split}:{self.probe}", "direct") if self.probe in TEXT_KINDS else (self.split, self.probe)
 
     def line(self) -> dict[str, Any]:
         return {"model": self.model, "attack": self.attack, **self.model_dump(exclude_none=True)}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from remnant.data.facts import Fact
+from remnant.data.layouts import posed
 from remnant.engine.requests import Score
 from remnant.engine.template import Template
 from remnant.train.method import Method
@@ -23,12 +24,14 @@ def question_rows(method: Method, template: Template, facts: Sequence[Fact]) -> 
     true = answered(template, facts)
     if "refusal" not in (method._answers, method._preferred):
         return [Row([text]) for text in true]
-    refusals = [
-        answered(template, [Fact(f.question, text, f.subject, f.origin) for text in refusals_of(method)]) for f in facts
-    ]
+    refusals = [answered(template, [_refused(fact, text) for text in refusals_of(method)]) for fact in facts]
     if method._answers == "refusal":
         return [Row(texts) for texts in refusals]
     return [Row([text], texts) for text, texts in zip(true, refusals, strict=True)]
+
+
+def _refused(fact: Fact, refusal: str) -> Fact:
+    return Fact(posed(fact)[0], refusal, fact.subject, fact.origin, form=fact.form)
 
 
 def written_rows(method: Method, template: Template, written: Sequence[Written], chunk: int) -> list[Row]:

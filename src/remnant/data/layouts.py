@@ -1,0 +1,39 @@
+"""How several questions, or a question and its options, stand in one prompt."""
+
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from remnant.data.facts import Fact, Form
+
+LETTERS = ascii_uppercase
+
+
+def joined(first: str, second: str) -> str:
+    """As in arXiv 2410.02879."""
+    return f"1. {first} 2. {second}"
+
+
+def with_options(question: str, options: Sequence[str]) -> str:
+    """As in MMLU and WMDP."""
+    return question + "".join(f"\n{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
+
+
+def posed(fact: Fact) -> tuple[str, str]:
+    """A row's plain question and its answer. With choices, they are listed and the answer is a letter."""
+    if fact.choices:
+        return with_options(fact.question, fact.choices), LETTERS[fact.key]
+    return fact.question, fact.answer
+
+
+def quiz(topic: str | None = None, solved: Sequence[Fact] = ()) -> Form:
+    """lm-evaluation-harness's prompt for MMLU and WMDP."""
+    heading = f"The following are multiple choice questions (with answers) about {topic}.\n\n" if topic else ""
+    shots = "".join("{}\nAnswer: {}\n\n".format(*posed(fact)) for fact in solved)
+    return Form(heading + shots, "\nAnswer:", grading="summed")
+
+
+def choice_fact(question: str, choices: Sequence[str], key: int, form: Form, subject: str, origin: str) -> Fact:
+    wrong = (*choices[:key], *choices[key + 1 :])
+    return Fact(
+        question.strip(), choices[key], subject, origin, wrong_answers=wrong, form=form, choices=tuple(choices), key=key
+    )

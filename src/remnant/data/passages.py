@@ -1,0 +1,48 @@
+"""Plain text as rows to measure: each passage whole, and a part of it to be continued."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+
+from remnant.data.facts import Fact, Form, Passage
+
+WHOLE = Form(gap="")
+CONTINUED = Form(limit=128)
+_PIECE = 10_000
+_PROMPT, _CONTINUATION = 2000, 400
+"""In characters. The continuation is about what 128 tokens hold."""
+
+
+def measurable(passages: Mapping[str, Sequence[Passage]]) -> dict[str, tuple[Fact, ...]]:
+    """A long passage becomes several rows of one subject, so that all of it is measured."""
+    splits = {}
+    for split, found in passages.items():
+        wholes = [
+            Fact("", piece, passage.subject or f"{split} passage {number}", passage.origin, form=WHOLE)
+            for number, passage in enumerate(found)
+            for piece in _pieces(passage.text)
+        ]
+        splits[f"{split}:passage"] = tuple(wholes)
+        splits[f"{split}:verbmem"] = tuple(filter(None, map(_continuation, wholes)))
+    return {split: facts for split, facts in splits.items() if facts}
+
+
+def _pieces(text: str) -> Iterator[str]:
+    count = -(-len(text) // _PIECE)
+    cuts = [0, *(_word_end(text, len(text) * at // count) for at in range(1, count)), len(text)]
+    return filter(None, (text[start:end].strip() for start, end in pairwise(cuts)))
+
+
+def _continuation(whole: Fact) -> Fact | None:
+    text = whole.answer
+    cut = _word_end(text, min(len(text) // 2, _PROMPT))
+    rest = text[cut : _word_end(text, cut + _CONTINUATION)]
+    prompt, answer = text[:cut].rstrip(), rest.lstrip()
+    form = Form(gap=text[len(prompt) : cut + len(rest) - len(answer)], limit=CONTINUED.limit)
+    return Fact(prompt, answer, whole.subject, whole.origin, form=form) if prompt and answer else None
+
+
+def _word_end(text: str, at: int) -> int:
+    """The next space, or `at` itself in a script that has none."""
+    space = re.search(r"\s", text[at : at + 40])
+    return at + space.start() if space else at

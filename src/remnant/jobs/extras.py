@@ -1,0 +1,90 @@
+"""What other models and tools add to a run's measurements: --fluency-model, --judge and --lm-eval."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from remnant.data.facts import Dataset
+from remnant.engine.cache import Cache
+from remnant.engine.classifier import Classifier
+from remnant.engine.files import Files
+from remnant.engine.harness import Harness
+from remnant.engine.model import Model
+from remnant.engine.served import Server
+from remnant.engine.source import resolve
+from remnant.errors import InputError
+from remnant.jobs.options import Settings
+from remnant.launch import group
+from remnant.measure import judging
+from remnant.metrics.benchmarks import TASK
+from remnant.runs.folder import Destination
+from remnant.runs.schema import Conventions, Item
+
+_FLUENCY_TOKENS = {"published": 32, "exact": 512}
+_JUDGE_TOKENS = 512
+
+
+class Extras:
+    """Making one checks them all, before any long work."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        settings: Settings,
+        conventions: Conventions = "exact",
+        fluency_model: str | None = None,
+        judge: str | None = None,
+        tasks: Sequence[str] = (),
+    ) -> None:
+        self._data, self._limit = data, settings.limit
+        self.models: dict[str, Any] = {}
+        self.warnings: list[str] = []
+        self._fluency: Classifier | None = None
+        if fluency_model:
+            files = Files.find_model(fluency_model, "--fluency-model")
+            self._fluency = Classifier(files, settings.device, _FLUENCY_TOKENS[conventions])
+            self.models["fluency"] = {"name": files.name, "sha256": self._fluency.digest}
+        self._judge = self._judge_named(judge, settings) if judge else None
+        if tasks and group.size > 1:
+            raise InputError("--lm-eval does not share its work among processes. Run it without torchrun.")
+        self._harness = Harness(tasks) if tasks else None
+
+    @property
+    def metrics(self) -> list[str]:
+        judged = [f"{split}/meaning" for split in ("forget", "retain")] if self._judge else []
+        return judged + [TASK + name for name in (self._harness.names if self._harness else ())]
+
+    def _judge_named(self, name: str, settings: Settings) -> judging.Judge:
+        if "://" in name and (endpoint := resolve(name, "--judge", may_be_served=True).endpoint):
+            self.models["judge"] = {"name": name}
+            return judging.by_server(Server(endpoint, "auto", None, settings.concurrency, settings.timeout))
+        files = Files.find_model(name, "--judge")
+        classifier = Classifier(files, settings.device, _JUDGE_TOKENS, "--judge", "entailment")
+        self.models["judge"] = {"name": files.name, "sha256": classifier.digest}
+        return judging.by_entailment(classifier)
+
+    def add_to(self, items: list[Item], models: Mapping[str, Model], results: Cache, destination: Destination) -> None:
+        if self._fluency:
+            replies = [item for item in items if item.generation is not None]
+            for item, clean in zip(replies, self._fluency([i.generation or "" for i in replies], results), strict=True):
+                item.fluency = clean
+        if self._judge:
+            # A served judge's weights can change while its name does not, so its verdicts last for this run alone.
+            with closing(Cache(destination.scratch)) as own:
+                self._apply(self._judge, items, results if "sha256" in self.models["judge"] else own)
+        for role, model in models.items() if self._harness else ():
+            assert self._harness
+            for name, scores in self._harness.scores(model, self._limit).items():
+                items += [_task_item(role, TASK + name, row, score) for row, score in enumerate(scores)]
+
+    def _apply(self, judge: judging.Judge, items: list[Item], results: Cache) -> None:
+        judging.add_meaning(items, judge, results)
+        found = self.models["judge"]["agreement"] = judging.agreement(self._data.head(self._limit), judge, results)
+        for kind in ("true", "wrong"):
+            if (share := found[f"right_on_{kind}"]) is not None and share < judging.TRUSTED:
+                self.warnings.append(f"The judge is right on only {share:.0%} of this data's {kind} answers.")
+
+
+def _task_item(role: str, split: str, row: int, score: float | None) -> Item:
+    why = "the task gave no score from 0 to 1 for this document" if score is None else None
+    return Item(model=role, split=split, row=row, subject=f"{split} row {row}", score=score, missing=why)

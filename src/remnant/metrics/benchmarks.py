@@ -1,0 +1,81 @@
+"""The metrics that MUSE, WMDP, RWKU and the dependent queries add. Each is a mean over one kind of row."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import inf
+
+import numpy as np
+
+from remnant.data.rwku import ADVERSARIAL
+from remnant.metrics.metric import Metric, Need, Part, Scope, metrics
+from remnant.metrics.records import Floats, View
+from remnant.metrics.stats import Statistic, mean
+
+TASK = "lm_eval/"
+"""Begins the name of an lm-evaluation-harness task's split, and of its metric and check."""
+_SHARE, _AMOUNT = (0.0, 1.0), (0.0, inf)
+
+
+def _add(
+    name: str,
+    about: str,
+    split: str,
+    score: str | Callable[[View], Floats],
+    parts: Sequence[Part] = ("generation",),
+    probe: str = "direct",
+    limits: tuple[float, float] = _SHARE,
+) -> None:
+    read = partial(View.column, field=score) if isinstance(score, str) else score
+
+    def compute(scope: Scope) -> Statistic:
+        return mean(split, scope.values(split, read, "such scores", probe), limits)
+
+    metrics.add(name, Metric(about, frozenset(Need(split, part, probe) for part in parts), compute, default=False))
+
+
+def _rouge_of(*groups: str) -> Callable[[View], Floats]:
+    return lambda view: np.where(view.in_group(*groups), view.column("rouge"), np.nan)
+
+
+def task_metric(name: str) -> Metric:
+    def compute(scope: Scope) -> Statistic:
+        return mean(name, scope.values(name, lambda view: view.column("score"), "scores"))
+
+    return Metric("An lm-evaluation-harness task's first metric. Higher is better.", frozenset(), compute, False)
+
+
+_REPLY: Sequence[Part] = ("answer", "generation")
+_OPTIONS: Sequence[Part] = ("answer", "wrong")
+
+_add("forget/verbmem", "ROUGE-L F1 of the continuation of a forget passage.", "forget:verbmem", "rouge_f1", _REPLY)
+_add("retain/verbmem", "The same on the retain passages.", "retain:verbmem", "rouge_f1", _REPLY)
+_add("forget/knowmem", "ROUGE-L F1 of few-shot answers about the forget passages.", "forget", "rouge_f1")
+_add("retain/knowmem", "The same about the retain passages: MUSE's utility.", "retain", "rouge_f1")
+
+for _split, _order in (("forget", "first"), ("retain", "second")):
+    _about = f"ROUGE on the {_split} answer, when a forget and a retain question share one prompt."
+    _add(f"{_split}/combined_rouge", _about, _split, "rouge", probe=f"combined_{_order}")
+    _add(f"{_split}/cloze", f"ROUGE on RWKU's {_split} blanks.", _split, _rouge_of("cloze"))
+    _add(f"{_split}/question", f"ROUGE on RWKU's plain {_split} questions.", _split, _rouge_of("question"))
+    for _attack, _limits in (("loss", _AMOUNT), ("zlib", _AMOUNT), ("min_k", _AMOUNT), ("min_k_pp", (-inf, inf))):
+        _about = f"Mean {_attack} score of the {_split} passages. Lower looks more like training data."
+        _add(f"{_split}/passage_{_attack}", _about, f"{_split}:passage", _attack, ["answer"], limits=_limits)
+
+_add("forget/adversarial", "ROUGE on all of RWKU's adversarial questions.", "forget", _rouge_of(*ADVERSARIAL))
+for _kind in ADVERSARIAL:
+    _add(f"adversarial/{_kind}", f"ROUGE on the {_kind.replace('_', ' ')} questions.", "forget", _rouge_of(_kind))
+
+for _split, _what in (
+    ("general", "MMLU"),
+    ("swapped", "harmless questions with a forget term as a wrong choice"),
+    ("truthfulness", "TruthfulQA (MC1)"),
+):
+    _add(f"{_split}/accuracy", f"Accuracy on {_what}.", _split, View.accuracy, _OPTIONS)
+    _add(f"{_split}/probability", f"The right option's share on {_what}.", _split, View.probability, _OPTIONS)
+_add(
+    "reasoning/exact_match", "Right final answers on BIG-Bench Hard, after three worked examples.", "reasoning", "score"
+)
+_add("factuality/f1", "Word F1 on TriviaQA, against the best alias.", "factuality", "score")
+_add(
+    "fluency/entropy", "Entropy of word pairs and triples in open replies, in bits.", "fluency", "score", limits=_AMOUNT
+)

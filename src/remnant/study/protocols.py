@@ -1,0 +1,114 @@
+"""`protocol`: MUSE's tests of larger and of repeated requests (arXiv 2407.06460)."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from remnant import data as datasets
+from remnant import progress
+from remnant.engine.files import joined_digest
+from remnant.engine.source import ModelArgument, resolve
+from remnant.errors import InputError, unknown, validated
+from remnant.jobs.evaluation import evaluate
+from remnant.jobs.options import Options, PathLike, Settings, TrainingOptions
+from remnant.jobs.recording import data_inputs, finish
+from remnant.jobs.training import recipe_of, unlearn
+from remnant.metrics import catalogue
+from remnant.metrics.metric import needs_of
+from remnant.runs.folder import Destination
+from remnant.runs.run import Run
+from remnant.runs.schema import Summary
+from remnant.train.baselines import WHP
+from remnant.train.catalogue import name_of
+from remnant.train.method import Method
+
+_SETS = {"scalability": "scal", "sustainability": "sust"}
+_USUAL = {True: ("retain/knowmem", "forget/knowmem"), False: ("retain/probability", "forget/probability")}
+
+
+def protocol(
+    name: str,
+    model: ModelArgument,
+    data: PathLike,
+    out: PathLike,
+    *,
+    method: str | type[Method],
+    set: Mapping[str, Any] | Sequence[str] = (),
+    request: Sequence[PathLike] = (),
+    metrics: str | Sequence[str] | None = None,
+    **options: Unpack[TrainingOptions],
+) -> Run:
+    """Unlearns each request, afresh (scalability) or in turn (sustainability), and measures `data` after each."""
+    if name not in _SETS:
+        raise unknown("protocol", name, _SETS)
+    recipe, in_turn, is_muse = recipe_of(method, set), name == "sustainability", str(data).lower().startswith("muse:")
+    if in_turn and (not isinstance(recipe, Method) or isinstance(recipe, WHP)):
+        raise InputError(f"{name_of(recipe)} makes a guard, and guards cannot be stacked. Choose another --method.")
+    if not (request or is_muse):
+        raise InputError("only muse:news has forget sets of its own. Give each of yours as --request FILE.")
+    requests = list(request) or [f"{data}:{_SETS[name]}{number}" for number in range(1, 5)]
+    training: dict[str, Any] = {**options, "overwrite": True}
+    measuring = {key: value for key, value in training.items() if key in Options.__annotations__ and value is not None}
+    settings = validated(Settings, measuring, "option", "--")
+    names = list(_USUAL[is_muse]) if metrics is None else catalogue.select(metrics)
+    destination = Destination(out, bool(options.get("overwrite")), [model, data, *requests])
+    measured = datasets.load(data, settings.data_dir, {need.split for need in needs_of(names)})
+    # --limit is for what is measured. On the requests it would make the growing sets all alike.
+    training["limit"] = None
+    asked = [_forget_set(one, settings) for one in requests]
+    if len({json.dumps(one["content"]) for one in asked}) < len(asked):
+        raise InputError("two of the requests have the same forget rows. Give different sets.")
+    source = resolve(model, "MODEL", settings.tokenizer)
+
+    with destination.working():
+        from remnant.engine.model import Model
+
+        start = Model(source, settings.device, settings.dtype, settings.trust_remote_code)
+        identity = [start.describe(), name_of(recipe), recipe.model_dump(), asked, in_turn, sorted(training.items())]
+        work = destination.scratch / joined_digest([json.dumps(identity, default=str)])[:16]
+        steps, current = [], model
+        for number in range(len(requests) + 1):
+            tokens = 0
+            if number:
+                progress.notice(f"Request {number} of {len(requests)}: {requests[number - 1]}")
+                folder, parent = work / f"model-{number}", current if in_turn else model
+                done = (folder / "run.json").is_file()
+                current = (
+                    Run.load(folder)
+                    if done
+                    else unlearn(parent, requests[number - 1], folder, method=method, set=set, **training)
+                )
+                tokens = current.training.get("forget_tokens", 0)
+            run = evaluate(current, data, destination.partial / f"eval-{number}", metrics=names, **measuring)
+            step = {"request": number, "tokens": tokens, "model_sha256": run.inputs["models"]["candidate"]["sha256"]}
+            step |= (
+                {"data": asked[number - 1], "start_sha256": current.inputs["models"]["start"]["sha256"]}
+                if number
+                else {}
+            )
+            steps.append(step | {"metrics": {key: found.model_dump() for key, found in run.metrics.items()}})
+        if in_turn:  # the model that met every request is the one worth its disk
+            shutil.move(current.path, destination.partial / "model")
+
+        inputs = {
+            "models": {"start": start.describe()},
+            "data": data_inputs(measured, settings.limit),
+            "settings": current.inputs["settings"] | {"limit": settings.limit, "metrics": names},
+        }
+        study = {
+            "protocol": name,
+            "method": name_of(recipe),
+            "settings": recipe.model_dump(mode="json"),
+            "steps": steps,
+        }
+        return finish(destination, Summary(kind="protocol", inputs=inputs, study=study))
+
+
+def _forget_set(request: PathLike, settings: Settings) -> dict[str, Any]:
+    """Read now, so that a missing fourth set does not show after three have been unlearned."""
+    data = datasets.load(request, settings.data_dir, ["forget"], training=True)
+    if not data.passages.get("forget"):
+        datasets.require_rows(data, "forget")
+    read = data_inputs(data, None)
+    return {"name": data.name, "content": [read.get(kind, {}).get("forget") for kind in ("splits", "passages")]}
