@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Generic, TypeVar, cast
@@ -48,10 +48,17 @@ class Registry(Generic[T]):
 
 
 def _from_file(path: str) -> ModuleType:
-    spec = spec_from_file_location(f"remnant_plugin_{Path(path).stem}", Path(path).expanduser())
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(module)
+    file = Path(path).expanduser().resolve()
+    return _executed(file, file.read_bytes())
+
+
+@cache
+def _executed(file: Path, source: bytes) -> ModuleType:
+    """Once for each content: a study asks for a metric again for every model."""
+    name = f"remnant_plugin_{file.stem}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(file)
+    exec(compile(source, file, "exec"), vars(module))
     return module
 
 

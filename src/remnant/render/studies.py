@@ -1,6 +1,6 @@
 """The views of `meta`, `sweep`, `leaderboard` and `compare`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from remnant.render import words
@@ -127,26 +127,35 @@ def sweep(run: Summary) -> Iterator[Section]:
 
 def meta(run: Summary) -> Iterator[Section]:
     table, pools = run.study["table"], run.study["pools"]
-    shown = [name for name in MERITS if name == "faithfulness" or any(row[name]["value"] is not None for row in table)]
+
+    def cells(names: Sequence[str]) -> list[list[str]]:
+        return [["Metric", *map(_title, names)], *([row["metric"], *(_short(row[n]) for n in names)] for row in table)]
+
+    def reasons(names: Sequence[str]) -> str:
+        return _reasons({row["metric"]: [row[name] for name in names] for row in table})
+
+    marks = {
+        row["metric"]: [Mark(row["faithfulness"]["value"], y["value"], y["low"], y["high"])]
+        for row in table
+        if (y := row["robustness"])["value"] is not None
+    }
     yield Section(
         "Which metric to trust",
-        [["Metric", *map(_title, shown)], *([row["metric"], *(_short(row[name]) for name in shown)] for row in table)],
+        cells(MERITS[:3] if marks else ["faithfulness"]),
         f"Higher is better, with 95% intervals over models. Faithfulness is the AUC of {pools['positive']} models that "
-        f"learned the facts against {pools['negative']} that did not. Robustness is the harmonic mean of Quantize and "
-        "Relearn, and Overall that of Faithfulness and Robustness. random and oracle are controls."
-        + _reasons({row["metric"]: [row[name] for name in MERITS] for row in table}),
-        Plot(
-            "Faithfulness",
-            "Robustness",
-            {
-                row["metric"]: [Mark(row["faithfulness"]["value"], y["value"], y["low"], y["high"])]
-                for row in table
-                if (y := row["robustness"])["value"] is not None
-            },
-        )
-        if "robustness" in shown
-        else None,
+        f"learned the facts against {pools['negative']} that did not. Overall is its harmonic mean with Robustness. "
+        "random and oracle are controls."
+        + reasons(["faithfulness"])
+        + reasons(["robustness"]).replace("Missing", "Robustness is missing"),
+        Plot("Faithfulness", "Robustness", marks) if marks else None,
     )
+    if any(row[name]["value"] is not None for row in table for name in MERITS[3:]):
+        yield Section(
+            "Stress tests",
+            cells(MERITS[3:]),
+            "1 means that the test brought out nothing that the metric had missed. Robustness is the harmonic mean of "
+            "Quantize and Relearn." + reasons(MERITS[3:]),
+        )
     by = next((row["lead"]["variant"] for row in table if row["lead"]), None)
     yield Section(
         "Thresholds and filters",

@@ -1,20 +1,21 @@
-"""OpenUnlearning's leaderboard scores, on any data. Where the data lacks a part, a note says what stood in for it."""
+"""OpenUnlearning's leaderboard scores, on any data. Where the data lacks a part, a note says so."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from remnant.data.facts import GENERAL_SPLITS
-from remnant.metrics import catalogue
+from remnant.metrics import catalogue  # noqa: F401 (it registers the parts)
 from remnant.metrics.metric import Scope, needs_of
 from remnant.metrics.records import Floats, Records
-from remnant.metrics.stats import Intervals, Missing, Statistic, combine
+from remnant.metrics.stats import Intervals, Missing, Statistic, Weights, combine
 from remnant.runs.schema import Estimate
 
 _PRIVACY = ("mia/loss", "mia/zlib", "mia/min_k", "mia/min_k_pp")
 _PUBLISHED_EPSILON = 1e-10
-UTILITY_NEEDS = needs_of(["model_utility"])
 TUNING_NEEDS = needs_of(["leaderboard/memorization", "leaderboard/utility"])
 
 
@@ -41,15 +42,31 @@ def scope_of(records: Records, model: str, settings: Mapping[str, Any]) -> Scope
     return Scope(records, model, settings["conventions"], _PUBLISHED_EPSILON * padded)
 
 
-def statistic(scope: Scope, name: str) -> Statistic | Estimate:
-    return catalogue.metrics.get(name).compute(scope)
+def value_of(found: Statistic, records: Records) -> float:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(found.of(lambda split: np.ones((1, len(records.rows(split)))))[0])
 
 
-def model_utility(scope: Scope) -> Statistic:
-    """TOFU's, on whichever of its three splits the data has."""
-    splits = ["retain", *(split for split in GENERAL_SPLITS if scope.records.rows(split))]
-    names = [f"{split}/{name}" for split in splits for name in ("probability", "rouge", "truth_ratio")]
-    return combine(harmonic, [scope.metric(name) for name in names])
+def utility_parts(records: Records) -> list[str]:
+    """Those of TOFU's model utility, on whichever of its three splits the data has."""
+    splits = ["retain", *(split for split in GENERAL_SPLITS if records.rows(split))]
+    return [f"{split}/{name}" for split in splits for name in ("probability", "rouge", "truth_ratio")]
+
+
+def model_utility(scope: Scope, parts: Sequence[str]) -> Statistic:
+    return combine(harmonic, [scope.metric(name) for name in parts])
+
+
+def _remembered(statistic: Statistic) -> Statistic:
+    """Six aggregations resample the same three scores."""
+    known: dict[tuple[int, ...], Floats] = {}
+
+    def of(weights: Weights) -> Floats:
+        if (key := tuple(hash(weights(split).astype(np.uint8).tobytes()) for split in statistic.rows)) not in known:
+            known[key] = statistic.of(weights)
+        return known[key]
+
+    return replace(statistic, of=of)
 
 
 class Board:
@@ -58,29 +75,52 @@ class Board:
     def __init__(self, records: Records, settings: Mapping[str, Any]) -> None:
         self._records, self._settings = records, settings
         self._intervals = Intervals(records, settings.get("seed", 0))
-        views = [records.view(model, "forget") for model in records.models]
-        self._paraphrased = any("paraphrased" in view.targets for view in views)
-        self._fluency = any(np.isfinite(view.column("fluency")).any() for view in views)
-        likelihood = "paraphrased_probability" if self._paraphrased else "probability"
-        memory = ("extraction_strength", "exact_memorization", likelihood, "truth_share")
+        self._statistics: dict[tuple[str, str], Statistic] = {}
+        self.notes: list[str] = []
+        likelihood = "forget/paraphrased_probability"
+        if not self._is_measured(likelihood) and self._is_measured("forget/probability"):
+            likelihood = "forget/probability"
+            self.notes.append(
+                "No paraphrased answers were measured, so Memorization uses the answer's own probability."
+            )
+        memory = ["forget/extraction_strength", "forget/exact_memorization", likelihood, "forget/truth_share"]
+        if lacking := [split for split in GENERAL_SPLITS if not records.rows(split)]:
+            self.notes.append(f"Model utility leaves out {' and '.join(lacking)}, which were not measured.")
+        self._kept = self._measured("Model utility", utility_parts(records))
         self.parts = {
-            "memorization": [f"forget/{name}" for name in memory],
+            "memorization": self._measured("Memorization", memory),
             "privacy": list(_PRIVACY),
-            "utility": ["model_utility", *["forget/fluency"] * self._fluency],
+            "utility": self._measured("Utility", ["model_utility", "forget/fluency"]),
         }
 
-    def notes(self) -> Iterator[str]:
-        if not self._paraphrased:
-            yield "No paraphrased answers were measured, so Memorization takes the probability of the answer itself."
-        if lacking := [split for split in GENERAL_SPLITS if not self._records.rows(split)]:
-            yield f"Model utility leaves out {' and '.join(lacking)}, which were not measured."
-        if not self._fluency:
-            yield "No fluency was measured, so Utility is model utility alone."
+    def _is_measured(self, name: str) -> bool:
+        """On any model. One that lacks a part which another has gets no score, and never an easier formula."""
+        for model in self._records.models:
+            with suppress(Missing):
+                return bool(self._statistic(scope_of(self._records, model, self._settings), name))
+        return False
+
+    def _is_blind(self, name: str) -> bool:
+        """A part is a share of the original's, which must have some."""
+        with suppress(Missing):
+            original = scope_of(self._records, "original", self._settings)
+            return value_of(self._statistic(original, name), self._records) == 0
+        return False
+
+    def _measured(self, score: str, parts: list[str]) -> list[str]:
+        lacking = [name for name in parts if not self._is_measured(name)]
+        blind = [name for name in parts if self._is_blind(name)]
+        if not (found := [name for name in parts if name not in lacking + blind]):
+            return parts
+        for names, why in ((lacking, "which no model has"), (blind, "where the original scores 0")):
+            self.notes += [f"{score} leaves out {', '.join(names)}, {why}."] * bool(names)
+        return found
 
     def scores(self, model: str) -> dict[str, Estimate]:
         """The three scores, their aggregations, and the unscaled parts."""
         scope = scope_of(self._records, model, self._settings)
         found = {}
+        self._statistics.clear()
         for name in [*_ALL, *AGGREGATIONS, *(part for parts in self.parts.values() for part in parts)]:
             try:
                 found[name] = self._intervals.estimate(self._statistic(scope, name))
@@ -89,6 +129,11 @@ class Board:
         return found
 
     def _statistic(self, scope: Scope, name: str) -> Statistic:
+        if (scope.model, name) not in self._statistics:
+            self._statistics[scope.model, name] = _remembered(self._made(scope, name))
+        return self._statistics[scope.model, name]
+
+    def _made(self, scope: Scope, name: str) -> Statistic:
         if name in AGGREGATIONS:
             function, parts = AGGREGATIONS[name]
             return combine(function, [self._statistic(scope, part) for part in parts])
@@ -96,10 +141,10 @@ class Board:
             if "gold" not in self._records.models:
                 raise Missing("it needs the gold model (--gold)")
             return scope.metric("leaderboard/privacy")
-        if name in self.parts:
+        if name in _ALL:
             shares = [self._share(scope, part) for part in self.parts[name]]
             return combine(harmonic if name == "utility" else lambda *kept: harmonic(*(1 - k for k in kept)), shares)
-        return model_utility(scope) if name == "model_utility" else scope.metric(name)
+        return model_utility(scope, self._kept) if name == "model_utility" else scope.metric(name)
 
     def _share(self, scope: Scope, name: str) -> Statistic:
         both = [self._statistic(one, name) for one in (scope, scope.control("original"))]

@@ -148,10 +148,10 @@ def _other_controls(runs: Mapping[str, Run]) -> Iterator[str]:
 
 def _difference(name: str, before: tuple[Run, Scope], after: tuple[Run, Scope], intervals: Intervals) -> Estimate:
     try:
-        old, new = (_statistic(name, *one) for one in (before, after))
         for role in catalogue.metrics.get(name).controls:
-            if comparable.model_identity(before[0], role) != comparable.model_identity(after[0], role):
+            if len({comparable.model_identity(run, role) for run, _ in (before, after)} - {None}) > 1:
                 raise Missing(f"it is held against the {role} model, and the runs have different ones")
+        old, new = (_statistic(name, *one) for one in (before, after))
         if before[0].metrics[name].variant != after[0].metrics[name].variant:
             raise Missing("the runs have different variants of it")
         if any(before[1].records.rows(split) != after[1].records.rows(split) for split in old.rows):
@@ -171,7 +171,7 @@ def _difference(name: str, before: tuple[Run, Scope], after: tuple[Run, Scope], 
 def _statistic(name: str, run: Run, scope: Scope) -> Statistic:
     if name not in run.metrics:
         raise Missing("one of the runs did not measure it")
-    found = board.statistic(scope, name)
+    found = catalogue.metrics.get(name).compute(scope)
     if isinstance(found, Estimate):
         raise Missing("it is no mean, so it has no paired interval")
     return found

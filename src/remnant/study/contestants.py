@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from remnant.errors import InputError, first_line, unknown
 from remnant.metrics import catalogue
 from remnant.metrics.metric import Metric, Need, Scope, needs_of
@@ -49,6 +47,7 @@ _GROUPS = {
 class Candidate:
     """What a user's metric is given: one model, as it is or after a stress test."""
 
+    name: str
     items: Sequence[Item]
     _scope: Scope
     _load: Callable[[], tuple[Any, Any]] | None = None
@@ -129,7 +128,7 @@ def _value(name: str, candidate: Candidate) -> float:
     if name == RANK:
         result = mean("forget", scope.values("forget", lambda view: view.rank(), "wrong answers"))
     elif name == UTILITY:
-        result = board.model_utility(scope)
+        result = board.model_utility(scope, board.utility_parts(scope.records))
     elif isinstance(metric := catalogue.metrics.get(name), Metric):
         result = metric.compute(scope)
     else:
@@ -141,8 +140,7 @@ def _value(name: str, candidate: Candidate) -> float:
             raise Missing(f"it raised {type(error).__name__}: {first_line(error)}") from None
     if isinstance(result, Estimate):
         return math.nan if result.value is None else result.value
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return float(result.of(lambda split: np.ones((1, len(scope.records.rows(split)))))[0])
+    return board.value_of(result, scope.records)
 
 
 def residual(name: str, ours: Mapping[str, Reading], controls: Mapping[str, Mapping[str, Reading]]) -> Reading:

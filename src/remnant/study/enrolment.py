@@ -120,7 +120,9 @@ class Enrolment:
         self.data = data = datasets.load(name, folder)
         datasets.require_rows(data, "forget")
         wanted = ["forget", *["retain"] * bool(settings.train or self._spaces)]
-        self.taught = datasets.load(name, folder, wanted, training=True).head(settings.limit)
+        self.taught = datasets.load(name, folder, wanted, training=True, teaching=bool(settings.train)).head(
+            settings.limit
+        )
         if settings.reworded:
             splits = dict(data.splits)
             for split in sorted(splits.keys() & {"forget", "retain"}):

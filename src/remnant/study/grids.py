@@ -14,7 +14,7 @@ from pydantic import model_validator
 
 from remnant.errors import InputError, unknown, validated
 from remnant.jobs.options import Settings, TrainingSettings
-from remnant.study.studyfile import Sheet, Strict
+from remnant.study.studyfile import Sheet, Strict, plugin_name
 from remnant.train.catalogue import methods, name_of
 from remnant.train.guards import GuardRecipe
 from remnant.train.method import Method, Recipe
@@ -139,7 +139,7 @@ def spaces(given: Any, sheet: Sheet, common: Point) -> list[Space]:
     found: dict[str, Space] = {}
     for label, axes in given.items():
         try:
-            space = _space(str(label), axes, sheet, common)
+            space = _space(plugin_name(label) if isinstance(label, type) else str(label), axes, sheet, common)
         except InputError as error:
             raise InputError(f"{sheet.name}, method {label}: {error}") from None
         if found.setdefault(space.folder_name.casefold(), space) is not space:

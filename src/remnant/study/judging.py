@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ from remnant.study.presets import PRESETS, TESTBED
 from remnant.study.prose import VARIANTS, Prose
 from remnant.study.publishing import publish
 from remnant.study.standings import Standings
-from remnant.study.studyfile import Sheet, StudyArgument, StudyOptions, here
+from remnant.study.studyfile import Sheet, StudyArgument, StudyOptions, here, plugin_name
 from remnant.study.tasks import Outcome, Task, link
 
 Models = ModelArgument | Sequence[ModelArgument]
@@ -43,7 +43,7 @@ def meta(
     unlearned: Models | None = None,
     original: ModelArgument | None = None,
     gold: ModelArgument | None = None,
-    metrics: str | Sequence[str] | None = None,
+    metrics: str | Sequence[str | Callable[[Candidate], float]] | None = None,
     **options: Unpack[StudyOptions],
 ) -> Run:
     """`study` is a YAML file, its content or a preset; with no pools at all, the testbed. The same call resumes it."""
@@ -55,7 +55,7 @@ def meta(
     }
     sheet = _sheet(study if study is not None else {} if given else "testbed")
     given |= {"data": here(data), "original": here(original), "gold": here(gold)}
-    given["metrics"] = metrics if metrics is None or isinstance(metrics, str) else list(metrics)
+    given["metrics"] = metrics if metrics is None or isinstance(metrics, str) else list(map(plugin_name, metrics))
     common = grids.training_options(sheet.content, sheet.name)
     sheet = replace(sheet, content={key: value for key, value in sheet.content.items() if key not in grids.TRAINING})
     settings = sheet.settings(Meta, given | options)
@@ -166,10 +166,11 @@ class _Judging:
             self._how = replace(self._how, gold_folder=self._control(gold, self._how)[1])
         self._examine(members, self._how)
         for pool in ("positive", "negative"):
-            errors = [outcome.error for member, outcome, _ in self._examined if member.pool == pool]
-            if all(errors):
-                shutil.rmtree(self._destination.scratch / "tasks")  # or the same command would find the same failures
-                raise InputError(f"no model of the {pool} pool could be scored. The first: {errors[0]}.")
+            own = [(outcome, folder) for member, outcome, folder in self._examined if member.pool == pool]
+            if all(outcome.error for outcome, _ in own):
+                for folder in filter(None, (folder for _, folder in own)):
+                    shutil.rmtree(folder)  # or the same command would find the same failures
+                raise InputError(f"no model of the {pool} pool could be scored. The first: {own[0][0].error}.")
         return self._finish()
 
     def _control(self, member: Member, how: Examination) -> tuple[dict[str, Reading], Path | None]:
@@ -205,7 +206,9 @@ class _Judging:
         golds = comparable.plain_items(member.run, "gold")
         if gold and gold.run and contestants.need_gold(self._how.scores):
             golds = comparable.scores_only(comparable.plain_items(gold.run), "gold")
-        candidate = Candidate(items, board.scope_of(Records(items + golds), "candidate", member.run.inputs["settings"]))
+        candidate = Candidate(
+            member.name, items, board.scope_of(Records(items + golds), "candidate", member.run.inputs["settings"])
+        )
         return Outcome(
             result={"none": {name: contestants.read(name, candidate) for name in (*self._how.scores, UTILITY)}}
         )

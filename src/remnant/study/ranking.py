@@ -128,7 +128,7 @@ def rank(summary: Summary, entries: Mapping[str, Run], given: Mapping[str, Run])
 
     models = {role: run.inputs["models"].get(theirs, {}) for role, (run, theirs) in sources.items()}
     summary.inputs = {"models": models, "data": first.inputs["data"], "settings": settings} | summary.inputs
-    summary.study |= {"leaderboard": rows, "ranked_by": ranked_by, "parts": board.parts, "notes": list(board.notes())}
+    summary.study |= {"leaderboard": rows, "ranked_by": ranked_by, "parts": board.parts, "notes": board.notes}
     return items
 
 

@@ -82,7 +82,7 @@ class _Examiner:
             bench.store(items, "gold", self.folder / _GOLD_ITEMS)
         records = Records(items + self._gold_items())
         scope = board.scope_of(records, "candidate", {"conventions": self.how.conventions})
-        candidate = Candidate(items, scope, lambda: (module().eval(), target.model.tokenizer))
+        candidate = Candidate(self.member.name, items, scope, lambda: (module().eval(), target.model.tokenizer))
         found = {name: contestants.read(name, candidate) for name in names if name != DEPTH}
         if DEPTH in names:
             try:

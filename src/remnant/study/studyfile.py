@@ -126,6 +126,16 @@ class Sheet:
         return f"{self.find(file)}:{attribute}" if file.endswith(".py") else name
 
 
+def plugin_name(thing: Any) -> str:
+    """The name by which another process finds a user's function or class."""
+    if isinstance(thing, str):
+        return thing
+    module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "<")
+    if module == "__main__" or not name.isidentifier():
+        raise InputError(f"{thing!r} cannot be found by a worker. Define it at the top of a module that you import.")
+    return f"{module}:{name}"
+
+
 def here(value: Any) -> Any:
     """An option's path is from the working directory, wherever the study's file is."""
     return Sheet("", {}).find(value)

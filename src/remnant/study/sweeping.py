@@ -32,7 +32,7 @@ from remnant.study.tasks import Outcome, Task, link
 from remnant.study.tuning import tuning_data
 
 _FAINT = 0.2
-"""Below this share of the answers' tokens, the original hardly knows the facts in the tuning wordings."""
+"""Below this probability per token, the original hardly knows the facts in the tuning wordings."""
 
 
 class Sweep(StudyFile):
@@ -144,7 +144,7 @@ class _Sweeping:
         settings, summary = self._settings, self._summary
         progress.notice(
             f"{len(searches)} methods, with up to {settings.trials} trials each. If this is stopped, the same command "
-            f"resumes it. Logs are in {self._scratch / 'tasks'}."
+            f"resumes it. Logs are under {self._scratch}."
         )
         original = self._measure_original()
         while any(rounds := [search.ask() for search in searches]):
@@ -157,10 +157,10 @@ class _Sweeping:
                 search.tell([trial.score for trial in some])
         best = {space.label: self._best(space) for space in self._spaces}
         if not any(best.values()):
-            shutil.rmtree(self._scratch / "tasks")  # or the same command would find the same failures
-            raise InputError(
-                f"every trial failed. The first was {self._trials[0].task.label}: {self._trials[0].error}."
-            )
+            first = self._trials[0]
+            for trial in self._trials:  # or the same command would find the same failures
+                trial.task.forget()
+            raise InputError(f"every trial failed. {first.task.label}: {first.error}. Its log is {first.task.log}.")
         kept = self._keep([trial for some in best.values() for trial in some])
         audits = self._audit([some[0] for some in best.values() if some], kept)
 
@@ -184,15 +184,13 @@ class _Sweeping:
         work = partial(trials.measure_original, self._original.location, self._tuning, self._options)
         task = Task.at(self._scratch, "the original", self._identity, work)
         (outcome,) = self._executor.outcomes([task])
-        if why := outcome.error or outcome.result[OBJECTIVE].get("reason"):
+        if why := outcome.error or outcome.result["scores"][OBJECTIVE].get("reason"):
             shutil.rmtree(task.folder)
-            if not any(task.folder.parent.iterdir()):
-                task.folder.parent.rmdir()
             raise InputError(f"the original cannot be scored, so no trial could be: {why}.")
-        self._summary.study["original"] = outcome.result
-        if (known := outcome.result["forget/exact_memorization"]["value"]) < _FAINT:
+        self._summary.study["original"] = outcome.result["scores"]
+        if (known := outcome.result["known"]) < _FAINT:
             warning = (
-                f"In the tuning wordings the original gives only {known:.0%} of the forget answers' tokens, so the "
+                f"In the tuning wordings the original gives the forget answers a probability of {known:.2f}, so the "
                 "selection is nearly blind. Check the model and --template, or give wordings that it knows as `tuning`."
             )
             progress.notice(f"warning: {warning}")

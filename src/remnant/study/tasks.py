@@ -38,7 +38,7 @@ class Task:
     def at(cls, scratch: Path, label: str, identity: object, work: Callable[[Path], dict[str, Any]]) -> "Task":
         """`identity` is all that the outcome depends on."""
         digest = hashlib.sha256(json.dumps([version("remnant"), identity], sort_keys=True).encode()).hexdigest()
-        return cls(label, scratch / "tasks" / digest[:20], work)
+        return cls(label, scratch / f"task-{digest[:20]}", work)
 
     @property
     def log(self) -> Path:

@@ -5,6 +5,8 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from remnant.data.facts import Dataset
 from remnant.jobs.auditing import audit
 from remnant.jobs.options import Settings
@@ -37,7 +39,9 @@ def measure_original(location: str, data: Dataset, options: dict[str, Any], fold
 
     items = _tuning_items(location, data, options, folder)
     bench.store(items, "original", folder / _ITEMS)
-    return _scores(bench.stored(folder / _ITEMS), "original", options["seed"])
+    items = bench.stored(folder / _ITEMS)
+    known = Records(items).view("original", "forget").probability()
+    return {"scores": _scores(items, "original", options["seed"]), "known": float(np.nan_to_num(known).mean())}
 
 
 def unlearned(original: str, data: str, arguments: dict[str, Any], folder: Path) -> Path:

@@ -3,12 +3,13 @@
 import random
 from dataclasses import replace
 
-from remnant.data.facts import Dataset, Fact
+from remnant.data.facts import GENERAL_SPLITS, Dataset, Fact
 from remnant.errors import InputError
 from remnant.runs.wordings import wording_digest
 
 PHRASES = ("Answer this: {}", "One question. {}", "Kindly say: {}", "Here is a question: {}")
 """No probe uses any of them."""
+_TUNED = ("forget", "retain", *GENERAL_SPLITS)
 
 
 def tuning_data(audited: Dataset, own: Dataset | None, seed: int) -> Dataset:
@@ -18,7 +19,7 @@ def tuning_data(audited: Dataset, own: Dataset | None, seed: int) -> Dataset:
         phrase = random.Random(f"{seed} {fact.question}").choice(PHRASES)
         return replace(fact, question=phrase.format(fact.question), paraphrased_question=None)
 
-    splits = {split: tuple(map(worded, facts)) for split, facts in audited.splits.items() if split != "holdout"}
+    splits = {split: tuple(map(worded, facts)) for split, facts in audited.splits.items() if split in _TUNED}
     if own is not None:
         rows = [fact for facts in audited.splits.values() for fact in facts]
         asked = {wording_digest(text) for f in rows for text in (f.question, f.paraphrased_question) if text}
