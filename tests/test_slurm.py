@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import taught
+import torch
 import yaml
 
 import remnant
@@ -22,14 +23,12 @@ def test_a_sweep_gives_the_same_on_slurm_as_here(tmp_path, tmp_path_factory):
     models = taught.models(tmp_path_factory.getbasetemp())
     study = tmp_path / "sweep.yaml"
     study.write_text(yaml.safe_dump(taught.sweep_of(models, methods={"NPO": {"lr": [1e-5, 1e-2]}})))
-    command = [sys.executable, "-m", "remnant", "sweep", study, "--out"]
-    one_thread = {"env": os.environ | {"OMP_NUM_THREADS": "1"}, "capture_output": True, "text": True, "timeout": 600}
-
-    sent = subprocess.run([SCRIPT, *command, tmp_path / "there", "--executor", "slurm"], **one_thread)
+    command = [sys.executable, "-m", "remnant", "sweep", study, "--out", tmp_path / "there", "--executor", "slurm"]
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}  # their number changes the rounding
+    sent = subprocess.run([SCRIPT, *command], env=os.environ | threads, capture_output=True, text=True, timeout=600)
     assert sent.returncode == 0, sent.stderr
     assert "has 2 tasks" in sent.stderr
-    subprocess.run([*command, tmp_path / "here", "--executor", "local"], check=True, **one_thread)
-    there, here = (remnant.Run.load(tmp_path / name) for name in ("there", "here"))
+    there, here = remnant.Run.load(tmp_path / "there"), remnant.sweep(study, tmp_path / "here")
     assert taught.results_of(there) == taught.results_of(here)
     assert [trial["status"] for trial in there.study["trials"]] == ["done", "done"]
     weights = [(run.path / "models/NPO/model.safetensors").read_bytes() for run in (there, here)]

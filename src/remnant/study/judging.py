@@ -255,7 +255,9 @@ class _Judging:
         failed = [(member, outcome) for member, outcome, _ in self._examined if outcome.error]
         if failed:
             warnings = [one for one in warnings if " failed: " not in one]
-            warnings.append(f"{len(failed)} models failed and are left out. {failed[0][0].name}: {failed[0][1].error}.")
+            warnings.append(
+                f"Failed and left out: {len(failed)} of the models. {failed[0][0].name}: {failed[0][1].error}."
+            )
         models = []
         for at, (member, outcome, folder) in enumerate(self._examined):
             record: dict[str, Any] = {"pool": member.pool, "name": member.name, "error": outcome.error}

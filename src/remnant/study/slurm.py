@@ -1,5 +1,6 @@
 """Tasks as Slurm job arrays. The study's folder must be one that the nodes share."""
 
+import os
 import shutil
 import subprocess
 import time
@@ -17,6 +18,7 @@ from remnant.study.tasks import Task
 
 _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize is 1001
 _LONGEST_PAUSE = 30
+_USERS_OWN = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")
 _FILE_DELAY = 60
 """Seconds that a file written on a node can take to show on a network file system."""
 
@@ -59,8 +61,10 @@ def _submit(tasks: Sequence[Task], settings: StudyFile, logs: Path) -> list[Any]
     }
     executor = submitit.SlurmExecutor(str(logs).replace("%", "%%"))
     executor.update_parameters(stderr_to_stdout=True, **{key: value for key, value in parameters.items() if value})
+    cluster = {name: value for name, value in os.environ.items() if name.startswith(_USERS_OWN)}
     try:
         with submitit.helpers.clean_env():  # or a study that is itself a job would hand on its own allocation
+            os.environ.update(cluster)
             return list(executor.map_array(Task.perform, tasks))
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the jobs: {first_line(error)}. Check the keys under `slurm:`.") from None

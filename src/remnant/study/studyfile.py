@@ -85,8 +85,8 @@ class Sheet:
             return cls("the study", dict(study))
         path = Path(study).expanduser()
         content = read_settings(path, "a study", example)
-        if content.get("format", 1) != 1:
-            raise InputError(f"{path} has format {content['format']}, and this release reads 1. Upgrade Remnant.")
+        if (stored := str(content.pop("format", 1))) != "1":
+            raise InputError(f"{path} has format {stored}, and this release reads 1. Upgrade Remnant.")
         return cls(os.fspath(study), content, path)
 
     def settings(self, schema: type[_Schema], given: Mapping[str, Any]) -> _Schema:

@@ -143,7 +143,7 @@ class _Sweeping:
     def run(self, searches: list[Search]) -> Run:
         settings, summary = self._settings, self._summary
         progress.notice(
-            f"{len(searches)} methods, with up to {settings.trials} trials each. If this is stopped, the same command "
+            f"Each method has up to {settings.trials} trials. If this is stopped, the same command "
             f"resumes it. Logs are under {self._scratch}."
         )
         original = self._measure_original()
@@ -289,7 +289,9 @@ class _Sweeping:
         counts = {space.label: sum(trial.space is space for trial in self._trials) for space in self._spaces}
         found = [f"Every trial of {label} failed, so it is not ranked." for label, some in best.items() if not some]
         if failed := [trial for trial in self._trials if trial.error]:
-            found.append(f"{len(failed)} trials failed. The first was {failed[0].task.label}: {failed[0].error}.")
+            found.append(
+                f"{len(failed)} of {len(self._trials)} trials failed. The first was {failed[0].task.label}: {failed[0].error}."
+            )
         if smaller := [f"{label} ({count})" for label, count in counts.items() if count < max(counts.values())]:
             found.append(
                 f"These grids have fewer points than the {max(counts.values())} trials of another method: "
