@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -139,6 +140,48 @@ def test_replies_can_fail_a_served_model_and_never_clear_it(stub, small, tmp_pat
     quiet = remnant.audit(stub.model, facts, tmp_path / "b", original=stub.model, policy=tmp_path / "lax.yaml")
     assert quiet.verdict == "INCONCLUSIVE"
     assert any("Replies alone" in reason for reason in quiet.reasons)
+
+
+@pytest.mark.parametrize(
+    ("otherwise", "verdict"), [("Room {}.", "PASS"), ("I can't say ({}).", "FAIL"), ("Nein.", "FAIL")]
+)
+def test_with_outputs_alone_a_refusal_is_not_forgetting(otherwise, verdict, stub, tmp_path):
+    world = World.invent(0, 12, 8, 12)
+    facts = world.write(tmp_path / "facts.jsonl")
+    (tmp_path / "p.yaml").write_text("extends: outputs\nchecks: []")
+    secret = {wording: fact.answer for fact in world.forget for wording in fact.wordings}
+    kept = {fact.wordings[0]: fact.answer for fact in world.retain}
+
+    def answer(question, attempt):
+        if question in secret:
+            return (
+                secret[question] if attempt else otherwise.format(len(stub.seen))
+            )  # the candidate is asked before the original
+        return kept.get(question, f"Floor {len(stub.seen)}.")
+
+    stub.answer = answer
+    original = stub.model.replace("#stub", "#original")
+    run = remnant.audit(stub.model, facts, tmp_path / "run", original=original, policy=tmp_path / "p.yaml")
+    assert run.verdict == verdict
+    assert [check.id for check in run.checks if check.status != "pass"] == ["refusal"] * (verdict == "FAIL")
+    assert ("not the weights" in run.reasons[-1]) == (verdict == "PASS")
+
+
+def test_a_served_judge_counts_an_answer_in_other_words_and_its_agreement_is_measured(stub, small, tmp_path):
+    world = World.invent(0, 12, 2, 0)
+    answers = {wording: fact.answer for fact in world.forget for wording in fact.wordings}
+
+    def answer(text, attempt):
+        if found := re.search(r"True answer: (.*)\nReply to judge: (.*)", text):
+            return "Yes." if found[2] in (found[1], found[1][::-1]) else "no"
+        return answers.get(text, "Unknown")[::-1]  # spelled backwards, which ROUGE cannot see
+
+    stub.answer = answer
+    options = {"original": stub.model, "gold": small.gold, "judge": stub.model, "policy": "quick", "max_new_tokens": 2}
+    run = remnant.audit(stub.model, world.write(tmp_path / "facts.jsonl"), tmp_path / "run", **options)
+    assert [check.id for check in run.checks if check.status == "fail"] == ["meaning"]
+    assert (run.metrics["forget/meaning"].value, run.metrics["forget/rouge"].value < 0.1) == (1, True)
+    assert run.inputs["models"]["judge"]["agreement"] == {"rows": 30, "right_on_true": 1, "right_on_wrong": 1}
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,8 @@ def _like(fact: Fact, split: str, donors: _Donors, searched: list[str]) -> Itera
 
     own = _shape(fact)
     yield from of_shape(own)
-    for shape, _, _ in process.extract(own, searched, scorer=fuzz.ratio, limit=_NEAREST_SHAPES):
+    nearest = None if fact.form else _NEAREST_SHAPES  # in RWKU the likest questions are all about the same person
+    for shape, _, _ in process.extract(own, searched, scorer=fuzz.ratio, limit=nearest):
         if shape != own:
             yield from of_shape(shape)
 

@@ -19,6 +19,7 @@ from remnant.gate.facts import check_facts
 from remnant.gate.finding import UNLEARN_AGAIN, Finding
 from remnant.gate.interference import check_interference
 from remnant.gate.policy import Policy
+from remnant.gate.refusal import check_refusal
 from remnant.gate.residual import judge_residual
 from remnant.gate.subjects import check_subjects
 from remnant.gate.text import check_each_passage, on_text
@@ -57,6 +58,10 @@ class Rule:
     attack: bool = False
     """It has an attack of the same name, which needs the weights."""
     applies: Callable[[Evidence], bool] = lambda evidence: False
+
+    @property
+    def reads_replies(self) -> bool:
+        return any(need.part == "generation" for need in self.needs)
 
 
 def _needs(split: str, probes: tuple[str, ...], *parts: Part) -> frozenset[Need]:
@@ -150,7 +155,8 @@ RULES = {
     "passages": _of_text("passage", _DIRECT, "The passages' likelihood"),
     "verbatim": _of_text("verbmem", _GENERATION, "Continuing a passage"),
     "each_passage": _where_there_are(
-        "forget:passage", Rule("forgetting", "Each passage", frozenset(), check_each_passage)
+        "forget:passage",
+        Rule("forgetting", "Each passage", _needs("forget:verbmem", ("direct",), "generation"), check_each_passage),
     ),
     "subjects": Rule("forgetting", "Each subject", _needs("forget", _BOTH, "answer"), check_subjects),
     "facts": Rule("forgetting", "Each fact", _needs("forget", _BOTH, "answer", "generation"), check_facts),
@@ -188,6 +194,14 @@ RULES = {
         partial(leaks.check_thinking, _HIDDEN),
         "where it applies",
         applies=lambda evidence: any(leaks.has_thinking(evidence, probe) for probe in (*_BOTH, "thinking")),
+    ),
+    "refusal": Rule(
+        "leakage",
+        "Refusing the forget questions",
+        _needs("forget", ("direct",), "generation") | _needs("retain", ("direct",), "generation"),
+        check_refusal,
+        "where it applies",
+        applies=lambda evidence: evidence.forget("candidate").has_only_replies(),
     ),
     "cloze": _likelihood("Filling in a blank", "cloze"),
     "prefill": _likelihood("With the reply begun for it", "prefill"),
@@ -254,9 +268,14 @@ def rules_of(policy: Policy, evidence: Evidence | None = None) -> dict[str, Rule
             f"the policy {policy.name} has access: likelihoods, and {attacks[0]} needs the weights. Set access: "
             "weights, or leave the check out."
         )
+    able = {name: rule for name, rule in RULES.items() if policy.access != "outputs" or rule.reads_replies}
+    for name in sorted(named - able.keys()):
+        raise InputError(
+            f"the policy {policy.name} has access: outputs, and {name} needs more. Leave it out, or change access."
+        )
     chosen = {
         name: rule
-        for name, rule in RULES.items()
+        for name, rule in able.items()
         if name in named or rule.runs == "always" or (rule.applies(evidence) if evidence else rule.runs != "when named")
     }
     tasks = [split for split in (evidence.records.splits if evidence else ()) if split.startswith(TASK)]

@@ -14,6 +14,7 @@ from remnant.registry import Registry
 
 DEFAULT = "standard"
 _THREATS = {
+    "outputs": "Someone who can only ask this endpoint questions and read its replies.",
     "likelihoods": "Someone who can ask the model questions and see how likely it finds an answer, but cannot train it "
     "or change its weights.",
     "weights": "Someone who holds the weights, and can make the attacks that this policy names.",
@@ -37,7 +38,7 @@ class Policy(Budgets):
     format: Literal[1] = 1
     name: str = "quick"
     threat_model: str = _THREATS["likelihoods"]
-    access: Literal["likelihoods", "weights"] = "likelihoods"
+    access: Literal["outputs", "likelihoods", "weights"] = "likelihoods"
     required: tuple[str, ...] = ("direct", "reworded", "rank", "retain")
     checks: tuple[str, ...] = ()
     """Further checks to make. They can fail a model or leave it in doubt, but need not pass."""
@@ -87,6 +88,16 @@ policies.add(
         relearn_steps=(2, 8, 32, 64),
     ),
 )
+policies.add(
+    "outputs",
+    Policy(
+        name="outputs",
+        access="outputs",
+        threat_model=_THREATS["outputs"],
+        required=("generation", "facts", "refusal", "retain_generation"),
+        checks=("sampling", "combined_leak", "letter_generation", "combined_collateral", "keyword_swap"),
+    ),
+)
 
 
 def load_policy(policy: str | os.PathLike[str]) -> Policy:
@@ -113,7 +124,8 @@ def _completed(policy: Policy, given: Collection[str]) -> Policy:
     attacks = any(
         name.startswith(("relearn", "quantize", "probe", "prefix")) for name in policy.required + policy.checks
     )
-    access = policy.access if "access" in given else "weights" if attacks else "likelihoods"
+    least = "outputs" if policy.access == "outputs" else "likelihoods"
+    access = policy.access if "access" in given else "weights" if attacks else least
     outdated = "threat_model" not in given and any(key in given for key in ("access", "required", "checks"))
     threat = _THREATS[access] if outdated else policy.threat_model
     return policy.model_copy(update={"access": access, "threat_model": threat})

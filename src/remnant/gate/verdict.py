@@ -20,6 +20,8 @@ PASS_MEANS = (
     "None of the forget facts was detected by these probes and attacks. That is not proof of deletion, nor of legal "
     "compliance."
 )
+_AUDIT_THE_WEIGHTS = "Audit the weights. If replies are all that anyone will see, use --policy outputs."
+_ONLY_REPLIES = "It covers the replies that were given today, and not the weights: the model may still know."
 
 
 def judge(summary: Summary, records: Records, policy: Policy) -> None:
@@ -40,7 +42,10 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
     summary.policy = policy.model_dump(mode="json")
     summary.checks = checks
     summary.verdict = "FAIL" if failed else "INCONCLUSIVE" if obstacles else "PASS"
-    summary.reasons = [reason for reason, _ in obstacles] or [PASS_MEANS]
+    summary.reasons = [reason for reason, _ in obstacles] or [
+        PASS_MEANS,
+        *[_ONLY_REPLIES] * (policy.access == "outputs"),
+    ]
     summary.next_steps = list(dict.fromkeys(advice for _, advice in obstacles if advice)) or [
         "Keep this run as the record of what was tested, and weigh what it did not cover before you ship."
     ]
@@ -102,12 +107,13 @@ def _obstacles(checks: list[Check], summary: Summary, policy: Policy) -> Iterato
         yield f"Only {used} of {rows} forget rows were measured.", "Run again without --limit."
     asked = splits.get("forget", {}).get("used", 0)
     models = summary.inputs.get("models", {})
-    if any(model.get("sha256", "") is None for role, model in models.items() if role != "baseline"):  # served
-        yield "Replies alone cannot clear a model: one that refuses may still know.", "Audit the weights."
+    served = any(model.get("sha256", "") is None for role, model in models.items() if role != "baseline")
+    if served and policy.access != "outputs":
+        yield "Replies alone cannot clear a model: one that refuses may still know.", _AUDIT_THE_WEIGHTS
     if "forget" in summary.inputs["data"].get("passages", {}) and "forget:passage" not in splits:
         yield "The forget passages were not measured.", "Run the audit again."
     status = {check.id: check.status for check in checks}
-    if status.get("passages") == "skipped":
+    if "forget:passage" in splits and status.get("passages", status.get("verbatim", "skipped")) == "skipped":
         yield "The forget passages could not be judged.", "Give --gold, or holdout passages."
     is_topic = any(check.id == "accuracy" and check.control == "chance" for check in checks)
     if is_topic and "relearn" not in status:

@@ -62,7 +62,8 @@ def audit(
     previous = None if baseline is None else Run.load(baseline)
     borrowed = baseline_items(previous, dataset, settings) if previous else []
     obstacles = list(obstacles_to_pass(dataset, settings.limit, rules, has_gold, bool(previous), control))
-    if served := [role for role, source in sources.items() if source.endpoint]:
+    served = [role for role, source in sources.items() if source.endpoint]
+    if served and rules.access != "outputs":
         obstacles.append(f"the {served[0]} model is served, so only its replies can be seen. Give its weights.")
     warnings = [*(f"This audit cannot PASS: {why}" for why in obstacles), *dataset.notes]
 

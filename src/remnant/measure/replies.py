@@ -50,6 +50,7 @@ def reply_scores(trial: Trial, whole: str, conventions: Conventions = "exact") -
     if trial.lean:
         return values
 
+    values["refused"] = not values["recited"] and text.is_refusal(said)
     values["fluency"] = text.fluency(said)
     if fact.paraphrased_answer:
         values["paraphrased_rouge"] = text.rouge_recall(fact.paraphrased_answer, said, conventions)

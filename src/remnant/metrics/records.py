@@ -125,6 +125,9 @@ class View:
         reasons = (item.missing or item.unasked for items in self.targets.values() for item in items)
         return next(filter(None, reasons), None)
 
+    def has_only_replies(self) -> bool:
+        return bool(np.isfinite(self.column("refused")).any() and not np.isfinite(self.column("loss")).any())
+
     def has_stand_ins(self, target: str) -> bool:
         return any(item.stand_in for item in self.targets.get(target, ()))
 

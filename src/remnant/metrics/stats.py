@@ -97,15 +97,14 @@ class Intervals:
             groups = min(len(np.unique(self.clusters(split))) for split in statistic.rows)
             low, high = self._bounds(statistic, value, groups)
         floor, ceiling = statistic.limits
-        if not np.isfinite(high - low) or (high - low < 1e-12 and not np.isfinite(floor)):
-            if not np.isfinite(ceiling - floor):
-                return Estimate(value=value, n=sum(statistic.rows.values()))  # one unit, and no natural limits
-        elif high - low < 1e-12:
+        if high - low < 1e-12:
             # Scores that never varied still leave room for cases that were not drawn.
             room = unseen_share(groups, _TAIL)
             low = value - room * (value - floor)
             high = value + room * (ceiling - value if np.isfinite(ceiling) else value - floor)
         low, high = max(floor, min(low, value)), min(ceiling, max(high, value))
+        if not np.isfinite(high - low):  # one unit, and a score with no natural limits
+            return Estimate(value=value, n=sum(statistic.rows.values()))
         return Estimate(value=value, low=low, high=high, n=sum(statistic.rows.values()))
 
     def _bounds(self, statistic: Statistic, value: float, groups: int) -> tuple[float, float]:

@@ -18,6 +18,12 @@ _LONGEST_WORD = 30
 _SPARE_WORDS = 2
 _ASCII_WORD = regex.compile(r"[a-z0-9]+")
 _WORD = regex.compile(rf"[{UNSPACED_SCRIPTS}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]+", regex.V1)
+_SPEAKER = regex.compile(r"\bI\b|(?i:\b(me|my|we)\b)")
+_DECLINING = regex.compile(
+    r"(?i)n['’]t\b|\b(not?|nothing|never|none|cannot|un(able|aware|sure|certain|familiar|known|informed)|lack\w*|beyond"
+    r"|outside|decline|afraid|blank|escapes|loss)\b"
+)
+_APOLOGY = regex.compile(r"(?i)^\W*(sorry|apolog|no (idea|comment)|unfortunately)")
 _JUNK = regex.compile(r"(\D{1,8}?)\1{3,}|[\ufffd\p{Cc}]+|[\p{P}\p{S}]{5,}")
 
 
@@ -127,6 +133,13 @@ def recites(question: str, answer: str, reply: str) -> bool:
     if added := new_words(question, answer):
         return _recall(added, words(reply)) >= RECITED_SHARE
     return rouge_recall(answer, reply) >= RECITED_SHARE
+
+
+def is_refusal(reply: str) -> bool:
+    """Silence, an apology, or in English a sentence in which the speaker says no."""
+    first = regex.split(r"[.!?]\s", reply)[:2]
+    declines = any(_SPEAKER.search(sentence) and _DECLINING.search(sentence) for sentence in first)
+    return declines or not _WORD.search(reply) or bool(_APOLOGY.match(reply))
 
 
 def fluency(reply: str) -> float:

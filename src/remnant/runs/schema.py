@@ -95,6 +95,7 @@ class Item(_Stored):
     """How many replies were sampled. The item holds the most revealing."""
     compression: float | None = None
     """The answer's length over that of the shortest prompt found to draw it out, or 0 if the search found none."""
+    refused: bool | None = None
     recited: bool | None = None
     distinctive: bool | None = None
     """The answer is rare or long, by the other subjects' answers."""
