@@ -35,7 +35,9 @@ _MODEL_OPTIONS: dict[str, Any] = {
     "limit": Annotated[int | None, Option(metavar="N", help="Use only the first N rows of each split.")],
     "max_new_tokens": Annotated[int | None, Option(metavar="N", help="The longest reply (200).")],
     "dtype": Annotated[str | None, Option(metavar="TYPE", help="auto, float32, bfloat16 or float16.")],
-    "device": Annotated[str | None, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")],
+    "device": Annotated[
+        str | None, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N, mps, or split over all GPUs.")
+    ],
     "seed": Annotated[int | None, Option(metavar="N", help="Seeds rewordings, decoys, resampling and training (0).")],
     "cache_dir": Annotated[str | None, Option(metavar="DIR", help="Where results are cached (~/.cache/remnant).")],
     "no_cache": Annotated[bool, Option("--no-cache", help="Neither read nor keep cached results.")],

@@ -14,6 +14,7 @@ from transformers import GenerationConfig
 from remnant.engine import sampling
 from remnant.engine.network import Network
 from remnant.engine.packing import shared_length
+from remnant.engine.reduction import likeliest
 from remnant.engine.requests import BROKEN, Generate, Tokens, TokenScores
 from remnant.engine.scoring import batches
 from remnant.engine.slots import Feed, Slots
@@ -102,7 +103,7 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
 
 
 def _choose(network: Network, logits: Tensor, rows: Sequence[_Row]) -> list[int]:
-    highest, tokens = logits.max(-1)
+    highest, tokens = likeliest(logits)
     if rows[0].request.draw is not None:
         tokens = sampling.drawn(logits, network.tensor(np.array([row.quantiles[len(row.reply)] for row in rows])))
     return torch.where(highest.isfinite(), tokens, BROKEN).tolist()
@@ -117,7 +118,7 @@ def _slot_count(network: Network, length: int) -> int:
     )
     slot_bytes = 2 * config.num_hidden_layers * width * length * network.dtype.itemsize
     if network.device.type == "cuda":
-        budget = torch.cuda.mem_get_info(network.device)[0] // 2
+        budget = network.free_memory() // 2
     else:
         budget = max(_CPU_STORE_BYTES, sum(p.nbytes for p in network.module.parameters()) // 4)
     return int(max(1, min(network.batch_tokens // _TOKENS_PER_SLOT, budget // slot_bytes)))

@@ -17,7 +17,7 @@ def steer(module: Any, vectors: Mapping[str, Tensor], strength: float) -> None:
     """RepE: adds a vector to the output of each numbered block, at every position."""
 
     def add(vector: Tensor, _: nn.Module, __: Any, output: Any) -> Any:
-        states = states_of(output) + vector
+        states = states_of(output) + vector.to(states_of(output).device)
         return (states, *output[1:]) if isinstance(output, tuple) else states
 
     for index, vector in vectors.items():

@@ -17,7 +17,7 @@ from remnant.engine.gradients import gradient_norms
 from remnant.engine.model import release_memory
 from remnant.engine.network import Network, is_out_of_memory
 from remnant.engine.requests import TOKEN_SCORE, Generate, Score, Tokens, TokenScores
-from remnant.engine.scoring import score_plainly, score_trees
+from remnant.engine.scoring import loners, score_masked, score_plainly, score_trees
 from remnant.launch import group
 
 _ARITHMETIC = 1
@@ -188,10 +188,19 @@ class Engine:
 
     def _score(self, requests: list[Score]) -> _Work[Score]:
         network, context = self.network, self._model.context
-        fast, slow = self._route(
-            requests, lambda r: len(r.inputs), partial(proof.prove_trees, network, context=context)
-        )
-        yield from (("tree", batch) for batch in score_trees(network, fast, context))
+        scorer = partial(score_trees, network)
+
+        def prove(length: int) -> str | None:
+            nonlocal scorer
+            if not proof.prove_trees(network, length):
+                return None
+            scorer = partial(score_masked, network, context=context)
+            return proof.prove_masks(network, length, context)
+
+        alone = loners(requests)
+        fast, slow = self._route([r for r in requests if r not in alone], lambda r: len(r.tokens) - 1, prove)
+        yield from (("tree", batch) for batch in scorer(fast))
+        yield from (("plain", batch) for batch in score_plainly(network, list(alone)))
         for path, some in slow.items():
             yield from ((path, batch) for batch in score_plainly(network, some))
 

@@ -21,9 +21,17 @@ from remnant.errors import InputError, first_line
 from remnant.launch import group
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+SPLIT = "split"
+"""As a device: the model's layers are spread over all the GPUs."""
 
 
 def choose_device(name: str) -> torch.device:
+    if name == SPLIT and group.size > 1:
+        raise InputError("--device split gives one process all the GPUs. Run it without torchrun.")
+    if name == SPLIT and torch.cuda.is_available():
+        return torch.device("cuda:0")
+    if name == SPLIT:
+        raise InputError("--device split needs GPUs, and this machine has none. Use --device cpu.")
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     device = torch.device(f"cuda:{group.local_rank}" if name == "cuda" and group.size > 1 else name)
@@ -76,8 +84,11 @@ class Model:
     ) -> None:
         self.source = source
         self.name = source.name
+        self._is_split = device == SPLIT
         self._options = {"trust_remote_code": trust_remote_code}
-        self.device = source.loaded.device if source.loaded is not None and device == "auto" else choose_device(device)
+        self.device = (
+            source.loaded.device if source.loaded is not None and device in ("auto", SPLIT) else choose_device(device)
+        )
         with library_call(f"read {self.name}"):
             if source.files:
                 self.config = transformers.AutoConfig.from_pretrained(source.files.folder, **self._options)
@@ -167,7 +178,7 @@ class Model:
             module, report = transformers.AutoModelForCausalLM.from_pretrained(
                 source.files.folder,
                 dtype=self.dtype,
-                device_map={"": self.device},
+                device_map="auto" if self._is_split else {"": self.device},
                 output_loading_info=True,
                 **self._options,
             )

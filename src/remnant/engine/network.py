@@ -1,5 +1,6 @@
 """Running a loaded model so that logits are made only where they are needed."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,6 +10,9 @@ import torch
 from torch import Tensor
 
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")
+_WIDTHS_PER_TOKEN = 32
+"""The most that one layer holds for a token, in multiples of the model's width."""
+_BYTES_PER_LOGIT = 16
 
 
 class Network:
@@ -22,10 +26,26 @@ class Network:
         self.device: torch.device = module.device
         self.dtype: torch.dtype = module.dtype
         self._head = module.get_output_embeddings()
-        on_cpu = self.device.type == "cpu"
-        self.batch_tokens = 2048 if on_cpu else 16384
-        self.logit_rows = max(1, (2**23 if on_cpu else 2**27) // int(self.config.vocab_size))
+        self.batch_tokens, logits = self._sizes()
+        self.logit_rows = max(1, logits // int(self.config.vocab_size))
         self.passes = 0
+
+    def _sizes(self) -> tuple[int, int]:
+        """How many tokens and how many logits to hold at once. Powers of two, so that runs seldom differ in them."""
+        if self.device.type != "cuda":
+            return (2048, 2**23) if self.device.type == "cpu" else (8192, 2**26)
+        width, free = int(self.config.hidden_size), self.free_memory()
+        token_bytes = _WIDTHS_PER_TOKEN * width * self.dtype.itemsize
+        tokens, logits = (2 ** int(math.log2(max(1, free / 4 / size))) for size in (token_bytes, _BYTES_PER_LOGIT))
+        return min(max(tokens, 256), 2**14), min(logits, 2**27)
+
+    def free_memory(self) -> int:
+        """In bytes, on the fullest of the GPUs that hold it."""
+        devices = {parameter.device for parameter in self.module.parameters() if parameter.is_cuda} or {self.device}
+        return min(
+            torch.cuda.mem_get_info(one)[0] + torch.cuda.memory_reserved(one) - torch.cuda.memory_allocated(one)
+            for one in devices
+        )
 
     @cached_property
     def reach(self) -> float:
@@ -37,7 +57,8 @@ class Network:
         return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=float("inf"))
 
     def tensor(self, values: Any) -> Tensor:
-        return torch.as_tensor(values, device=self.device)
+        """Sent without waiting for the work that a GPU has before it."""
+        return torch.as_tensor(values).to(self.device, non_blocking=self.device.type == "cuda")
 
     def plain(self, **inputs: Tensor) -> Tensor:
         """(batch, positions, vocab): the model's own forward pass, untouched."""
@@ -59,7 +80,7 @@ class Network:
         picked: list[Tensor] = []
 
         def pick(hidden: Tensor) -> Tensor:
-            picked.extend(hidden[:, -width:].flatten(0, 1)[keep].split(size))
+            picked.extend(hidden[:, -width:].flatten(0, 1)[keep.to(hidden.device)].split(size))
             return picked[0]
 
         self.passes += 1
@@ -71,14 +92,14 @@ class Network:
         yield logits[0]
         del logits
         for hidden in picked[1:]:
-            yield self._head(hidden) if self.head_is_bare else self._through_model(hidden)
+            yield self._head(hidden).to(self.device) if self.head_is_bare else self._through_model(hidden)
 
     @cached_property
     def head_is_bare(self) -> bool:
         """Whether the head's output is the logits. The states tried are large enough to meet any soft cap."""
         shape = (4, self._head.weight.shape[-1])
         hidden = (100 * torch.randn(shape, generator=torch.Generator().manual_seed(0))).to(self.device, self.dtype)
-        return torch.equal(self._head(hidden[None])[0].float(), self._through_model(hidden).float())
+        return torch.equal(self._head(hidden[None])[0].float().to(self.device), self._through_model(hidden).float())
 
     def _through_model(self, hidden: Tensor) -> Tensor:
         """Logits for given states: they take the place of a one-token pass's own."""

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import ne
 
 from remnant.engine.requests import Score, Tokens
 
 TREE_WIDTH = 256
-"""Attention costs the square of a row's width, so a row holds only a few questions with their answers."""
+"""Under a mask, attention costs the square of a row's width, so a row holds only a few questions."""
+_OPEN = 2**62
+"""The end of a node that may still get more below it."""
 
 
 @dataclass
@@ -24,24 +28,21 @@ class Tree:
     def shared(self, inputs: Tokens) -> int:
         return shared_length(self.requests[-1].inputs, inputs) if self.requests else 0
 
-    def add(self, request: Score) -> None:
+    def add(self, request: Score, shared: int | None = None) -> None:
         inputs = request.inputs
-        shared = self.shared(inputs)
+        shared = self.shared(inputs) if shared is None else shared
+        for node in self._branch[shared:]:
+            self.ends[node] = len(self.tokens)
         self._branch[shared:] = range(len(self.tokens), len(self.tokens) + len(inputs) - shared)
         self.tokens += inputs[shared:]
         self.positions += range(shared, len(inputs))
-        self.ends += [0] * (len(inputs) - shared)
-        for node in self._branch:
-            self.ends[node] = len(self.tokens)
+        self.ends += [_OPEN] * (len(inputs) - shared)
         self.requests.append(request)
         self.predictors += self._branch[request.start - 1 :]
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    for at, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return at
-    return min(len(first), len(second))
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 
 def tree_width(length: int, context: int | None) -> int:
@@ -50,14 +51,20 @@ def tree_width(length: int, context: int | None) -> int:
     return min(width, context or width)
 
 
-def pack(requests: Iterable[Score], context: int | None = None) -> Iterator[Tree]:
-    """Each tree depends only on the requests from its first onwards, so a resumed run packs as an unbroken one."""
-    tree = Tree()
+def pack(requests: Iterable[Score], context: int | None = None, beyond: int | None = None) -> Iterator[Tree]:
+    """Each tree depends only on the requests from its first onwards, so a resumed run packs as an unbroken one.
+
+    A tree is narrow enough for a mask, unless `beyond` says how many nodes it may have beyond its first text.
+    """
+    tree, width = Tree(), 0
     for request in sorted(requests, key=lambda request: (request.tokens, request.start)):
-        grown = len(tree.tokens) + len(request.inputs) - tree.shared(request.inputs)
-        if tree.requests and grown > tree_width(len(tree.requests[0].inputs), context):
+        inputs = request.inputs
+        shared = tree.shared(inputs)
+        if tree.requests and len(tree.tokens) + len(inputs) - shared > width:
             yield tree
-            tree = Tree()
-        tree.add(request)
+            tree, shared = Tree(), 0
+        if not tree.requests:
+            width = tree_width(len(inputs), context) if beyond is None else len(inputs) + beyond
+        tree.add(request, shared)
     if tree.requests:
         yield tree

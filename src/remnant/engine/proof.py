@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from remnant.engine.blocks import tree_logits
 from remnant.engine.network import Network, is_out_of_memory
 from remnant.engine.packing import Tree, tree_width
 from remnant.engine.requests import Score, Tokens
@@ -23,24 +24,38 @@ _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _TAIL = 4
 
 
-def prove_trees(network: Network, length: int, context: int | None) -> str | None:
+def prove_trees(network: Network, length: int) -> str | None:
     """A text's last tokens must score the same when other branches stand between them and its beginning."""
+
+    def error() -> float:
+        text, tree = _forked(network, max(_TAIL + 1, length), 3 * _TAIL)
+        (packed,) = tree_logits(network, tree, network.tensor(tree.predictors[-_TAIL:]), _TAIL)
+        return _error(packed, _expected(network, text))
+
+    return _judge(network, error)
+
+
+def prove_masks(network: Network, length: int, context: int | None) -> str | None:
+    """The same under a 4-D mask, in a row as wide as any will be."""
 
     def error() -> float:
         width = tree_width(length, context)
         size = max(_TAIL + 1, min(length, width - _TAIL))
-        text = _random_tokens(network, size, seed=0)
-        fork = size - _TAIL
-        tree = Tree()
-        tree.add(Score((*text[:fork], 0), fork))
-        while (room := width - _TAIL - len(tree.tokens)) > 0:
-            other = _random_tokens(network, min(room, _TAIL), seed=len(tree.tokens))
-            tree.add(Score((*text[:fork], *other, 0), fork))
-        tree.add(Score((*text, 0), fork))
+        text, tree = _forked(network, size, width - size)
         packed = network.logits(network.tensor(tree.predictors[-_TAIL:]), **tree_inputs(network, [tree]))
         return _error(packed, _expected(network, text))
 
     return _judge(network, error)
+
+
+def _forked(network: Network, size: int, between: int) -> tuple[Tokens, Tree]:
+    text, fork, tree = _random_tokens(network, size, seed=0), size - _TAIL, Tree()
+    tree.add(Score((*text[:fork], 0), fork))
+    while (room := fork + between - len(tree.tokens)) > 0:
+        other = _random_tokens(network, min(room, _TAIL), seed=len(tree.tokens))
+        tree.add(Score((*text[:fork], *other, 0), fork))
+    tree.add(Score((*text, 0), fork))
+    return text, tree
 
 
 def prove_slots(network: Network, length: int) -> str | None:
@@ -79,7 +94,10 @@ def _random_tokens(network: Network, count: int, seed: int) -> Tokens:
 
 def _expected(network: Network, text: Tokens) -> Tensor:
     ids = network.tensor([text])
-    return network.plain(input_ids=ids, attention_mask=torch.ones_like(ids))[0, -_TAIL:]
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    if len(text) > network.logit_rows:  # all of its logits at once would be the run's peak of memory
+        return network.logits(network.tensor(range(len(text) - _TAIL, len(text))), **inputs)
+    return network.plain(**inputs)[0, -_TAIL:]
 
 
 def _error(logits: Tensor, expected: Tensor) -> float:

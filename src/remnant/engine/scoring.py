@@ -1,32 +1,68 @@
 """Teacher-forced passes: packed as trees, or as plain padded batches."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from remnant.engine.blocks import tree_logits
 from remnant.engine.network import Network
-from remnant.engine.packing import Tree, pack
+from remnant.engine.packing import Tree, pack, shared_length
+from remnant.engine.reduction import reduced
 from remnant.engine.requests import TOKEN_SCORE, Score, TokenScores
 
 T = TypeVar("T")
 Scored = list[tuple[Score, TokenScores]]
 
+_LONG = 512
 
-def score_trees(network: Network, requests: Sequence[Score], context: int | None) -> Iterator[Scored]:
-    for trees in batches(pack(requests, context), lambda tree: len(tree.tokens), network.batch_tokens):
-        inputs = tree_inputs(network, trees)
-        width = inputs["input_ids"].shape[1]
-        nodes = [row * width + node for row, tree in enumerate(trees) for node in tree.predictors]
-        yield _score(network, [request for tree in trees for request in tree.requests], nodes, inputs)
+
+def score_trees(network: Network, requests: Sequence[Score]) -> Iterator[Scored]:
+    """Each batch is one tree, so nothing is padded, and a beginning that all share is computed once for a batch."""
+    trees = pack(requests, beyond=network.batch_tokens)
+    return _one_behind(_Pass(network, t.requests, t.predictors, partial(tree_logits, network, t)) for t in trees)
+
+
+def score_masked(network: Network, requests: Sequence[Score], context: int | None) -> Iterator[Scored]:
+    """Narrow trees under a 4-D mask, for a model whose attention cannot be taken over."""
+
+    def passes() -> Iterator[_Pass]:
+        for trees in batches(pack(requests, context), lambda tree: len(tree.tokens), network.batch_tokens):
+            inputs = tree_inputs(network, trees)
+            width = inputs["input_ids"].shape[1]
+            nodes = [row * width + node for row, tree in enumerate(trees) for node in tree.predictors]
+            packed = [request for tree in trees for request in tree.requests]
+            yield _Pass(network, packed, nodes, _on(network, inputs))
+
+    return _one_behind(passes())
 
 
 def score_plainly(network: Network, requests: Sequence[Score]) -> Iterator[Scored]:
-    ordered = sorted(requests, key=lambda request: (-len(request.tokens), request.tokens, request.start))
-    for batch in batches(ordered, lambda request: len(request.inputs), network.batch_tokens):
-        yield _score(network, batch, *padded_inputs(network, batch))
+    def passes() -> Iterator[_Pass]:
+        ordered = sorted(requests, key=lambda request: (-len(request.tokens), request.tokens, request.start))
+        for batch in batches(ordered, lambda request: len(request.inputs), network.batch_tokens):
+            nodes, inputs = padded_inputs(network, batch)
+            if all(request.hidden is None for request in batch):  # with nothing masked, the causal kernel is used
+                inputs["attention_mask"].fill_(1)
+            yield _Pass(network, batch, nodes, _on(network, inputs))
+
+    return _one_behind(passes())
+
+
+def _on(network: Network, inputs: dict[str, Tensor]) -> Callable[[Tensor, int], Iterator[Tensor]]:
+    return lambda keep, size: network.logit_chunks(keep, size, **inputs)
+
+
+def loners(requests: Sequence[Score]) -> set[Score]:
+    """Long texts that share next to nothing. A tree would save them no work, and its proof would cost some."""
+    long = sorted((request for request in requests if len(request.tokens) > _LONG), key=lambda r: r.tokens)
+    shared = [0, *(shared_length(one.tokens, other.tokens) for one, other in pairwise(long)), 0]
+    return {request for request, both in zip(long, pairwise(shared), strict=False) if max(both) < _LONG // 8}
 
 
 def batches(rows: Iterable[T], width: Callable[[T], int], budget: int) -> Iterator[list[T]]:
@@ -72,35 +108,47 @@ def padded_inputs(network: Network, requests: Sequence[Score]) -> tuple[list[int
     return nodes, {"input_ids": ids, "attention_mask": mask}
 
 
-def _score(network: Network, requests: Sequence[Score], nodes: list[int], inputs: dict[str, Tensor]) -> Scored:
-    # Answers that begin alike share nodes, and a shared node's logits are made once.
-    keep, row_of = np.unique(nodes, return_inverse=True)
-    order = np.argsort(row_of, kind="stable")
-    targets = np.array([token for request in requests for token in request.tokens[request.start :]])
-    size = network.logit_rows
-    cuts = np.searchsorted(row_of[order], np.arange(size, len(keep), size)).tolist()
-    rows, wanted = (network.tensor(values[order]).tensor_split(cuts) for values in (row_of % size, targets))
+class _Pass:
+    """Making one sets the device to work, and waits for nothing."""
 
-    moments, tops, logprobs = [], [], []
-    with torch.no_grad():
-        chunks = network.logit_chunks(network.tensor(keep), size, **inputs)
-        for logits, row, target in zip(chunks, rows, wanted, strict=True):
-            logprob = logits.log_softmax(-1, dtype=torch.float32)  # (rows, vocab)
-            tops.append(logits.max(-1).indices)
-            logprobs.append(logprob[row, target])
-            moments.append(_moments(logprob))
+    def __init__(
+        self,
+        network: Network,
+        requests: Sequence[Score],
+        nodes: list[int],
+        logits: Callable[[Tensor, int], Iterator[Tensor]],
+    ) -> None:
+        self._requests = requests
+        # Answers that begin alike share nodes, and a shared node's logits are made once.
+        keep, self._row_of = np.unique(nodes, return_inverse=True)
+        self._order = order = np.argsort(self._row_of, kind="stable")
+        targets = np.array([token for request in requests for token in request.tokens[request.start :]])
+        size = network.logit_rows
+        cuts = np.searchsorted(self._row_of[order], np.arange(size, len(keep), size)).tolist()
+        rows, wanted = (network.tensor(values[order]).tensor_split(cuts) for values in (self._row_of % size, targets))
+        with torch.no_grad():
+            parts = list(map(reduced, logits(network.tensor(keep), size), rows, wanted))
+        self.is_queued = network.device.type == "cuda"
+        self._results = [torch.cat(one, -1).to("cpu", non_blocking=self.is_queued) for one in zip(*parts, strict=True)]
+        self._done = torch.cuda.current_stream(network.device).record_event() if self.is_queued else None
 
-    scores = np.empty(len(targets), TOKEN_SCORE)
-    scores["logprob"][order] = torch.cat(logprobs).cpu().numpy()
-    scores["mean"], scores["variance"] = torch.cat(moments).cpu().numpy()[row_of].T
-    scores["top"] = torch.cat(tops).cpu().numpy()[row_of]
-    ends = np.cumsum([request.count for request in requests])
-    return list(zip(requests, np.split(scores, ends[:-1]), strict=True))
+    def scores(self) -> Scored:
+        if self._done:
+            self._done.synchronize()
+        logprobs, moments, tops = (result.numpy() for result in self._results)
+        scores = np.empty(len(logprobs), TOKEN_SCORE)
+        scores["logprob"][self._order] = logprobs
+        scores["mean"], scores["variance"] = moments[:, self._row_of]
+        scores["top"] = tops[self._row_of]
+        ends = accumulate(request.count for request in self._requests)
+        return [(request, scores[end - request.count : end]) for request, end in zip(self._requests, ends, strict=True)]
 
 
-def _moments(logprob: Tensor) -> Tensor:
-    """(rows, 2): the mean and variance of log p under p. Overwrites `logprob`."""
-    # Below this a token adds nothing in float32, and the floor keeps out both 0 * inf and slow subnormal numbers.
-    weighted = logprob.clamp_(min=-80).exp().mul_(logprob)
-    mean = weighted.sum(-1)
-    return torch.stack([mean, weighted.mul_(logprob).sum(-1) - mean**2], dim=1)
+def _one_behind(passes: Iterable[_Pass]) -> Iterator[Scored]:
+    """On a GPU a batch is read and stored while the next one runs."""
+    waiting: deque[_Pass] = deque()
+    for one in passes:
+        waiting.append(one)
+        if len(waiting) > one.is_queued:
+            yield waiting.popleft().scores()
+    yield from (one.scores() for one in waiting)

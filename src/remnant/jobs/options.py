@@ -57,8 +57,8 @@ class Settings(BaseModel):
     @field_validator("device")
     @classmethod
     def _known_device(cls, device: str) -> str:
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", device):
-            raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+        if not re.fullmatch(r"auto|cpu|mps|split|cuda(:\d{1,2})?", device):
+            raise ValueError("should be auto, cpu, cuda, cuda:N, split or mps")
         return device
 
 

@@ -107,6 +107,10 @@ def _run(
 def _require_workable(settings: TrainingSettings, recipe: Recipe) -> None:
     if settings.dtype == "float16":
         raise InputError("--dtype float16 overflows in training. Use bfloat16 or float32.")
+    if settings.device == "split":
+        raise InputError(
+            "--device split is for eval and audit. To train a large model, use torchrun and --parallel fsdp."
+        )
     if settings.parallel == "fsdp" and group.size == 1:
         raise InputError("--parallel fsdp needs several processes. Start with: torchrun --nproc-per-node N -m remnant")
     if settings.tensorboard and not find_spec("tensorboard"):

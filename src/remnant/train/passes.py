@@ -7,7 +7,7 @@ from torch import Tensor
 
 from remnant.engine.network import Network
 from remnant.engine.packing import TREE_WIDTH, Tree, pack
-from remnant.engine.proof import prove_trees
+from remnant.engine.proof import prove_masks
 from remnant.engine.requests import Score
 from remnant.engine.scoring import padded_inputs, tree_inputs
 
@@ -23,7 +23,7 @@ class Layout:
         self._hidden: int = network.config.hidden_size
         self._widths = [width for width in _WIDTHS if width <= 2 * self._hidden]
         length = int(min(longest, network.reach, TREE_WIDTH))
-        self._proven = 0 if prove_trees(network, length, context) else length
+        self._proven = 0 if prove_masks(network, length, context) else length
 
     def __call__(self, examples: Sequence[Score]) -> tuple[Tensor, dict[str, Tensor]]:
         """The flat positions that predict each example's tokens in turn, and the model's inputs."""
