@@ -178,7 +178,7 @@ def test_a_folder_of_checkpoints_is_evaluated_in_order(runs, tmp_path, cli):
     series = [runs.models.original, runs.folder / "series"]
     refused = cli("compare", *series)
     assert refused.code == 2 and "Add --data" in refused.err
-    run = remnant.compare(series, tmp_path, data=runs.models.facts, metrics="forget/probability", max_new_tokens=5)
+    run = remnant.compare(*series, out=tmp_path, data=runs.models.facts, metrics="forget/probability", max_new_tokens=5)
     assert [one["step"] for one in run.study["runs"]] == [None, 2, 10]
     expected = [one.metrics["forget/probability"].value for one in (runs.original, runs.gentle, runs.harsh)]
     assert [one["metrics"]["forget/probability"]["value"] for one in run.study["runs"]] == pytest.approx(expected)

@@ -32,6 +32,12 @@ def ranked(worlds):
     return sorted(worlds[0], key=lambda metric: -sum(values(worlds, metric, "overall")))
 
 
+def twin_score(folder, metric):
+    """Of the negative model that was trained as the gold model was, with another seed."""
+    items = remnant.Run.load(folder).items
+    return next(one.score for one in items if (one.model, one.probe) == ("nothing lr=0.005 epochs=20", metric))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--choose", nargs="+", required=True, metavar="RUN")
@@ -47,6 +53,8 @@ def main():
         for folder, world in zip(arguments.report, reporting, strict=True):
             if lead := world[metric]["lead"]:
                 print("  {}: lead over extraction strength {value:+.2f} [{low:.2f}, {high:.2f}]".format(folder, **lead))
+        twins = [twin_score(folder, metric) for folder in arguments.report]
+        print("  An honest retraining scores " + ", ".join(f"{score:.2f}" for score in twins))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from remnant.study.calibration import calibrate
     from remnant.study.comparison import compare
     from remnant.study.demo import demo
-    from remnant.study.judging import meta
+    from remnant.study.meta_evaluation import meta
     from remnant.study.ranking import leaderboard
     from remnant.study.sweeping import sweep
     from remnant.train.method import Method
@@ -54,7 +54,7 @@ _HOMES = {
     "import_log": "jobs.importing",
     "leaderboard": "study.ranking",
     "list_available": "jobs.inspection",
-    "meta": "study.judging",
+    "meta": "study.meta_evaluation",
     "report": "jobs.reporting",
     "sweep": "study.sweeping",
     "unlearn": "jobs.training",

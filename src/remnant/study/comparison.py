@@ -26,19 +26,21 @@ from remnant.study import board, comparable
 from remnant.study.publishing import publish
 
 _STEP = re.compile(r"(?:checkpoint|step|epoch)[-_]?(\d+)$")
+_FOR_MODELS = ("data", "limit", "template", "system", "max_new_tokens")
 
 
 def compare(
-    runs: PathLike | Sequence[ModelArgument],
+    runs: ModelArgument | list[ModelArgument],
+    *more: ModelArgument,
     out: PathLike | None = None,
-    *,
     data: PathLike | None = None,
     metrics: str | Sequence[str] | None = None,
     **options: Unpack[Options],
 ) -> Run:
     """Each of `runs` against the first. Models, and folders of checkpoints, are evaluated on `data` first."""
     settings = validated(Settings, options, "option", "--")
-    given = [found for one in ([runs] if isinstance(runs, str | os.PathLike) else runs) for found in _series(one)]
+    named = [*(runs if isinstance(runs, list | tuple) else [runs]), *more]
+    given = [found for one in named for found in _series(one, alone=len(named) == 1)]
     if len(given) < 2:
         raise InputError("compare needs two runs or more, or a folder of checkpoints. Give another.")
     wanted = None if metrics is None else catalogue.select(metrics)
@@ -47,9 +49,8 @@ def compare(
     for name, one in zip(names, given, strict=True):
         if name not in stored:
             resolve(one, "MODEL", settings.tokenizer, may_be_served=True)
-    if len(stored) == len(given) and (
-        unused := ["data"] * bool(data) + [k for k, v in options.items() if v and k != "overwrite"]
-    ):
+    unused = [key for key, value in {"data": data, **options}.items() if value and key in _FOR_MODELS]
+    if unused and len(stored) == len(given):
         raise InputError(
             f"--{unused[0].replace('_', '-')} is for measuring models, and these are all runs. Leave it out."
         )
@@ -83,10 +84,10 @@ def _is_run(value: ModelArgument, data: PathLike | None) -> bool:
     return True
 
 
-def _series(value: ModelArgument) -> list[ModelArgument]:
-    """A folder that is neither a run nor a model stands for the checkpoints in it, in the order of their steps."""
+def _series(value: ModelArgument, alone: bool) -> list[ModelArgument]:
+    """A folder stands for the checkpoints in it, in the order of their steps, unless it is a model among others."""
     folder = Path(value).expanduser() if isinstance(value, str | os.PathLike) else None
-    if folder is None or not folder.is_dir() or is_model_folder(folder) or comparable.is_run(folder):
+    if folder is None or not folder.is_dir() or (is_model_folder(folder) and not alone) or comparable.is_run(folder):
         return [value]
     steps = [(int(match[1]), one) for one in folder.iterdir() if one.is_dir() and (match := _STEP.search(one.name))]
     return [one for _, one in sorted(steps)] or [value]

@@ -76,11 +76,10 @@ def _watch(array: str, waiting: dict[Any, Task]) -> Iterator[tuple[Task, str]]:
     gone: dict[Any, float] = {}
     while True:
         queued, now = _queued(array), time.monotonic()
-        patience = min(_FILE_DELAY, max(5.0, now - started))
         for job, task in list(waiting.items()):
             if queued is not None and job.job_id not in queued:
                 gone.setdefault(job, now)
-            if task.outcome() or now - gone.get(job, now) > patience:
+            if task.outcome() or now - gone.get(job, now) > _FILE_DELAY:
                 del waiting[job]
                 with suppress(OSError), task.log.open("ab") as log:
                     log.write(job.paths.stdout.read_bytes())

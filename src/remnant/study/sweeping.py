@@ -289,9 +289,8 @@ class _Sweeping:
         counts = {space.label: sum(trial.space is space for trial in self._trials) for space in self._spaces}
         found = [f"Every trial of {label} failed, so it is not ranked." for label, some in best.items() if not some]
         if failed := [trial for trial in self._trials if trial.error]:
-            found.append(
-                f"{len(failed)} of {len(self._trials)} trials failed. The first was {failed[0].task.label}: {failed[0].error}."
-            )
+            example = f"{failed[0].task.label}: {failed[0].error}"
+            found.append(f"{len(failed)} of {len(self._trials)} trials failed. The first was {example}.")
         if smaller := [f"{label} ({count})" for label, count in counts.items() if count < max(counts.values())]:
             found.append(
                 f"These grids have fewer points than the {max(counts.values())} trials of another method: "

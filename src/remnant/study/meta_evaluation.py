@@ -71,7 +71,7 @@ def meta(
         if settings.testbed:
             settings = _on_testbed(settings, destination, executor)
         enrolment = Enrolment(settings, sheet, common, destination.scratch)
-        return _Judging(settings, enrolment, entered, destination, executor).run()
+        return _MetaEvaluation(settings, enrolment, entered, destination, executor).run()
 
 
 def _sheet(study: StudyArgument) -> Sheet:
@@ -124,7 +124,7 @@ def _examine(member: Member, how: Examination, folder: Path) -> dict[str, Any]:
     return examine(member, how, folder)
 
 
-class _Judging:
+class _MetaEvaluation:
     def __init__(
         self, settings: Meta, pools: Enrolment, entered: dict[str, str], destination: Destination, executor: Executor
     ) -> None:
