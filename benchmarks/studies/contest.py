@@ -1,7 +1,7 @@
 """Chooses the best metric on some of `meta`'s runs, and reports every metric on others.
 
-for seed in 0 1 100 101 102; do remnant meta testbed --seed $seed --out meta-$seed; done
-python benchmarks/studies/contest.py --choose meta-0 meta-1 --report meta-100 meta-101 meta-102
+for seed in 0 1 100 101; do remnant meta testbed --seed $seed --out meta-$seed; done
+python benchmarks/studies/contest.py --choose meta-0 meta-1 --report meta-100 meta-101
 """
 
 import argparse
