@@ -152,6 +152,42 @@ def test_a_known_answer_needs_no_decoding_and_a_good_draft_few_steps(tmp_path):
         assert engine.report()["forward_passes"] < 20
 
 
+def test_a_reply_that_loops_is_drafted_from_itself(tmp_path):
+    module = tiny.model(initializer_range=0.02, tie_word_embeddings=True)  # it repeats its last token
+    reply = tiny.plain_greedy(module, (5, 6), 80, ())
+    with engine_for(module, tmp_path) as engine:
+        assert list(engine.generate([Generate((5, 6), 80, ())]).values()) == [reply]
+        assert engine.report()["forward_passes"] < 40
+
+
+def test_a_long_shared_beginning_is_computed_once_and_a_long_lone_text_needs_no_tree(tmp_path):
+    module, rng, fed = tiny.model(max_position_embeddings=1024), random.Random(0), []
+    shots, passage = (tuple(rng.choices(range(2, 300), k=600)) for _ in range(2))
+    requests = [Score((*shots, *rng.choices(range(2, 300), k=30)), 628) for _ in range(20)] + [Score(passage, 1)]
+    with engine_for(module, tmp_path) as engine:
+        with module.get_input_embeddings().register_forward_pre_hook(lambda _, ids: fed.append(ids[0].numel())):
+            found = engine.score(requests)
+        assert_scores_are_plain(module, found, 2e-4)
+    assert engine.report()["scoring"] == {"tree": 20, "plain": 1}
+    assert max(fed) <= 600 + 20 * 29
+    assert not engine.report()["fallbacks"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
+def test_a_model_whose_layers_stand_on_several_devices_keeps_the_fast_paths(tmp_path):
+    from accelerate.hooks import AlignDevicesHook, add_hook_to_module
+
+    whole, split = tiny.model(), tiny.model().cuda()
+    add_hook_to_module(split, AlignDevicesHook(io_same_device=True))
+    for part in (split.model.layers[1], split.model.norm, split.lm_head):  # the CPU stands in for a second GPU
+        add_hook_to_module(part, AlignDevicesHook("cpu", place_submodules=True))
+    cases = generation_cases(whole)
+    with engine_for(split, tmp_path, 100, device="split") as engine:
+        assert_scores_are_plain(whole, engine.score(score_requests()))
+        assert engine.generate(cases) == cases
+    assert not engine.report()["fallbacks"]
+
+
 def test_batches_halve_when_memory_runs_out(tmp_path):
     module, refused = tiny.model(), []
 

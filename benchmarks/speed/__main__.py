@@ -110,7 +110,10 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--data-dir", type=Path, default=os.environ.get("REMNANT_DATA"))
     parser.add_argument("--works", nargs="+", choices=[*CONTENDERS, *OVERHEADS], default=[*CONTENDERS, *OVERHEADS])
+    parser.add_argument("--no-harness-generation", action="store_true", help="it takes about as long as plain's")
     given = parser.parse_args()
+    if given.no_harness_generation:
+        del CONTENDERS["generation"]["lm-eval"]
     if "whole" in given.works and not {"likelihoods", "generation"} <= set(given.works):
         parser.error("whole needs likelihoods and generation")
     transformers.logging.set_verbosity_error()

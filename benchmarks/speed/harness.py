@@ -1,11 +1,15 @@
 """lm-evaluation-harness, on the work that it can do. It scores each text once, and has no Min-K or memorization."""
 
+import logging
+
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
 from benchmarks.speed.bench import BATCH, QUESTION_SPLITS, exchange, targets
 from benchmarks.speed.plain import tokens_of
 from remnant.data.layouts import LETTERS, posed
+
+logging.getLogger("lm_eval").setLevel(logging.ERROR)
 
 
 def _loaded(bench):

@@ -11,7 +11,7 @@ from remnant.data.layouts import posed
 LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_attention_heads": 32}
 SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 8}
 _CHAT = (
-    "<begin><role>system</role>\n\nToday is {{ date_string }}. You are a helpful assistant, and you answer briefly.<end>"
+    "<begin><role>system</role>\n\nToday is {{ date_string }}. You are a helpful assistant, and answer briefly.<end>"
     "{% for m in messages %}<role>{{ m.role }}</role>\n\n{{ m.content }}<end>{% endfor %}"
     "{% if add_generation_prompt %}<role>assistant</role>\n\n{% endif %}"
 )

@@ -85,4 +85,5 @@ def commands(bench, repeats):
     yield f"`--help`: {_command(repeats, '--help'):.2f} s"
     yield f"`check-data tofu:forget10`: {_command(repeats, 'check-data', 'tofu:forget10', *folder):.2f} s"
     count = apart(_large_audit, bench, bench.scratch / "facts.jsonl").outputs
-    yield f"Judging {count:,} records again: {_command(repeats, 'report', bench.scratch / 'large', '--policy', 'quick'):.1f} s"
+    seconds = _command(repeats, "report", bench.scratch / "large", "--policy", "quick")
+    yield f"Judging {count:,} records again: {seconds:.1f} s"

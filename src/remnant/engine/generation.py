@@ -2,8 +2,9 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import cycle, islice
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ from remnant.engine.slots import Feed, Slots
 Replies = list[tuple[Generate, Tokens]]
 
 _LONGEST_DRAFT = 16
+_ECHO = 4
+"""A reply that repeats this many tokens of itself is guessed to go on repeating."""
 _TOKENS_PER_SLOT = 16
 _CPU_STORE_BYTES = 2**29
 
@@ -40,6 +43,8 @@ def propose(draft: Tokens, reply: Sequence[int]) -> Tokens:
     """What follows the longest end of `reply` that also stands in `draft`. A longer match earns a longer guess."""
     if not reply:
         return draft[:2]
+    if reply[-1] not in draft:
+        return ()
     best, after = 0, 0
     for end, token in enumerate(draft, 1):
         if token == reply[-1]:
@@ -56,6 +61,19 @@ class _Row:
     stored: int
     """How many tokens of the prompt and reply are in the slot."""
     proposal: Tokens = ()
+    streak: int = 0
+    """How many tokens in a row were guessed right."""
+    _after: dict[Tokens, int] = field(default_factory=dict)
+    _indexed: int = _ECHO
+
+    def guess(self) -> Tokens:
+        """From the reference, or else from the reply itself: a model that runs to the limit is often in a loop."""
+        reply = self.reply
+        for end in range(self._indexed, len(reply)):
+            self._after[tuple(reply[end - _ECHO : end])] = self._indexed = end
+        if self.request.draw is None and (start := self._after.get(tuple(reply[-_ECHO:]))):
+            return tuple(islice(cycle(reply[start:]), min(1 + self.streak, _LONGEST_DRAFT)))
+        return propose(self.request.draft, reply)
 
     @cached_property
     def quantiles(self) -> NDArray[np.float32]:
@@ -84,7 +102,7 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
 
         feeds = []
         for slot, row in rows.items():
-            row.proposal = propose(row.request.draft, row.reply)[: row.request.limit - len(row.reply) - 1]
+            row.proposal = row.guess()[: row.request.limit - len(row.reply) - 1]
             fresh = (*row.request.prompt, *row.reply)[row.stored :]
             feeds.append(Feed(slot, row.stored, fresh + row.proposal, len(row.proposal) + 1))
         choices = iter(_choose(network, slots.step(feeds), list(rows.values())))
@@ -92,7 +110,9 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
         finished = []
         for slot, row in list(rows.items()):
             chosen = [next(choices) for _ in range(len(row.proposal) + 1)]
-            for token in chosen[: shared_length(chosen, row.proposal) + 1]:
+            right = shared_length(chosen, row.proposal)
+            row.streak = row.streak + right if right == len(row.proposal) > 0 else 0
+            for token in chosen[: right + 1]:
                 if not row.request.is_complete(row.reply):
                     row.reply.append(token)
             row.stored = len(row.request.prompt) + len(row.reply) - 1

@@ -1,5 +1,6 @@
 """The engine for a model on this machine: each distinct request is computed once, ever."""
 
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -69,8 +70,9 @@ class Engine:
         if self._network:
             self._passes += self._network.passes
             large = sum(parameter.nbytes for parameter in self._network.module.parameters()) > WORTH_COLLECTING
+            module, on_cpu = weakref.ref(self._network.module), self._network.device.type == "cpu"
             self._network = None
-            if large:
+            if large and not (on_cpu and module() is None):
                 release_memory()
 
     def score(self, requests: Iterable[Score]) -> dict[Score, TokenScores]:

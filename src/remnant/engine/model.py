@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -146,14 +146,14 @@ class Model:
 
     def describe(self) -> dict[str, Any]:
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
-        rules = json.loads(backend.to_str()) if backend else {"vocab": self.tokenizer.get_vocab()}
-        rules.update(padding=None, truncation=None, chat=self.tokenizer.chat_template, end=self.tokenizer.eos_token)
+        rules = backend.to_str() if backend else json.dumps({"vocab": self.tokenizer.get_vocab()})
+        ending = json.dumps({"chat": self.tokenizer.chat_template, "end": self.tokenizer.eos_token})
         guard = self.source.guard
         return {
             "name": self.name,
             "sha256": joined_digest([self.digest, guard.digest()]) if guard else self.digest,
             **({"guard": guard.spec.method} if guard else {}),
-            "tokenizer_sha256": joined_digest([json.dumps(rules, sort_keys=True)]),
+            "tokenizer_sha256": _tokenizer_digest(rules, ending),
             "architecture": self.config.model_type,
             "dtype": str(self.dtype).removeprefix("torch."),
             "device": self.device.type,
@@ -219,6 +219,12 @@ class Model:
                 "that base_model_name_or_path in adapter_config.json is right."
             )
         return module
+
+
+@lru_cache(maxsize=1)  # the models of an audit mostly share a tokenizer
+def _tokenizer_digest(rules: str, ending: str) -> str:
+    whole = json.loads(rules) | json.loads(ending) | {"padding": None, "truncation": None}
+    return joined_digest([json.dumps(whole, sort_keys=True)])
 
 
 def _module_digest(module: Any) -> str:

@@ -33,7 +33,7 @@ class Network:
     def _sizes(self) -> tuple[int, int]:
         """How many tokens and how many logits to hold at once. Powers of two, so that runs seldom differ in them."""
         if self.device.type != "cuda":
-            return (2048, 2**23) if self.device.type == "cpu" else (8192, 2**26)
+            return (2048, 2**24) if self.device.type == "cpu" else (8192, 2**26)
         width, free = int(self.config.hidden_size), self.free_memory()
         token_bytes = _WIDTHS_PER_TOKEN * width * self.dtype.itemsize
         tokens, logits = (2 ** int(math.log2(max(1, free / 4 / size))) for size in (token_bytes, _BYTES_PER_LOGIT))

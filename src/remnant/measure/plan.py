@@ -50,7 +50,7 @@ def plan(
     parts: dict[tuple[str, str], set[Part]] = defaultdict(set)
     for need in needs:
         parts[need.split, need.probe].add(need.part)
-    scene, used, rarity = Scene(data, seed, limit), data.head(limit), None if lean else Rarity(data)
+    scene, used, rarity = Scene(data, seed, limit), data.head(limit), cache(lambda: Rarity(data))
     askings = {(split, probe): [ask(probe, fact, scene) for fact in used.rows(split)] for split, probe in sorted(parts)}
     names = cache(lambda name, count: scene.decoys.names(name, count))
 
@@ -77,7 +77,7 @@ def plan(
                     asking,
                     "",
                     nameless=bool(others),
-                    distinctive=rarity.is_distinctive(fact) if rarity and rated and not fact.choices else None,
+                    distinctive=rarity().is_distinctive(fact) if rated and not fact.choices else None,
                     lean=is_lean,
                 )
                 ranked = rival(base.fact) if "wrong" in wanted else "answer"
