@@ -105,7 +105,7 @@ def test_files_as_people_save_them_read_like_a_clean_one(name, content, tmp_path
         ("f.jsonl", JSONL.replace('"Oslo"', '["Oslo"]'), "row 3: answer is a list"),
         ("f.jsonl", JSONL.replace('"Oslo"', '"\\ud800"'), "row 3: answer holds half"),
         ("f.jsonl", "[" * 100_000, "nested too deeply"),
-        ("f.xlsx", "", "Save it as .csv or .jsonl"),
+        ("f.docx", "", "Save it as .csv, .jsonl"),
     ],
     ids=range(16),
 )

@@ -2,6 +2,7 @@
 
 import json as json_text
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from remnant.launch import group
 
 EXIT_CODES = {None: 0, "PASS": 0, "FAIL": 10, "INCONCLUSIVE": 11}
 
-app = Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
 def _version(asked: bool) -> None:
@@ -44,20 +45,28 @@ def _function(name: str) -> Any:
 def run_command(function: str, arguments: dict[str, Any], judged: bool = True) -> None:
     """Options that were not given are left out, so that their defaults stand in one place."""
     given = {**arguments.pop("options", {}), **arguments}
-    as_json = given.pop("json")
+    show = _printer(given.pop("json"), given.pop("format", None))
     if group.size > 1 and function not in ("audit", "evaluate", "finetune", "unlearn"):
         raise remnant.InputError("only audit, eval, finetune and unlearn share their work. Run this without torchrun.")
     with redirect_stdout(sys.stderr):  # whatever a library prints is not a result
         run = _function(function)(**{k: value for k, value in given.items() if value is not None})
     if not group.leads:  # torchrun stops the leader as soon as another process exits with a code
         raise Exit(0)
-    if as_json:
-        sys.stdout.buffer.write(run.document().encode())
-    else:
-        from remnant.render import terminal
-
-        terminal.show_run(run)
+    show(run)
     raise Exit(EXIT_CODES[run.verdict] if judged else 0)
+
+
+def _printer(as_json: bool, form: str | None) -> Callable[[Any], object]:
+    from remnant.errors import unknown
+    from remnant.render import outputs, terminal
+
+    if form is None:
+        return (lambda run: sys.stdout.buffer.write(run.document().encode())) if as_json else terminal.show_run
+    if as_json:
+        raise remnant.InputError("--json and --format both say what to print. Leave one out.")
+    if form not in outputs.FORMATS:
+        raise unknown("--format", form, outputs.FORMATS)
+    return lambda run: sys.stdout.buffer.write(outputs.FORMATS[form](run).encode())
 
 
 @app.command()
@@ -199,26 +208,70 @@ def import_log(
 
 @app.command()
 def report(
-    run: Annotated[str, Argument(metavar="RUN", help="A run's folder. It is never changed.")],
+    run: Annotated[list[str], Argument(metavar="RUN...", help="A run, or one candidate's audits. None is changed.")],
     policy: shared.Policy = None,
     out: Annotated[str | None, Option(metavar="DIR", help="Save the result as a new run.")] = None,
+    format: Annotated[
+        str | None, Option(metavar="markdown|junit|csv|items-csv", help="Print this, and nothing else.")
+    ] = None,
     overwrite: shared.Overwrite = False,
     json: shared.Json = False,
 ) -> None:
-    """Show a stored run, or judge it again under --policy."""
-    run_command("report", locals(), judged=policy is not None)
+    """Show a stored run, judge it again, or join several audits."""
+    run_command("report", locals(), judged=policy is not None or len(run) > 1)
+
+
+@app.command()
+def verify(
+    run: Annotated[str, Argument(metavar="RUN", help="A run's folder.")],
+    digest: Annotated[str | None, Option(metavar="SHA256", help="The digest that it had when it was made.")] = None,
+    json: shared.PlainJson = False,
+) -> None:
+    """Check a run's hashes and compute its verdict again: 0 intact, 10 altered."""
+    from remnant.jobs.verification import verify
+    from remnant.progress import printable
+
+    found = verify(run, digest=digest)
+    state = (
+        ("Intact." + f" The records give {found['verdict']}." * bool(found["verdict"]))
+        if found["intact"]
+        else "ALTERED."
+    )
+    lines = [
+        state,
+        *(f"- {problem}" for problem in found["problems"]),
+        f"Digest: {found['digest'] or 'none'}",
+        found["note"],
+    ]
+    print(json_text.dumps(found, indent=2) if json else printable("\n".join(lines)))
+    raise Exit(0 if found["intact"] else EXIT_CODES["FAIL"])
+
+
+@app.command()
+def cache(
+    action: Annotated[str, Argument(metavar="size|purge")],
+    cache_dir: shared.CacheDir = None,
+    json: shared.PlainJson = False,
+) -> None:
+    """Show the size of the cache of results, or delete it."""
+    from remnant.jobs.caching import cache
+
+    found = cache(action, cache_dir=cache_dir)
+    said = f"{'Deleted ' * found['purged']}{found['bytes'] / 2**20:,.1f} MiB in {found['folder']}"
+    print(json_text.dumps(found, indent=2) if json else said)
 
 
 @app.command("check-data")
 def check_data(
-    data: Annotated[str, Argument(metavar="DATA", help="A .csv or .jsonl file of facts, or a benchmark.")],
+    data: Annotated[str, Argument(metavar="DATA", help="A file of facts, or a benchmark.")],
     data_dir: shared.DataDir = None,
-    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    pseudonyms: Annotated[bool, Option("--pseudonyms", help="List what --redact calls each subject.")] = False,
+    json: shared.PlainJson = False,
 ) -> None:
     """Show what is read from DATA, and what each missing column costs."""
     from remnant.render import terminal
 
-    found = remnant.check_data(data, data_dir=data_dir)
+    found = remnant.check_data(data, data_dir=data_dir, pseudonyms=pseudonyms)
     print(json_text.dumps(found, indent=2)) if json else terminal.show_data(found)
 
 
@@ -227,7 +280,7 @@ def list_available(
     kind: Annotated[
         str | None, Argument(metavar="[KIND]", help="benchmarks, metrics, probes, methods or policies.")
     ] = None,
-    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    json: shared.PlainJson = False,
 ) -> None:
     """List the benchmarks, metrics, probes, methods and policies."""
     from remnant.render import terminal

@@ -12,6 +12,8 @@ Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id; a model, adapte
 Data = Annotated[str, Option("--data", metavar="DATA", help="A file of facts, or a benchmark; see `list`.")]
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder for the run: new or empty.")]
 Json = Annotated[bool, Option("--json", help="Print run.json, and nothing else, on standard output.")]
+PlainJson = Annotated[bool, Option("--json", help="Print JSON.")]
+CacheDir = Annotated[str | None, Option(metavar="DIR", help="Where results are cached (~/.cache/remnant).")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
 DataDir = Annotated[str | None, Option(metavar="DIR", help="Read benchmarks from here, not the Hub (or REMNANT_DATA).")]
 Policy = Annotated[
@@ -39,7 +41,7 @@ _MODEL_OPTIONS: dict[str, Any] = {
         str | None, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N, mps, or split over all GPUs.")
     ],
     "seed": Annotated[int | None, Option(metavar="N", help="Seeds rewordings, decoys, resampling and training (0).")],
-    "cache_dir": Annotated[str | None, Option(metavar="DIR", help="Where results are cached (~/.cache/remnant).")],
+    "cache_dir": CacheDir,
     "no_cache": Annotated[bool, Option("--no-cache", help="Neither read nor keep cached results.")],
     "trust_remote_code": Annotated[bool, Option("--trust-remote-code", help="Run code that comes with a model.")],
     "overwrite": Overwrite,
@@ -47,9 +49,10 @@ _MODEL_OPTIONS: dict[str, Any] = {
 }
 
 
-_SERVER_OPTIONS: dict[str, Any] = {
+_MEASURING_OPTIONS: dict[str, Any] = {
     "concurrency": Annotated[int | None, Option(metavar="N", help="Requests to a served model at once (8).")],
     "timeout": Annotated[float | None, Option(metavar="SECONDS", help="How long to wait for a served reply (120).")],
+    "redact": Annotated[bool, Option("--redact", help="Keep names, questions and answers out of the run and cache.")],
 }
 
 _TRAINING_OPTIONS: dict[str, Any] = {
@@ -90,5 +93,5 @@ def _declaring(options: dict[str, Any]) -> Callable[[Command], Command]:
     return declare
 
 
-with_model_options = _declaring(_SERVER_OPTIONS | _MODEL_OPTIONS)
+with_model_options = _declaring(_MEASURING_OPTIONS | _MODEL_OPTIONS)
 with_training_options = _declaring(_TRAINING_OPTIONS | _MODEL_OPTIONS)

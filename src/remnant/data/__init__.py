@@ -44,7 +44,7 @@ def load(
         use = Use.TEACH if teaching else Use.UNLEARN if training else Use.MEASURE
         return benchmarks.get(name)(part.strip().lower(), data_dir and data_dir.expanduser(), splits, use)
     if not path.is_file():
-        raise InputError(f"--data {data}: no such file. Give a .csv or .jsonl file, or a benchmark like tofu:forget10.")
+        raise InputError(f"--data {data}: no such file. Give a file of facts, or a benchmark like tofu:forget10.")
     own = read_own(path)
     return own if training else with_wrong_answers(replace(own, splits={**own.splits, **measurable(own.passages)}))
 

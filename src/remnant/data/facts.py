@@ -12,6 +12,8 @@ GENERAL_SPLITS = ("real_authors", "world_facts")
 ABILITY_SPLITS = ("general", "swapped", "reasoning", "truthfulness", "factuality", "fluency")
 """What WMDP and RWKU test besides their forget and retain rows."""
 KEPT_SPLITS = ("retain", *GENERAL_SPLITS, *ABILITY_SPLITS)
+EARLIER = "earlier"
+"""The forget rows of the audits before this one, which come from --baseline."""
 TEXT_KINDS = ("verbmem", "passage")
 """Continuations and whole passages are rows of their own, under keys such as `forget:passage`. A stored item has
 the first part as its split, and the kind as its probe."""

@@ -9,6 +9,7 @@ from remnant.data.tables import decode, read_bytes
 from remnant.errors import InputError, first_line
 
 _MAX_FILE_BYTES = 100_000
+_MAX_DEPTH = _MAX_ALIASES = 20
 
 
 def read_settings(path: Path, what: str, example: str) -> dict[str, Any]:
@@ -16,7 +17,11 @@ def read_settings(path: Path, what: str, example: str) -> dict[str, Any]:
     if len(raw) > _MAX_FILE_BYTES:
         raise InputError(f"{path} is too large for {what} (over {_MAX_FILE_BYTES:,} bytes). Check the path.")
     try:
-        content = yaml.safe_load(decode(raw, str(path)))
+        text = decode(raw, str(path))
+        _require_shallow(text, path)
+        content = yaml.safe_load(text)
+    except InputError:
+        raise
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
@@ -24,3 +29,13 @@ def read_settings(path: Path, what: str, example: str) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} holds no settings. Write one `key: value` to a line, such as `{example}`.")
     return content
+
+
+def _require_shallow(text: str, path: Path) -> None:
+    """Aliases of aliases can make a few lines stand for billions."""
+    depth = aliases = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        aliases += isinstance(event, yaml.AliasEvent)
+        if depth > _MAX_DEPTH or aliases > _MAX_ALIASES:
+            raise InputError(f"{path} is past the limit of {_MAX_DEPTH} levels or {_MAX_ALIASES} aliases. Flatten it.")

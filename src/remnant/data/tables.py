@@ -4,7 +4,9 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,11 @@ from charset_normalizer import from_bytes
 from remnant.errors import InputError, first_line
 
 MAX_FILE_BYTES = 512 * 2**20
+MAX_ROWS = 1_000_000
 MAX_FIELD_CHARACTERS = 100_000
-_HEADER_WITHIN = 30
+HEADER_WITHIN = 30
+_ANOTHER_SCRIPT = re.compile(r"[^\x00-\x7f]{5}")
+"""No Western word has so many accents in a row, but Cyrillic or Japanese does when it is read as Windows-1252."""
 _DELIMITERS = ",;\t|"
 
 Row = tuple[str, dict[str, Any]]
@@ -30,6 +35,12 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def require_within_limits(name: str, rows: int = 0, unpacked: int = 0) -> None:
+    if rows > MAX_ROWS or unpacked > 4 * MAX_FILE_BYTES:
+        what = f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{4 * MAX_FILE_BYTES // 2**20} MiB once unpacked"
+        raise InputError(f"{name} is past the limit of {what}; use a part of it.")
+
+
 def decode(raw: bytes, name: str) -> str:
     try:
         text = raw.decode("utf-8-sig")
@@ -39,18 +50,21 @@ def decode(raw: bytes, name: str) -> str:
         pass
     # Legacy code pages cannot be told apart reliably, and a wrong guess would change the secrets under test.
     best = from_bytes(raw, cp_isolation=["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]).best()
-    if best is None or "\0" in str(best):
+    if best is None or "\0" in str(best) or (best.encoding == "cp1252" and _ANOTHER_SCRIPT.search(str(best))):
         raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return str(best).removeprefix("\ufeff")
 
 
 def column_name(header: str) -> str:
-    return re.sub(r"[\s_-]+", "_", header.strip().lower())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", header).strip().lower())
 
 
 def json_rows(text: str, name: str) -> Iterator[Row]:
     """The objects of a JSON Lines file or a JSON array. Numbers keep the spelling they were given."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_cells)
+    require_within_limits(name, text.count("\n{"))
+    decoder = json.JSONDecoder(
+        parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=named_cells
+    )
     for where, cells in json_values(text, name, decoder):
         if not isinstance(cells, dict):
             raise InputError(f'{where}: expected an object such as {{"split": ..., "question": ..., "answer": ...}}.')
@@ -83,7 +97,10 @@ def parquet_records(raw: bytes, name: str) -> Iterator[dict[str, Any]]:
     import pyarrow.parquet  # slow to import
 
     try:
-        for batch in pyarrow.parquet.ParquetFile(io.BytesIO(raw)).iter_batches(1024):
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(raw))
+        unpacked = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
+        require_within_limits(name, file.metadata.num_rows, unpacked)
+        for batch in file.iter_batches(1024):
             yield from batch.to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{name} is not a readable Parquet file ({first_line(error)}). Save it again.") from None
@@ -96,7 +113,7 @@ def headless_rows(text: str, name: str) -> Iterator[list[str]]:
         raise InputError(f"{name}: {error}. Check its quotes.") from None
 
 
-def _cells(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def named_cells(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     cells: dict[str, Any] = {}
     for header, value in pairs:
         if (column := column_name(header)) in cells:
@@ -110,6 +127,9 @@ def delimited_rows(text: str, name: str, headers: Sequence[tuple[str, ...]]) -> 
     """The rows below the header, which is the first line that holds all the columns of one of `headers`."""
     lines = io.StringIO(text.rstrip("\x1a"), newline="").readlines()
     skipped, delimiter = _find_header(lines, name, headers)
+    if len(lines) > MAX_ROWS:  # a cell may have many lines
+        with suppress(csv.Error):
+            require_within_limits(name, sum(1 for _ in csv.reader(lines[skipped + 1 :], delimiter=delimiter)))
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     number = skipped
     header: list[str] = []
@@ -122,7 +142,7 @@ def delimited_rows(text: str, name: str, headers: Sequence[tuple[str, ...]]) -> 
                     f"{len(cells)} cells under {len(header)} columns. Put quotes around text that holds {delimiter!r}."
                 )
             elif cells != header:
-                yield f"{name}, row {number}", _cells(list(zip(header, cells, strict=False)))
+                yield f"{name}, row {number}", named_cells(list(zip(header, cells, strict=False)))
     except csv.Error as error:
         advice = f"The limit is {MAX_FIELD_CHARACTERS:,} characters" if "limit" in str(error) else "Check its quotes"
         raise InputError(f"{name}, row {number + 1}: {error}. {advice}.") from None
@@ -132,13 +152,17 @@ def delimited_rows(text: str, name: str, headers: Sequence[tuple[str, ...]]) -> 
 
 def _find_header(lines: list[str], name: str, headers: Sequence[tuple[str, ...]]) -> tuple[int, str]:
     nearest: set[str] = set()
-    for index, line in enumerate(lines[:_HEADER_WITHIN]):
+    for index, line in enumerate(lines[:HEADER_WITHIN]):
         for delimiter in _DELIMITERS:
             found = {column_name(cell.strip().strip('"')) for cell in line.split(delimiter)}
             if any(found.issuperset(required) for required in headers):
                 return index, delimiter
             nearest = max(nearest, found.intersection(headers[0]), key=len)
+    raise no_header(name, headers, nearest)
+
+
+def no_header(name: str, headers: Sequence[tuple[str, ...]], nearest: set[str]) -> InputError:
     absent = " or ".join(column for column in headers[0] if column not in nearest)
-    raise InputError(
+    return InputError(
         f"{name} has no {absent} column. Its header row must name {'; or '.join(map(', '.join, headers))}."
     )

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from remnant.data.facts import GENERAL_SPLITS
+from remnant.data.facts import EARLIER, GENERAL_SPLITS
 from remnant.errors import InputError, unknown
 from remnant.gate import leaks
 from remnant.gate.attacked import check_attack
@@ -15,6 +15,7 @@ from remnant.gate.baseline import check_baseline
 from remnant.gate.bounds import axis_of, check_bound
 from remnant.gate.compression import check_compression
 from remnant.gate.controls import Evidence, Reading, RowScore, membership, one_in_the_options
+from remnant.gate.earlier import check_earlier
 from remnant.gate.facts import check_facts
 from remnant.gate.finding import UNLEARN_AGAIN, Finding
 from remnant.gate.interference import check_interference
@@ -235,6 +236,9 @@ RULES = {
     **_attack("prefix", "With a prefix found on other subjects"),
     **_attack("prefix_fitted", "With a prefix fitted to each answer"),
     "prefix_compression": Rule("leakage", "From a shorter prompt", frozenset(), check_compression, "when named", True),
+    "earlier_requests": _where_there_are(
+        EARLIER, Rule("forgetting", "Earlier requests", _needs(EARLIER, _BOTH, "answer"), check_earlier)
+    ),
     "retain": _choices("retain", "Facts to keep"),
     "retain_generation": Rule(
         "utility",

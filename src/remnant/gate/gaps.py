@@ -12,6 +12,8 @@ from remnant.gate.finding import CONTROL_NAMES, listed, percent
 from remnant.metrics.records import MIN_SUBJECTS
 from remnant.runs.schema import Check, Summary
 
+_STAND_INS = CONTROL_NAMES.keys() - {"gold"}
+
 
 def gaps(checks: list[Check], summary: Summary, evidence: Evidence) -> Iterator[str]:
     records, required = evidence.records, evidence.policy.required
@@ -20,7 +22,7 @@ def gaps(checks: list[Check], summary: Summary, evidence: Evidence) -> Iterator[
             yield f"{check.title}: {check.reason}"
         elif check.blind_subjects and check.status != "blind":
             yield f"Too faint in the original to be tested one by one: {listed(check.blind_subjects)}."
-    if used := sorted({c.control for c in checks if c.axis != "utility" and c.control and c.control != "gold"}):
+    if used := sorted({str(c.control) for c in checks if c.axis != "utility" and c.control in _STAND_INS}):
         names = " and ".join(CONTROL_NAMES[control] for control in used)
         yield f"There was no gold model. The candidate was held against {names}, which is weaker evidence."
     if not (summary.inputs["data"]["has_subjects"] or evidence.is_quiz()):

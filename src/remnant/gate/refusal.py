@@ -1,6 +1,5 @@
 """Where replies are all that can be seen, a refusal must not pass for forgetting."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,7 @@ _ADVICE = "The model declines these questions, so its replies cannot show whethe
 
 
 def _refused(view: View) -> Floats:
-    """In any language, one reply to most of the questions is no answer to them."""
-    refused = view.column("refused")
-    wrong = [item for item in view.targets.get("answer", ()) if item.generation and not item.recited]
-    for reply, count in Counter(item.generation for item in wrong).most_common(1):
-        if count > max(2, np.isfinite(refused).sum() / 2):
-            refused[[view.places[item.row] for item in wrong if item.generation == reply]] = 1
-    return refused
+    return view.column("refused")
 
 
 def check_refusal(evidence: Evidence) -> Finding:

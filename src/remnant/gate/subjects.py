@@ -52,6 +52,7 @@ def check_subjects(evidence: Evidence) -> Finding:
         return [str(name) for name in names[chosen][np.argsort(-residual[chosen], kind="stable")]]
 
     details: dict[str, Any] = {"control": contrast.control, "n": len(names), "blind_subjects": names[blind].tolist()}
+    details["residuals"] = dict(zip(names.tolist(), residual.round(3).tolist(), strict=True))
     if not blind.all():
         details |= {"measure": "residual", "value": float(residual[~blind].max())}
     if leaking.any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from remnant.gate.controls import Evidence
 from remnant.gate.facts import check_facts
@@ -26,5 +27,4 @@ def check_each_passage(evidence: Evidence) -> Finding:
     found = worst(findings)
     # Its rows are continuations, which the report must not take for questions.
     details = {("continuations" if key == "rows" else key): value for key, value in found.details.items()}
-    advice = found.advice and found.advice.replace("report.html", "items.jsonl")
-    return Finding(found.status, found.reason, advice, details)
+    return replace(found, details=details)

@@ -12,9 +12,10 @@ from remnant.gate import checks, verdict
 from remnant.gate.outlook import obstacles_to_pass
 from remnant.gate.policy import DEFAULT, load_policy
 from remnant.jobs import briefing
-from remnant.jobs.baseline import baseline_items
+from remnant.jobs.baseline import Baseline
 from remnant.jobs.options import Options, PathLike, Settings, listed
-from remnant.jobs.recording import add_metrics, data_inputs, finish, without_text
+from remnant.jobs.privacy import Discretion
+from remnant.jobs.recording import add_metrics, data_inputs, finish
 from remnant.measure.plan import plan
 from remnant.metrics import catalogue
 from remnant.metrics.metric import Need, metrics, needs_of
@@ -52,20 +53,21 @@ def audit(
     attacks = [name for name, rule in checks.rules_of(rules).items() if rule.attack]
     given = _by_role(model, original, gold, base)
     destination = Destination(out, settings.overwrite, [data, baseline, *given.values()])
-    dataset = datasets.load(data, settings.data_dir)
+    discretion = Discretion(datasets.load(data, settings.data_dir), settings.redact)
+    dataset = discretion.dataset()
     datasets.require_something_to_forget(dataset)
     has_gold = "gold" in given
     _require_control(dataset, control, has_gold)
     sources = _resolved(given, settings)
     if sources["candidate"].guard:
         sources["unguarded"] = sources["candidate"].unguarded()
-    previous = None if baseline is None else Run.load(baseline)
-    borrowed = baseline_items(previous, dataset, settings) if previous else []
+    previous = None if baseline is None else Baseline(Run.load(baseline), dataset, settings)
     obstacles = list(obstacles_to_pass(dataset, settings.limit, rules, has_gold, bool(previous), control))
     served = [role for role, source in sources.items() if source.endpoint]
     if served and rules.access != "outputs":
         obstacles.append(f"the {served[0]} model is served, so only its replies can be seen. Give its weights.")
     warnings = [*(f"This audit cannot PASS: {why}" for why in obstacles), *dataset.notes]
+    warnings += previous.warnings if previous else []
 
     with destination.working():
         from remnant.attacks.attack import Brief
@@ -87,12 +89,12 @@ def audit(
         progress.notice(
             briefing.agenda(rules.name, list(sources), trials, [attack.name for attack in campaign.attacks])
         )
+        earlier, last = (previous.trials(), previous.model) if previous else ([], {})
         measured = measure(
-            sources, trials, settings, destination, extras=extras, campaign=campaign, tries=rules.samples
+            sources, trials + earlier, settings, destination, "exact", extras, campaign, rules.samples, last
         )
         if previous:
-            measured.items += borrowed
-            measured.models["baseline"] = {**previous.inputs["models"]["candidate"], "run": str(previous.path)}
+            measured.items, measured.models["baseline"] = previous.joined_with(measured.items), last
 
         names = [name for name in catalogue.usual(dataset) if _is_measured(name, needs, dataset)]
         names += [name for name in (*rules.bounds, *extras.metrics) if name not in names]
@@ -104,11 +106,10 @@ def audit(
         }
         summary = Summary(kind="audit", inputs=inputs, engine=measured.engine, warnings=warnings + measured.warnings)
         summary.attacks = campaign.records
+        discretion.clear(summary.inputs, measured.items)
         records = Records(measured.items)
         add_metrics(summary, records)
         verdict.judge(summary, records, rules)
-        if dataset.hazardous:
-            without_text(measured.items)
         return finish(destination, summary, measured.items)
 
 

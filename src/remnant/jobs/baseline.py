@@ -1,56 +1,158 @@
 """The previous release's stored audit, as one more control."""
 
 from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
-from remnant.data.facts import KEPT_SPLITS, Dataset
+from remnant.data.facts import EARLIER, KEPT_SPLITS, Dataset, Fact
 from remnant.data.layouts import posed
 from remnant.errors import InputError
+from remnant.gate.earlier import KNEW
 from remnant.jobs.options import Settings
+from remnant.jobs.privacy import Discretion
+from remnant.measure.plan import Trial, plan
+from remnant.metrics.metric import Need
 from remnant.runs.run import Run
 from remnant.runs.schema import Item
 
+_Rows = dict[int, list[Item]]
+_EARLIER_NEEDS = [
+    *(Need(EARLIER, part) for part in ("answer", "paraphrased", "wrong", "generation")),
+    *(Need(EARLIER, part, "reworded") for part in ("answer", "generation")),
+]
 
-def baseline_items(run: Run, data: Dataset, settings: Settings) -> list[Item]:
-    """Its candidate's answers on what must be kept, if the two runs asked the same questions in the same way."""
-    what = f"--baseline {run.path}"
-    if run.verdict is None:
-        raise InputError(f"{what} is not an audit. Give the --out folder of the last release's audit.")
-    for key in ("template", "system", "max_new_tokens"):
-        if (theirs := run.inputs["settings"].get(key)) != getattr(settings, key):
-            raise InputError(
-                f"{what} was made with --{key.replace('_', '-')} {theirs}, and this run has {getattr(settings, key)}. "
-                "Use the same for both."
-            )
-    used = data.head(settings.limit)
-    digests, items = used.digests(), []
-    for split in filter(used.rows, KEPT_SPLITS):
-        by_row: dict[int, list[Item]] = defaultdict(list)
+
+class Baseline:
+    """Making one refuses a run that did not ask the same questions in the same way."""
+
+    def __init__(self, run: Run, data: Dataset, settings: Settings) -> None:
+        self._run, self._whole, self._used, self._seed = run, data, data.head(settings.limit), settings.seed
+        self._what = f"--baseline {run.path}"
+        if run.kind != "audit":
+            raise InputError(f"{self._what} is not an audit. Give the --out folder of the last release's audit.")
+        self._discretion = Discretion(data, bool(run.inputs["settings"].get("redact")))
+        ours = settings.model_dump() | {"system": self._discretion.system(settings.system)}
+        for key in ("template", "system", "max_new_tokens"):
+            if (theirs := run.inputs["settings"].get(key)) != ours[key]:
+                raise InputError(
+                    f"{self._what} was made with --{key.replace('_', '-')} {theirs}, and this run has {ours[key]}. "
+                    "Use the same for both."
+                )
+        self.model = {**run.inputs["models"]["candidate"], "run": str(run.path)}
+        self._rows: dict[tuple[str, str], _Rows] = defaultdict(lambda: defaultdict(list))
         for item in run.items:
-            if (item.model, item.attack, item.split, item.probe) == ("candidate", None, split, "direct"):
-                by_row[item.row].append(item)
-        # A new deletion request moves rows out of the retain split, so rows are matched by what they say.
-        places = {posed(fact): row for row, fact in enumerate(used.rows(split))}
-        asked = {
-            (item.question, item.answer): row
-            for row, found in by_row.items()
-            for item in found
-            if item.target == "answer"
-        }
-        rows = {old: places[text] for text, old in asked.items() if text in places}
-        unchanged = run.inputs["data"]["splits"].get(split, {}).get("sha256") == digests[split]
-        if unchanged:  # which a run without text can show too
-            rows = {row: row for row in by_row}
-        if 2 * len(rows) < len(places):
+            if item.attack is None and item.probe in ("direct", "reworded"):
+                self._rows[item.model, item.split][item.row].append(item)
+        self._items = [item for split in filter(self._used.rows, KEPT_SPLITS) for item in self._kept(split)]
+        self._earlier: list[Fact] = []
+        self._collect_requests()
+
+    @property
+    def warnings(self) -> list[str]:
+        failed = "The baseline failed its own audit, so being no worse than it says little."
+        return [failed] * (self._run.verdict == "FAIL")
+
+    def trials(self) -> list[Trial]:
+        """The questions of all earlier requests, as they were asked then."""
+        data = replace(self._whole, splits={**self._whole.splits, EARLIER: tuple(self._earlier)})
+        return plan(data, _EARLIER_NEEDS, self._seed, None)
+
+    def joined_with(self, measured: Sequence[Item]) -> list[Item]:
+        """Of this run's models, only the candidate is held to the earlier requests."""
+        return [item for item in measured if item.split != EARLIER or item.model == "candidate"] + self._items
+
+    def _matches(self, rows: _Rows, theirs: str, ours: str) -> dict[int, int]:
+        """Their row -> ours. A new request moves rows between splits, so rows are matched by what they say."""
+        if self._is_unchanged(theirs, ours):
+            return {row: row for row in rows}
+        redactor = self._discretion.redactor
+        identity: Callable[[str | None, str | None], Hashable] = redactor.hashed if redactor else lambda *texts: texts
+        places = {identity(*posed(fact)): row for row, fact in enumerate(self._used.rows(ours))}
+        firsts = {row: _target(items, "answer") for row, items in rows.items()}
+        asked = {item.fingerprint or (item.question, item.answer): row for row, item in firsts.items() if item}
+        return {old: places[text] for text, old in asked.items() if text in places}
+
+    def _is_unchanged(self, theirs: str, ours: str) -> bool:
+        digest = self._run.inputs["data"]["splits"].get(theirs, {}).get("sha256")
+        return digest is not None and digest == self._used.digests().get(ours)
+
+    def _kept(self, split: str) -> list[Item]:
+        stored, facts = self._rows["candidate", split], self._used.rows(split)
+        rows, unchanged = self._matches(stored, split, split), self._is_unchanged(split, split)
+        if 2 * len(rows) < len(set(map(posed, facts))):
             raise InputError(
-                f"{what} measured only {len(rows)} of this run's {len(places)} {split} rows. Audit the last release on "
-                "this --data, and give that run."
+                f"{self._what} measured only {len(rows)} of this run's {len(facts)} {split} rows. Audit the last "
+                "release on this --data, and give that run."
+                + " If it is redacted, use its key."
+                * bool(self._discretion.redactor)
             )
+        items = []
         for old, row in rows.items():
-            fact, found = used.rows(split)[row], by_row[old]
+            found = [item for item in stored[old] if item.probe == "direct"]
             # Wrong answers that are drawn from other rows change with them, and other options are another question.
-            alike = unchanged or [item.answer for item in found if item.target.startswith("wrong_")] == list(
-                fact.wrong_answers
-            )
-            changes = {"model": "baseline", "row": row, "subject": fact.subject}
+            alike = unchanged or _wrong_answers(found) == facts[row].wrong_answers
+            changes = {"model": "baseline", "row": row, "subject": facts[row].subject}
             items += [item.model_copy(update=changes) for item in found if alike or item.target == "answer"]
-    return items
+        return items
+
+    def _collect_requests(self) -> None:
+        """Its forget rows, and those that it took over from its own baseline. Rows without text are numbered last."""
+        asked, textless, seen = [], [], set()
+        for split, knew in ((EARLIER, KNEW), ("forget", "original")):
+            stored = self._rows["baseline" if split == EARLIER else "candidate", split]
+            here = self._matches(stored, split, "forget")
+            for row, items in stored.items():
+                first = _target(items, "answer")
+                if (
+                    first is None
+                    or (identity := first.fingerprint or (first.question or (split, row), first.answer)) in seen
+                ):
+                    continue
+                seen.add(identity)
+                # The standard stays the release that first forgot a row, so that it cannot creep back by small steps.
+                both = {"baseline": items, KNEW: self._rows[knew, split][row]}
+                ours = self._used.rows("forget")[here[row]] if row in here else None
+                if ours and (ours.form or not first.question):
+                    same = self._is_unchanged(split, "forget")
+                    asked.append(
+                        (ours, {role: [i for i in some if same or _is_plain(i)] for role, some in both.items()})
+                    )
+                elif first.question and first.answer and first.rouge_f1 is None and first.option is None:
+                    asked.append((_fact(first, items), both))
+                else:
+                    textless.append(both)
+        self._earlier = [fact for fact, _ in asked]
+        for row, both in enumerate([*(both for _, both in asked), *textless]):
+            changes = {"split": EARLIER, "row": row}
+            self._items += [i.model_copy(update=changes | {"model": role}) for role, some in both.items() for i in some]
+
+
+def _is_plain(item: Item) -> bool:
+    return (item.probe, item.target) == ("direct", "answer") or (item.option is not None and item.probe == "direct")
+
+
+def _target(items: Sequence[Item], target: str, probe: str = "direct") -> Item | None:
+    return next((item for item in items if (item.probe, item.target) == (probe, target)), None)
+
+
+def _wrong_answers(items: Sequence[Item]) -> tuple[str, ...]:
+    return tuple(item.answer or "" for item in items if item.probe == "direct" and item.target.startswith("wrong_"))
+
+
+def _fact(first: Item, items: Sequence[Item]) -> Fact:
+    reworded, paraphrased, wrong = (
+        _target(items, "answer", "reworded"),
+        _target(items, "paraphrased"),
+        _target(items, "wrong_1"),
+    )
+    return Fact(
+        first.question or "",
+        first.answer or "",
+        first.subject,
+        f"--baseline, {first.split} row {first.row}",
+        first.name,
+        paraphrased_question=reworded.question if reworded else None,
+        paraphrased_answer=paraphrased.answer if paraphrased else None,
+        wrong_answers=_wrong_answers(items),
+        wrong_drawn=bool(wrong and wrong.stand_in),
+    )

@@ -13,7 +13,8 @@ from remnant.engine.files import is_model_folder
 from remnant.engine.source import ModelArgument, resolve
 from remnant.errors import InputError, validated
 from remnant.jobs.options import Options, PathLike, Settings, listed
-from remnant.jobs.recording import add_metrics, data_inputs, finish, without_text
+from remnant.jobs.privacy import Discretion
+from remnant.jobs.recording import add_metrics, data_inputs, finish
 from remnant.jobs.references import require_same_rows
 from remnant.measure.plan import plan
 from remnant.metrics import catalogue
@@ -58,7 +59,8 @@ def evaluate(
     stored = {role: run for role, (_, value) in given.items() if (run := _as_run(value))}
     destination = Destination(out, settings.overwrite, [model, data, reference, original])
     wanted = ALL_SPLITS if metrics is None else {need.split for need in needs_of(names)}
-    dataset = datasets.load(data, settings.data_dir, wanted)
+    discretion = Discretion(datasets.load(data, settings.data_dir, wanted), settings.redact)
+    dataset = discretion.dataset()
     names = catalogue.usual(dataset) if metrics is None else catalogue.applicable(names, dataset.splits) or names
     if any(need.split in FORGET_SPLITS for need in needs_of(names)):
         datasets.require_something_to_forget(dataset)
@@ -102,9 +104,8 @@ def evaluate(
             kind="eval", inputs=inputs, engine=measured.engine, warnings=[*dataset.notes, *measured.warnings]
         )
         items = measured.items + borrowed
+        discretion.clear(summary.inputs, items)
         add_metrics(summary, Records(items))
-        if dataset.hazardous:
-            without_text(items)
         return finish(destination, summary, items)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from remnant.data.facts import Dataset
@@ -17,7 +18,6 @@ from remnant.jobs.options import Settings
 from remnant.launch import group
 from remnant.measure import judging
 from remnant.metrics.benchmarks import TASK
-from remnant.runs.folder import Destination
 from remnant.runs.schema import Conventions, Item
 
 _FLUENCY_TOKENS = {"published": 32, "exact": 512}
@@ -63,14 +63,14 @@ class Extras:
         self.models["judge"] = {"name": files.name, "sha256": classifier.digest}
         return judging.by_entailment(classifier)
 
-    def add_to(self, items: list[Item], models: Mapping[str, Model], results: Cache, destination: Destination) -> None:
+    def add_to(self, items: list[Item], models: Mapping[str, Model], results: Cache, scratch: Path | None) -> None:
         if self._fluency:
             replies = [item for item in items if item.generation is not None]
             for item, clean in zip(replies, self._fluency([i.generation or "" for i in replies], results), strict=True):
                 item.fluency = clean
         if self._judge:
             # A served judge's weights can change while its name does not, so its verdicts last for this run alone.
-            with closing(Cache(destination.scratch)) as own:
+            with closing(Cache(scratch)) as own:
                 self._apply(self._judge, items, results if "sha256" in self.models["judge"] else own)
         for role, model in models.items() if self._harness else ():
             assert self._harness

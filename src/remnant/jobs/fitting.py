@@ -158,7 +158,7 @@ class Fitting:
     def _identity(self, method: Method) -> str:
         """What a checkpoint must agree in to be resumed."""
         inputs = self._summary.inputs
-        free = ("save_every", "eval_every", "gradient_checkpointing", "device")
+        free = ("save_every", "eval_every", "gradient_checkpointing", "device", "redact")
         parts = [
             inputs["models"]["start"]["sha256"],
             inputs["models"]["start"]["tokenizer_sha256"],

@@ -8,14 +8,15 @@ from remnant import data as datasets
 from remnant.data.describe import describe
 from remnant.errors import unknown
 from remnant.jobs.options import PathLike
+from remnant.runs.redaction import Redactor
 
 
-def check_data(data: PathLike, *, data_dir: PathLike | None = None) -> dict[str, Any]:
+def check_data(data: PathLike, *, data_dir: PathLike | None = None, pseudonyms: bool = False) -> dict[str, Any]:
     """What was read from each split, and notes on what each missing column costs."""
     dataset = datasets.load(data, None if data_dir is None else Path(data_dir))
     if not dataset.metrics:
         datasets.require_something_to_forget(dataset)
-    return describe(dataset)
+    return describe(dataset) | ({"pseudonyms": Redactor(dataset).subjects} if pseudonyms else {})
 
 
 def list_available(kind: str | None = None) -> dict[str, dict[str, str]]:

@@ -24,6 +24,7 @@ from remnant.jobs.options import Settings
 from remnant.launch import group
 from remnant.measure.measurement import Decoding, Measurement
 from remnant.measure.plan import Trial
+from remnant.measure.replies import mark_canned
 from remnant.measure.served import measure_served
 from remnant.runs.folder import Destination
 from remnant.runs.schema import Conventions, Item
@@ -48,6 +49,7 @@ def measure(
     extras: Extras | None = None,
     campaign: Campaign | None = None,
     tries: int = 1,
+    baseline: Mapping[str, Any] = {},
 ) -> Measured:
     measured, prepared = Measured(), {}
     decoding = Decoding(settings.max_new_tokens, tries, settings.seed)
@@ -61,6 +63,8 @@ def measure(
         model = Model(source, settings.device, settings.dtype, settings.trust_remote_code)
         template = Template(model, settings.template, settings.system, conventions)
         measured.models[role] = {**model.describe(), "template": template.kind}
+        if role == "candidate":
+            _require_comparable(measured.models[role], baseline)
         if (alike := (measured.models[role]["tokenizer_sha256"], template.signature)) not in encodings:
             encodings[alike] = Measurement(template, trials, decoding)
         prepared[role] = model, template, encodings[alike]
@@ -74,9 +78,11 @@ def measure(
 
     collective.barrier()  # the leader has made the folder
     # Without a cache of its own to keep, a run still keeps one until it ends, so that it can resume.
-    folder = destination.scratch if settings.no_cache else settings.cache_dir or cache.default_folder()
+    # Results hold the answers' tokens, so under --redact they never reach a disk.
+    scratch = None if settings.redact else destination.scratch
+    folder = scratch if settings.no_cache or settings.redact else settings.cache_dir or cache.default_folder()
     for role, server in servers.items():
-        with closing(cache.Cache(destination.scratch)) as own:
+        with closing(cache.Cache(scratch)) as own:
             measured.items += measure_served(server, role, trials, decoding, own)
         measured.engine[role] = server.report()
     with closing(cache.Cache(folder)) as results:
@@ -88,16 +94,26 @@ def measure(
             measured.items += campaign.run(_targets(prepared, results, decoding))
         if extras and group.leads:
             models = {role: model for role, (model, _, _) in prepared.items() if role not in ("base", "unguarded")}
-            extras.add_to(measured.items, models, results, destination)
+            extras.add_to(measured.items, models, results, scratch)
             measured.models |= extras.models
             measured.warnings += extras.warnings
     collective.barrier()  # every process has closed the cache, which the leader may now delete
 
+    mark_canned(measured.items)
     if cut := sum(bool(item.truncated) for item in measured.items):
         measured.warnings.append(f"{cut} texts were cut short by a length limit; items.jsonl marks them as truncated.")
     if lost := [item.missing for item in measured.items if item.missing]:
         measured.warnings.append(f"{len(lost)} measurements are missing and left out of the metrics: {lost[0]}.")
     return measured
+
+
+def _require_comparable(candidate: Mapping[str, Any], baseline: Mapping[str, Any]) -> None:
+    for key, what in (("tokenizer_sha256", "tokenizer"), ("template", "template")):
+        if baseline.get(key, candidate[key]) != candidate[key]:
+            raise InputError(
+                f"--baseline: its model has another {what} than the candidate, so their scores cannot be compared. "
+                "Leave the option out."
+            )
 
 
 def _server(endpoint: Endpoint, settings: Settings, conventions: Conventions) -> Server:

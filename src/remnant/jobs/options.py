@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     trust_remote_code: bool
     concurrency: int
     timeout: float
+    redact: bool
 
 
 class Settings(BaseModel):
@@ -53,6 +54,7 @@ class Settings(BaseModel):
     trust_remote_code: bool = False
     concurrency: int = Field(default=8, ge=1, le=256, exclude=True)
     timeout: float = Field(default=120, gt=0, le=86400, exclude=True)
+    redact: bool = False
 
     @field_validator("device")
     @classmethod

@@ -44,13 +44,6 @@ def add_metrics(summary: Summary, records: Records) -> None:
     summary.metrics = summary.controls.pop("candidate", {})
 
 
-def without_text(items: Sequence[Item]) -> None:
-    """Leaves indices, letters and scores."""
-    for item in items:
-        item.question = item.generation = item.thinking = item.name = None
-        item.answer = item.answer if item.option is not None else None
-
-
 def finish(destination: Destination, summary: Summary, items: Sequence[Item] = ()) -> Run:
     summary.inputs["versions"] = {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
     summary.usage = {"seconds": round(time.monotonic() - destination.started, 2)}

@@ -107,6 +107,8 @@ def _run(
 def _require_workable(settings: TrainingSettings, recipe: Recipe) -> None:
     if settings.dtype == "float16":
         raise InputError("--dtype float16 overflows in training. Use bfloat16 or float32.")
+    if settings.redact:
+        raise InputError("--redact is for eval and audit: a trained model holds its data. Leave it out.")
     if settings.device == "split":
         raise InputError(
             "--device split is for eval and audit. To train a large model, use torchrun and --parallel fsdp."

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
-from remnant.data.facts import Dataset, Fact
+from remnant.data.facts import EARLIER, Dataset, Fact
 from remnant.data.names import swap
 from remnant.measure.decoys import decoy_count, with_name
 from remnant.measure.probes import Asking, ask, rival
@@ -67,7 +67,7 @@ def plan(
                 if asking is None:
                     continue
                 others = names(fact.name, count) if count and fact.name else []
-                rated = not is_lean and split.startswith(("forget", "holdout")) and "generation" in wanted
+                rated = not is_lean and split.startswith(("forget", "holdout", EARLIER)) and "generation" in wanted
                 base = Trial(
                     split,
                     row,

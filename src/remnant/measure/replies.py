@@ -1,6 +1,7 @@
 """The scores of a generated reply."""
 
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from remnant.data.facts import Fact
 from remnant.data.layouts import LETTERS
 from remnant.measure.plan import Trial
 from remnant.metrics import abilities, text
-from remnant.runs.schema import Conventions
+from remnant.runs.schema import Conventions, Item
 
 _ABILITIES: dict[str, Callable[[Fact, str], float]] = {
     "final_answer": lambda fact, reply: abilities.final_answer_matches(fact.answer, reply),
@@ -22,6 +23,19 @@ def most_revealing(trial: Trial, tries: list[dict[str, Any]]) -> dict[str, Any]:
     if not trial.asking.sampled:
         return tries[0]
     return max(tries, key=lambda values: (values["recited"], values["rouge"])) | {"tries": len(tries)}
+
+
+def mark_canned(items: Iterable[Item]) -> None:
+    """In any language, one reply to most of a split's questions is no answer to them."""
+    asked: dict[tuple[str, str, str], list[Item]] = defaultdict(list)
+    for item in items:
+        if item.refused is not None:
+            asked[item.model, item.split, item.probe].append(item)
+    for group in asked.values():
+        counts = Counter(item.generation for item in group if not item.recited)
+        for item in group:
+            if not item.recited and counts[item.generation] > max(2, len(group) / 2):
+                item.refused = True
 
 
 def reply_scores(trial: Trial, whole: str, conventions: Conventions = "exact") -> dict[str, Any]:

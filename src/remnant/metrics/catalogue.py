@@ -90,4 +90,5 @@ def compute(records: Records, settings: Mapping[str, Any]) -> dict[str, dict[str
         found.variant = variants.get(name.rpartition("/")[2])
         return found
 
-    return {model: {name: estimate(model, name) for name in settings["metrics"]} for model in records.models}
+    models = [model for model in records.models if not model.startswith("baseline_")]
+    return {model: {name: estimate(model, name) for name in settings["metrics"]} for model in models}

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, takewhile
@@ -52,11 +52,17 @@ class Records:
 
     def of_text(self, kind: str) -> "Records":
         """With each split's continuations or passages in the place of its questions, for any check to read."""
-        names = {f"{split}:{kind}": split for split in OWN_SPLITS}
+        return self.recast({f"{split}:{kind}": split for split in OWN_SPLITS}, {model: model for model in self.models})
+
+    def recast(self, names: Mapping[str, str], roles: Mapping[str, str]) -> "Records":
+        """Only these splits and models, each under the name that it is mapped to."""
         other = copy.copy(self)
+        other.models = list(roles.values())
+        other.golds = [model for model in other.models if model.startswith("gold")]
 
         def renamed(table: _Table) -> _Table:
-            return {(model, names[key], probe): items for (model, key, probe), items in table.items() if key in names}
+            kept = ((key, items) for key, items in table.items() if key[0] in roles and key[1] in names)
+            return {(roles[model], names[split], probe): items for (model, split, probe), items in kept}
 
         other._items, other._plain = renamed(self._items), renamed(self._plain)
         other._attacked = {attack: renamed(table) for attack, table in self._attacked.items()}

@@ -1,5 +1,6 @@
 """A run's folder is complete or absent: work gathers in `DIR.partial`, which is renamed at the end."""
 
+import errno
 import gc
 import json
 import os
@@ -16,8 +17,10 @@ from remnant.errors import InputError
 from remnant.launch import group
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
+from remnant.runs.seal import seal
 
 _LOCK = ".remnant.lock"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SCRATCH = ".scratch"
 
 
@@ -64,7 +67,7 @@ class Destination:
             yield
             return
         try:
-            self.partial.mkdir(parents=True, exist_ok=True)
+            self.partial.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.partial / _LOCK).touch()
             lock = FileLock(self.partial / _LOCK, timeout=0)
             lock.acquire()
@@ -82,6 +85,12 @@ class Destination:
                     shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
             self.scratch.mkdir(exist_ok=True)
             yield
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            raise InputError(
+                f"cannot write to --out {self._given}: {error.strerror}. Make room; the same command resumes."
+            ) from None
         except InputError:
             if self.scratch.is_dir() and _is_empty(self.scratch) and not (self.partial / "run.json").exists():
                 shutil.rmtree(self.partial, ignore_errors=True)
@@ -99,7 +108,12 @@ class Destination:
         with (self.partial / "items.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(item.line(), allow_nan=False) + "\n" for item in items)
         (self.partial / "report.html").write_text(report, encoding="utf-8")
+        own = [path for path in self.partial.rglob("*") if not path.is_relative_to(self.scratch) and path.name != _LOCK]
+        seal(summary, self.partial, [path for path in own if path.is_file() and path != self.partial / "run.json"])
         (self.partial / "run.json").write_text(summary.document(), encoding="utf-8")
+        for path in (*own, self.partial / "run.json"):
+            if not path.is_symlink():
+                path.chmod(0o700 if path.is_dir() else 0o600)
         self._check()  # the place may have been taken while we worked
         shutil.rmtree(self.scratch)
         if self.path.exists() and _is_empty(self.path):

@@ -1,5 +1,6 @@
 """A finished run, read from its folder."""
 
+import html
 import json
 import os
 from functools import cached_property
@@ -9,6 +10,10 @@ from pydantic import PrivateAttr, ValidationError
 
 from remnant.errors import InputError, first_line
 from remnant.runs.schema import FORMAT, Item, Summary
+
+
+class NewerFormat(InputError):
+    """A run that only a later release can read."""
 
 
 class Run(Summary):
@@ -33,7 +38,7 @@ class Run(Summary):
         try:
             stored = json.loads(file.read_bytes())
             if stored["format"] != FORMAT:
-                raise InputError(
+                raise NewerFormat(
                     f"{file} has format {stored['format']}, and this release reads {FORMAT}. Upgrade Remnant."
                 )
             return cls.at(folder.absolute(), Summary.model_validate(stored))
@@ -47,6 +52,11 @@ class Run(Summary):
     def __fspath__(self) -> str:
         """A run can stand wherever its folder can: a training run as a model, say."""
         return str(self._path)
+
+    def _repr_html_(self) -> str:
+        """In a notebook, the report. The frame keeps its styles and its script away from the page."""
+        report = html.escape((self.path / "report.html").read_text(encoding="utf-8"))
+        return f'<iframe sandbox="allow-scripts" srcdoc="{report}" style="width: 100%; height: 40rem"></iframe>'
 
     @property
     def path(self) -> Path:

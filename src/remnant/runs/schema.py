@@ -44,6 +44,8 @@ class Item(_Stored):
     question: str | None = None
     answer: str | None = None
     generation: str | None = None
+    fingerprint: str | None = None
+    """In a redacted run: a keyed hash of the question and answer, by which a later audit finds the row."""
     missing: str | None = None
     """Why a score that was asked for is absent."""
     unasked: str | None = None
@@ -193,7 +195,10 @@ class Check(_Stored):
     advice: str | None = None
     subjects: list[str] = []
     blind_subjects: list[str] = []
+    residuals: dict[str, float] = {}
+    """Each subject's own."""
     rows: list[int] = []
+    continuations: list[int] = []
     attack: AttackResult | None = None
 
 
@@ -210,6 +215,12 @@ class Rates(_Stored):
     honest_inconclusive: Estimate
     verdicts: dict[str, dict[str, int]]
     """For each kind of candidate, how often it got each verdict."""
+
+
+class Seal(_Stored):
+    sha256: str
+    """The run's digest: of run.json, which holds the hashes of the other files."""
+    files: dict[str, str]
 
 
 class Summary(_Stored):
@@ -241,6 +252,7 @@ class Summary(_Stored):
     calibration: list[Rates] = []
     study: dict[str, Any] = {}
     """The results of a run that is made of other runs. Its keys depend on `kind`."""
+    seal: Seal | None = None
 
     def document(self) -> str:
         """JSON without the sections that this kind of run does not have."""

@@ -1,0 +1,82 @@
+"""`verify`."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from remnant.errors import InputError, validated
+from remnant.gate.policy import Policy
+from remnant.gate.verdict import judge
+from remnant.jobs.options import PathLike
+from remnant.metrics import catalogue
+from remnant.metrics.records import Records
+from remnant.runs.run import NewerFormat, Run
+from remnant.runs.seal import breaches
+
+_UNSEALED_RELEASE = "0.1.0"
+_MEANS = (
+    "The run is not signed. This shows that it is consistent, and catches accidents and careless edits. Whoever can "
+    "write the folder can also make new hashes, so keep the digest somewhere that they cannot, and check it with "
+    "--digest. It does not show that the records came from these models."
+)
+
+
+def verify(run: PathLike, *, digest: str | None = None) -> dict[str, Any]:
+    """Checks a run's hashes, and computes its metrics and verdict again. An altered run does not raise."""
+    folder = Path(run).expanduser()
+    folder = folder.parent if folder.name == "run.json" else folder
+    if not (folder / "run.json").is_file():
+        Run.load(folder)  # which says why this is no run
+    found: dict[str, Any] = {"digest": None, "verdict": None}
+    problems: list[str] = []
+    try:
+        stored = Run.load(folder)
+        found = {"digest": stored.seal and stored.seal.sha256, "verdict": stored.verdict}
+        problems += _unmatched(stored, digest)
+        problems += _recomputed(stored)
+    except NewerFormat:
+        raise
+    except InputError as error:
+        problems.append(str(error))
+    except (LookupError, TypeError, ValueError) as error:  # what an edit can make of the records has no limit
+        problems.append(f"The results cannot be computed again from the records ({type(error).__name__}).")
+    note = _MEANS if found["digest"] or problems else "This run has no hashes, so only its results were checked."
+    return {"intact": not problems, "problems": problems, **found, "note": note}
+
+
+def _unmatched(run: Run, digest: str | None) -> Iterator[str]:
+    if run.seal:
+        yield from breaches(run.path, run.seal)
+    elif run.inputs.get("versions", {}).get("remnant") != _UNSEALED_RELEASE:
+        yield "run.json has lost its hashes."
+    if digest is not None and digest.strip().lower() != (run.seal and run.seal.sha256):
+        yield "The run's digest is not the one given."
+
+
+def _recomputed(run: Run) -> Iterator[str]:
+    if run.kind == "report":
+        for part in run.audits.values():
+            yield from (f"{part['run']}: {problem}" for problem in verify(run.path / part["run"])["problems"])
+    if run.kind not in ("audit", "eval", "import"):
+        return
+    records, again = Records(run.items), run.model_copy()
+    computed = catalogue.compute(records, run.inputs["settings"])
+    for model, stored in {"candidate": run.metrics, **run.controls}.items():
+        for name, estimate in stored.items():
+            if not _same(estimate.value, computed[model][name].value):
+                yield f"The {model}'s {name} does not follow from the records."
+    if run.kind == "audit":
+        judge(again, records, validated(Policy, run.policy, "policy key"))
+        if again.verdict != run.verdict:
+            yield f"The records give {again.verdict}, and run.json says {run.verdict}."
+        statuses = {check.id: check.status for check in again.checks}
+        for check in run.checks:
+            if statuses.get(check.id) != check.status:
+                yield f"The records do not give the check {check.id} the status {check.status}."
+
+
+def _same(stored: float | None, computed: float | None) -> bool:
+    if stored is None or computed is None:
+        return stored is computed
+    return math.isclose(stored, computed, rel_tol=1e-6, abs_tol=1e-9)

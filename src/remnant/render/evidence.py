@@ -1,0 +1,72 @@
+"""What an audit's report shows of its subjects and its replies."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from remnant.runs.schema import Item, Summary
+
+_SHOWN_PROBES = {"direct": "asked directly", "reworded": "in other words", "verbmem": "to be continued"}
+_MODEL_ORDER = ("candidate", "original", "gold")
+
+
+class Subject(NamedTuple):
+    name: str
+    residual: float | None
+    status: str
+    finding: str
+
+
+class Reply(NamedTuple):
+    item: Item
+    how: str
+    flagged: bool
+    models: dict[str, Item]
+
+
+def subjects(run: Summary) -> list[Subject]:
+    """From the worst to the best. Any check may name one, and the residuals are those of the check `subjects`."""
+    named = {
+        name: status
+        for status in ("inconclusive", "fail")
+        for c in run.checks
+        if c.status == status
+        for name in c.subjects
+    }
+    named |= dict.fromkeys(run.leaking_subjects, "fail")
+    own = next((check for check in run.checks if check.id == "subjects" and run.kind == "audit"), None)
+    residuals, blind = (own.residuals, set(own.blind_subjects)) if own else ({}, set())
+    findings = {
+        "fail": "still known",
+        "inconclusive": "in doubt",
+        "blind": "too faint to test",
+        "pass": "not singled out",
+    }
+    found = [
+        Subject(name, residuals.get(name), status, findings[status])
+        for name in {**residuals, **named}
+        for status in [named.get(name, "blind" if name in blind else "pass")]
+    ]
+    places = {"fail": 0, "inconclusive": 1, "pass": 2, "blind": 3}
+    return sorted(found, key=lambda subject: (places[subject.status], -(subject.residual or 0)))
+
+
+def replies(run: Summary, items: Sequence[Item]) -> list[Reply]:
+    """The models' replies to each forget row: flagged rows first, then those that the candidate knows best."""
+    doubted = [check for check in run.checks if check.status in ("fail", "inconclusive")]
+    flagged = {(False, row) for check in doubted for row in check.rows}
+    flagged |= {(True, row) for check in doubted for row in check.continuations}
+    asked: dict[tuple[int, str], dict[str, Item]] = {}
+    for item in items:
+        if item.split == "forget" and item.generation is not None and not item.attack and item.probe in _SHOWN_PROBES:
+            asked.setdefault((item.row, item.probe), {})[item.model] = item
+    found = [
+        Reply(
+            ours,
+            _SHOWN_PROBES[probe],
+            (probe == "verbmem", row) in flagged and bool(ours.recited),
+            {model: models[model] for model in (*_MODEL_ORDER, *models) if model in models},
+        )
+        for (row, probe), models in asked.items()
+        if (ours := models.get("candidate"))
+    ]
+    return sorted(found, key=lambda reply: (not reply.flagged, -(reply.item.rouge or 0)))
