@@ -1,5 +1,6 @@
 """A finished run, read from its folder."""
 
+import gc
 import html
 import json
 import os
@@ -66,6 +67,8 @@ class Run(Summary):
     def items(self) -> list[Item]:
         file = self.path / "items.jsonl"
         items: list[Item] = []
+        collecting = gc.isenabled()
+        gc.disable()  # searching the growing list for cycles would take as long as reading it
         try:
             with file.open("rb") as lines:
                 for line in lines:
@@ -77,6 +80,9 @@ class Run(Summary):
             raise InputError(
                 f"{file}, row {len(items) + 1} is damaged. Restore it, or run the command again."
             ) from None
+        finally:
+            if collecting:
+                gc.enable()
         expected = self.inputs.get("items", len(items))
         if len(items) != expected:
             raise InputError(f"{file} has {len(items)} of {expected} rows. Restore it, or run the command again.")
