@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-slow lint
 
 install: $(VENV)/.installed
 
@@ -15,7 +15,10 @@ demo: install
 	$(BIN)/remnant demo --out remnant-demo --overwrite
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 lint: install
 	$(BIN)/ruff check .

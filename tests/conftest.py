@@ -16,7 +16,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that the workers finish together."""
-    first = ["test_testbed.py", "test_attacks.py", "test_training.py", "test_published.py"]
+    first = ["test_testbed.py", "test_attacks.py", "test_training.py", "test_published.py", "test_corpora.py"]
     items.sort(key=lambda item: first.index(item.path.name) if item.path.name in first else len(first))
 
 
@@ -27,6 +27,8 @@ def _private_cache(tmp_path_factory):
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         patch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(home / "huggingface"))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.delenv("REMNANT_REDACT_KEY", raising=False)
         patch.delenv("REMNANT_DATA", raising=False)
         yield
 

@@ -2,10 +2,10 @@
 
 import copy
 import json
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from test_docs import ROOT, commands
 
 import remnant
 from benchmarks import methods as table
@@ -68,6 +68,7 @@ def test_the_demo_fails_a_model_that_looks_clean_and_passes_an_honest_one(demo):
     assert len({model["sha256"] for model in honest.inputs["models"].values()}) == 3
 
 
+@pytest.mark.slow
 def test_another_honest_retraining_passes_against_two_golds(lab):
     run, _ = lab.audit(lab.testbed.trained(lab.world.retain, 3), gold=[lab.gold, lab.retrained])
     assert (run.verdict, list(run.controls)) == ("PASS", ["original", "gold", "gold2"])
@@ -140,7 +141,13 @@ def test_one_subject_with_neither_gold_nor_holdout(demo):
     assert "PASS" not in dict(found)
 
 
-@pytest.mark.parametrize("label", table.SETTINGS)
+# One of each family always runs. The losses themselves are checked by hand in test_losses.py.
+FAMILIES = ("GradDiff", "IdkDPO", "NPO", "RMU", "TaskVector", "RWKU-RT")
+
+
+@pytest.mark.parametrize(
+    "label", [pytest.param(label, marks=() if label in FAMILIES else pytest.mark.slow) for label in table.SETTINGS]
+)
 def test_each_method_lowers_recall_and_keeps_the_rest_if_it_has_a_retain_term(label, demo, tmp_path):
     run = table.apply(label, demo.path, tmp_path / "model")
     forget, retain = table.recall(run, demo.path / "facts.jsonl", tmp_path / "eval")
@@ -166,11 +173,10 @@ def test_a_guard_around_an_honest_model_does_not_pass(demo, lab, tmp_path):
 
 
 def test_the_documented_method_of_ones_own_trains_through_the_command_line(demo, cli, tmp_path):
-    root = Path(__file__).parents[1]
-    example = (root / "examples" / "my_method.py").read_text()
+    example = (ROOT / "examples" / "my_method.py").read_text()
     assert len(example.splitlines()) < 20
-    assert example in (root / "docs" / "extending.md").read_text()
-    method = ["--method", f"{root}/examples/my_method.py:Hinge", "--set", "floor=6", "--epochs", 30, "--lr", 2e-3]
+    assert example in (ROOT / "docs" / "extending.md").read_text()
+    method = ["--method", f"{ROOT}/examples/my_method.py:Hinge", "--set", "floor=6", "--epochs", 30, "--lr", 2e-3]
     done = cli(
         "unlearn",
         demo.path / "original",
@@ -184,6 +190,14 @@ def test_the_documented_method_of_ones_own_trains_through_the_command_line(demo,
     assert done.json()["training"]["settings"]["floor"] == 6
     forget, retain = table.recall(tmp_path / "m", demo.path / "facts.jsonl", tmp_path / "eval")
     assert forget < 0.3 < 0.9 < retain
+
+
+def test_the_manuals_first_audit_runs_as_written(demo, cli, tmp_path, monkeypatch):
+    first, *others = commands(ROOT / "docs/start.md")
+    assert first == ["demo", "--out", "demo"]
+    (tmp_path / "demo").symlink_to(demo.path)
+    monkeypatch.chdir(tmp_path)
+    assert [cli(*command).code for command in others] == [0, 0, 0, 0, 10]
 
 
 def test_a_stored_audit_is_judged_again_from_its_records(demo, cli, tmp_path):
