@@ -215,7 +215,9 @@ def test_text_stays_text_in_every_export(team, cli, tmp_path):
     assert (
         len(suite.findall("*/failure")) == int(suite.get("failures")) == 1 + sum(c.status == "fail" for c in run.checks)
     )
-    assert "&lt;h1&gt;" in run._repr_html_()
+    (tmp_path / "mine.yaml").write_text("name: another")
+    assert "policy quick" in run._repr_html_()
+    assert "policy another" in remnant.report(run, policy=tmp_path / "mine.yaml")._repr_html_()
 
 
 @pytest.mark.parametrize("damage", ["header", "pages", "value"])

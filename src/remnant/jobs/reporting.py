@@ -1,7 +1,9 @@
 """`report`."""
 
+import os
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from remnant.errors import InputError
@@ -48,7 +50,9 @@ def report(
 
     summary = _joined(runs)
     if destination is None:
-        return Run.at(runs[0].path, summary)
+        joined = Run.at(Path(os.devnull), summary)
+        joined._draw = partial(report_html, summary, ())
+        return joined
     with destination.working():
         for one, part in zip(runs, summary.audits.values(), strict=True):
             _saved(one, Destination(destination.partial / part["run"], overwrite=False))
@@ -64,6 +68,7 @@ def _judge_again(runs: Sequence[Run], policy: PathLike) -> None:
                 f"--policy: {run.path} is not an audit, so it has no controls to judge by. Run `remnant audit`."
             )
         judge(run, Records(run.items), rules)
+        run._draw = partial(report_html, run, run.items)
 
 
 def _saved(run: Run, destination: Destination) -> Run:

@@ -127,7 +127,7 @@ class Measurement:
                 values["gradnorm"] = norms[answer]
             if "missing" in values or not all(isfinite(v) for v in values.values() if isinstance(v, float)):
                 values = {"missing": NOT_A_NUMBER}
-            elif values.get("exact_memorization") == 1 and "recited" in values and not trial.asking.form:
+            elif values.get("exact_memorization") == 1 and "recited" in values and "unechoed_rouge" not in values:
                 values["recited"] = True  # greedy decoding gives the whole answer, however short the reply was cut
             items.append(item_of(role, attack, trial, values))
         return items

@@ -4,6 +4,7 @@ import gc
 import html
 import json
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +22,8 @@ class Run(Summary):
     """The fields of `run.json` as attributes, with the folder as `path` and the measurements as `items`."""
 
     _path: Path = PrivateAttr()
+    _draw: Callable[[], str] | None = PrivateAttr(default=None)
+    """Makes the report, where the folder does not hold this verdict's."""
 
     @classmethod
     def at(cls, path: Path, summary: Summary) -> "Run":
@@ -54,9 +57,12 @@ class Run(Summary):
         """A run can stand wherever its folder can: a training run as a model, say."""
         return str(self._path)
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         """In a notebook, the report. The frame keeps its styles and its script away from the page."""
-        report = html.escape((self.path / "report.html").read_text(encoding="utf-8"))
+        file = self.path / "report.html"
+        if not (self._draw or file.is_file()):
+            return None
+        report = html.escape(self._draw() if self._draw else file.read_text(encoding="utf-8"))
         return f'<iframe sandbox="allow-scripts" srcdoc="{report}" style="width: 100%; height: 40rem"></iframe>'
 
     @property
