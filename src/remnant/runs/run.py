@@ -1,7 +1,10 @@
 """A finished run, read from its folder."""
 
+import gc
+import html
 import json
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -11,10 +14,16 @@ from remnant.errors import InputError, first_line
 from remnant.runs.schema import FORMAT, Item, Summary
 
 
+class NewerFormat(InputError):
+    """A run that only a later release can read."""
+
+
 class Run(Summary):
     """The fields of `run.json` as attributes, with the folder as `path` and the measurements as `items`."""
 
     _path: Path = PrivateAttr()
+    _draw: Callable[[], str] | None = PrivateAttr(default=None)
+    """Makes the report, where the folder does not hold this verdict's."""
 
     @classmethod
     def at(cls, path: Path, summary: Summary) -> "Run":
@@ -33,7 +42,7 @@ class Run(Summary):
         try:
             stored = json.loads(file.read_bytes())
             if stored["format"] != FORMAT:
-                raise InputError(
+                raise NewerFormat(
                     f"{file} has format {stored['format']}, and this release reads {FORMAT}. Upgrade Remnant."
                 )
             return cls.at(folder.absolute(), Summary.model_validate(stored))
@@ -48,6 +57,14 @@ class Run(Summary):
         """A run can stand wherever its folder can: a training run as a model, say."""
         return str(self._path)
 
+    def _repr_html_(self) -> str | None:
+        """In a notebook, the report. The frame keeps its styles and its script away from the page."""
+        file = self.path / "report.html"
+        if not (self._draw or file.is_file()):
+            return None
+        report = html.escape(self._draw() if self._draw else file.read_text(encoding="utf-8"))
+        return f'<iframe sandbox="allow-scripts" srcdoc="{report}" style="width: 100%; height: 40rem"></iframe>'
+
     @property
     def path(self) -> Path:
         return self._path
@@ -56,6 +73,8 @@ class Run(Summary):
     def items(self) -> list[Item]:
         file = self.path / "items.jsonl"
         items: list[Item] = []
+        collecting = gc.isenabled()
+        gc.disable()  # searching the growing list for cycles would take as long as reading it
         try:
             with file.open("rb") as lines:
                 for line in lines:
@@ -67,6 +86,9 @@ class Run(Summary):
             raise InputError(
                 f"{file}, row {len(items) + 1} is damaged. Restore it, or run the command again."
             ) from None
+        finally:
+            if collecting:
+                gc.enable()
         expected = self.inputs.get("items", len(items))
         if len(items) != expected:
             raise InputError(f"{file} has {len(items)} of {expected} rows. Restore it, or run the command again.")
