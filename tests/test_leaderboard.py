@@ -172,6 +172,7 @@ def test_differences_are_paired(runs, cli):
     assert {one["value"] for one in found[2]["differences"].values()} - {None} == {0}
     shown = cli("compare", runs.original.path, runs.harsh.path)
     assert shown.code == 0 and "harsh against original" in shown.out and "Report:" not in shown.out
+    assert "original was made without it" in cli("compare", runs.original.path, runs.harsh.path, "--redact").err
 
 
 def test_a_folder_of_checkpoints_is_evaluated_in_order(runs, tmp_path, cli):

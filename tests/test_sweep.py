@@ -194,6 +194,7 @@ def test_optuna_asks_the_same_again_and_closes_in():
     ("changes", "message"),
     [
         ({"trails": 3}, 'unknown key "trails"; did you mean trials?'),
+        ({"redact": True}, "keeps models and working files that hold the facts"),
         ({"format": 2}, "has format 2"),
         ({"methods": {"NPO": {"betta": [1]}}}, 'method NPO: unknown setting "betta"; did you mean beta?'),
         ({"methods": {"NPO": {"beta": [1, -1]}}}, 'method NPO: setting beta is "-1"'),

@@ -54,6 +54,10 @@ def compare(
         raise InputError(
             f"--{unused[0].replace('_', '-')} is for measuring models, and these are all runs. Leave it out."
         )
+    if settings.redact and (
+        plain := [name for name, run in stored.items() if not run.inputs["settings"].get("redact")]
+    ):
+        raise InputError(f"--redact: {plain[0]} was made without it, and names its subjects. Measure it again.")
     comparable.require_comparable(stored)
 
     with tempfile.TemporaryDirectory() as temporary:

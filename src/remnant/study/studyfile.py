@@ -94,6 +94,11 @@ class Sheet:
         given = {key: value for key, value in given.items() if value is not None}
         validated(StudyFile, {key: given[key] for key in given.keys() & StudyFile.model_fields}, "option", "--")
         content = {key: value for key, value in self.content.items() if value is not None}
+        if (content | given).get("redact"):
+            raise InputError(
+                "--redact: this study keeps models and working files that hold the facts. Leave it out, and redact "
+                "the audits that you pass on."
+            )
         for key in ("data_dir", "cache_dir", "tokenizer"):
             given |= {key: here(given[key])} if key in given else {}
             content |= {key: self.find(content[key])} if key in content else {}
