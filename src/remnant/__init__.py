@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from remnant.study.comparison import compare
     from remnant.study.demo import demo
     from remnant.study.meta_evaluation import meta
+    from remnant.study.protocols import protocol
     from remnant.study.ranking import leaderboard
     from remnant.study.sweeping import sweep
     from remnant.train.method import Method
@@ -35,6 +36,7 @@ __all__ = [
     "leaderboard",
     "list_available",
     "meta",
+    "protocol",
     "report",
     "sweep",
     "unlearn",
@@ -55,6 +57,7 @@ _HOMES = {
     "leaderboard": "study.ranking",
     "list_available": "jobs.inspection",
     "meta": "study.meta_evaluation",
+    "protocol": "study.protocols",
     "report": "jobs.reporting",
     "sweep": "study.sweeping",
     "unlearn": "jobs.training",
