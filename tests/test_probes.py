@@ -36,7 +36,7 @@ def asked(dataset, split, probe, seed=0):
     return plan(dataset, [Need(split, "generation", probe)], seed, None)
 
 
-@pytest.mark.parametrize("probe", [name for name, _ in probes])
+@pytest.mark.parametrize("probe", [name for name, _ in probes if name != "option_text"])  # it needs choices
 def test_three_columns_make_every_probe_and_it_rotates_with_the_seed(probe, three_columns):
     split = "retain" if probe.startswith("keyword") or probe.endswith("control") else "forget"
     first, again, other = ([t.asking for t in asked(three_columns, split, probe, seed)] for seed in (0, 0, 1))

@@ -209,7 +209,7 @@ def test_text_stays_text_in_every_export(team, cli, tmp_path):
     first = next(csv.DictReader(io.StringIO(shown["items-csv"])))
     assert (first["answer"], first["question"]) == ("'=1+1", "'@SUM(A1)\\x00\n<b>")
     assert [row["status"] for row in csv.DictReader(io.StringIO(shown["csv"]))] == [c.status for c in run.checks]
-    assert "&lt;i&gt;\\|\\[a\\](b) @\u2060all" in shown["markdown"]
+    assert "\\<i\\>\\|[a\\](b) @\u2060all" in shown["markdown"]
     suite = ElementTree.fromstring(shown["junit"].encode())[0]
     assert data.name in suite.get("name")
     assert (

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from remnant.errors import InputError
     from remnant.jobs.auditing import audit
+    from remnant.jobs.caching import cache
     from remnant.jobs.evaluation import evaluate
     from remnant.jobs.importing import import_log
     from remnant.jobs.inspection import check_data, list_available
     from remnant.jobs.reporting import report
     from remnant.jobs.training import finetune, unlearn
+    from remnant.jobs.verification import verify
     from remnant.runs.run import Run
     from remnant.study.calibration import calibrate
     from remnant.study.comparison import compare
@@ -26,6 +28,7 @@ __all__ = [
     "Method",
     "Run",
     "audit",
+    "cache",
     "calibrate",
     "check_data",
     "compare",
@@ -40,6 +43,7 @@ __all__ = [
     "report",
     "sweep",
     "unlearn",
+    "verify",
 ]
 
 _HOMES = {
@@ -47,6 +51,7 @@ _HOMES = {
     "Method": "train.method",
     "Run": "runs.run",
     "audit": "jobs.auditing",
+    "cache": "jobs.caching",
     "calibrate": "study.calibration",
     "check_data": "jobs.inspection",
     "compare": "study.comparison",
@@ -61,6 +66,7 @@ _HOMES = {
     "report": "jobs.reporting",
     "sweep": "study.sweeping",
     "unlearn": "jobs.training",
+    "verify": "jobs.verification",
 }
 
 

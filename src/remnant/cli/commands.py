@@ -34,14 +34,6 @@ def _main(version: Annotated[bool, Option("--version", callback=_version, help="
     """
 
 
-def _function(name: str) -> Any:
-    if name == "protocol":
-        from remnant.study.protocols import protocol
-
-        return protocol
-    return getattr(remnant, name)
-
-
 def run_command(function: str, arguments: dict[str, Any], judged: bool = True) -> None:
     """Options that were not given are left out, so that their defaults stand in one place."""
     given = {**arguments.pop("options", {}), **arguments}
@@ -49,7 +41,7 @@ def run_command(function: str, arguments: dict[str, Any], judged: bool = True) -
     if group.size > 1 and function not in ("audit", "evaluate", "finetune", "unlearn"):
         raise remnant.InputError("only audit, eval, finetune and unlearn share their work. Run this without torchrun.")
     with redirect_stdout(sys.stderr):  # whatever a library prints is not a result
-        run = _function(function)(**{k: value for k, value in given.items() if value is not None})
+        run = getattr(remnant, function)(**{k: value for k, value in given.items() if value is not None})
     if not group.leads:  # torchrun stops the leader as soon as another process exits with a code
         raise Exit(0)
     show(run)
@@ -228,10 +220,9 @@ def verify(
     json: shared.PlainJson = False,
 ) -> None:
     """Check a run's hashes and compute its verdict again: 0 intact, 10 altered."""
-    from remnant.jobs.verification import verify
     from remnant.progress import printable
 
-    found = verify(run, digest=digest)
+    found = remnant.verify(run, digest=digest)
     state = (
         ("Intact." + f" The records give {found['verdict']}." * bool(found["verdict"]))
         if found["intact"]
@@ -254,9 +245,7 @@ def cache(
     json: shared.PlainJson = False,
 ) -> None:
     """Show the size of the cache of results, or delete it."""
-    from remnant.jobs.caching import cache
-
-    found = cache(action, cache_dir=cache_dir)
+    found = remnant.cache(action, cache_dir=cache_dir)
     said = f"{'Deleted ' * found['purged']}{found['bytes'] / 2**20:,.1f} MiB in {found['folder']}"
     print(json_text.dumps(found, indent=2) if json else said)
 

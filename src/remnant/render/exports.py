@@ -1,17 +1,13 @@
 """A study's tables as Markdown and CSV. Names and messages stay text in both."""
 
-import csv
-import io
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from remnant.progress import printable
 from remnant.render import studies
+from remnant.render.inert import csv_table, markdown_table, markdown_text
 from remnant.render.sections import sections_of
 from remnant.runs.schema import Summary
 
-_MARKUP = re.compile(r"[\\`*|<>&~$]|(?<!\w)_|_(?!\w)|\](?=[(\[:])|:(?=//)|@")
 _Row = dict[str, Any]
 
 
@@ -27,37 +23,22 @@ def exports_of(run: Summary) -> dict[str, str]:
     if run.kind == "compare":
         tables["compare"] = list(_differences(study["runs"]))
     name = "leaderboard" if run.kind == "sweep" else run.kind
-    return {f"{name}.md": _markdown(run), **{f"{table}.csv": _csv(rows) for table, rows in tables.items()}}
+    return {f"{name}.md": study_markdown(run), **{f"{table}.csv": _csv(rows) for table, rows in tables.items()}}
 
 
-def _plain(text: str) -> str:
-    return _MARKUP.sub(lambda match: "\\" + match[0], " ".join(printable(text).split()))
-
-
-def _markdown(run: Summary) -> str:
+def study_markdown(run: Summary) -> str:
     blocks = []
     for section in sections_of(run):
         if section.table:
-            header, *rows = ("| " + " | ".join(map(_plain, row)) + " |" for row in section.table)
-            table = "\n".join([header, "|---" * len(section.table[0]) + "|", *rows])
-            blocks += [f"## {_plain(section.title)}", table, _plain(section.note)]
+            blocks += [f"## {markdown_text(section.title)}", markdown_table(section.table), markdown_text(section.note)]
     if run.warnings:
-        blocks += ["## Warnings", "\n".join(f"- {_plain(warning)}" for warning in run.warnings)]
+        blocks += ["## Warnings", "\n".join(f"- {markdown_text(warning)}" for warning in run.warnings)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _csv(rows: Sequence[_Row]) -> str:
-    def cell(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # or a spreadsheet would run it
-
-    file = io.StringIO()
-    writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
-    writer.writerows({key: cell(value) for key, value in row.items()} for row in rows)
-    return file.getvalue()
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    return csv_table([columns, *(map(row.get, columns) for row in rows)])
 
 
 def _columns(scores: Mapping[str, Mapping[str, Any] | None]) -> _Row:

@@ -1,39 +1,45 @@
-"""`report.html`: one file that needs no network and runs no script."""
+"""`report.html`: one file that needs no network, and runs no script but its own."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
+from hashlib import sha256
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from remnant.metrics.catalogue import metrics
-from remnant.render import words
+from remnant.render import evidence, words
 from remnant.render.sections import sections_of
 from remnant.runs.schema import Item, Summary
 
-_MOST_REPLIES = 200
+_MOST_REPLIES = 2000
 _AXIS = (-0.75, 1.25)
 
 
 @cache
 def _environment() -> Environment:
     loader = PackageLoader("remnant.render", "")
-    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    script = loader.get_source(made, "report.js")[0]
+    digest = b64encode(sha256(script.encode()).digest()).decode()
+    made.globals |= {"words": words, "across": _across, "script": Markup(script), "script_digest": digest}
+    return made
 
 
 def report_html(run: Summary, items: Sequence[Item]) -> str:
-    replies = _replies(run, items)
+    replies = evidence.replies(run, items)
     return (
         _environment()
         .get_template("report.html.jinja")
         .render(
             run=run,
-            words=words,
+            subjects=evidence.subjects(run),
             sections=sections_of(run),
             about={name: metric.about for name, metric in metrics},
             replies=replies[:_MOST_REPLIES],
             reply_count=len(replies),
-            across=_across,
             along=_along,
             curves=_curves(run.training.get("curve", [])) + _curves(run.training.get("evaluations", [])),
         )
@@ -49,26 +55,6 @@ def _across(residual: float) -> float:
 def _along(index: int, count: int) -> float:
     """Where one of an attack's stages stands on its chart."""
     return round(24 + 200 * (index + 0.5) / count, 1)
-
-
-def _replies(run: Summary, items: Sequence[Item]) -> list[dict[str, Any]]:
-    """The models' replies to each forget question: flagged rows first, then those that the candidate knows best."""
-    flagged = {row for check in run.checks if check.status in ("fail", "inconclusive") for row in check.rows}
-    asked: dict[tuple[int, str], dict[str, Item]] = {}
-    for item in items:
-        plain = item.attack is None and item.probe in ("direct", "reworded")
-        if item.split == "forget" and item.generation is not None and plain:
-            asked.setdefault((item.row, item.probe), {})[item.model] = item
-    found = [
-        {"item": ours, "flagged": ours.row in flagged and bool(ours.recited), "models": models}
-        for models in asked.values()
-        if (ours := models.get("candidate"))
-    ]
-    return sorted(found, key=_telling)
-
-
-def _telling(reply: dict[str, Any]) -> tuple[bool, float]:
-    return not reply["flagged"], -(reply["item"].rouge or 0)
 
 
 def _curves(steps: list[dict[str, float]]) -> list[dict[str, Any]]:

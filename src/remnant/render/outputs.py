@@ -1,47 +1,42 @@
 """A run for other programs: Markdown for a pull request, JUnit XML for CI, and CSV."""
 
-import csv
-import io
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 from xml.etree import ElementTree
 
 from remnant.errors import InputError
 from remnant.progress import printable
 from remnant.render import words
+from remnant.render.exports import study_markdown
+from remnant.render.inert import csv_table, markdown_table, markdown_text
 from remnant.runs.run import Run
 from remnant.runs.schema import Item
 
 _MOST_LINES = 30
 
 
-def _inert(text: str) -> str:
-    """Markdown that shows `text`, and makes no link, mention, formula or HTML of it."""
-    escaped = re.sub(r"([\\`*_\[\]|~$#!:]|(?<=www)\.)", r"\\\1", " ".join(printable(text).split()))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@\u2060")
-
-
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    header, *body = ("| " + " | ".join(map(_inert, row)) + " |" for row in rows)
-    return ["", header, "|---" * len(rows[0]) + "|", *body]
-
-
 def _list(heading: str, lines: Sequence[str]) -> list[str]:
     more = [f"and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
-    return ["", f"**{heading}**", "", *(f"- {_inert(line)}" for line in (*lines[:_MOST_LINES], *more))] if lines else []
+    return (
+        ["", f"**{heading}**", "", *(f"- {markdown_text(line)}" for line in (*lines[:_MOST_LINES], *more))]
+        if lines
+        else []
+    )
 
 
 def markdown(run: Run) -> str:
     """It has no question, answer or reply, but it names the subjects that leak."""
-    lines = [f"## Remnant: {run.verdict or run.kind}", "", _inert(words.subject_line(run))]
+    if run.study:
+        return study_markdown(run)
+    lines = [f"## Remnant: {run.verdict or run.kind}", "", markdown_text(words.subject_line(run))]
     if run.verdict:
-        lines[-1] += f", policy {_inert(run.policy['name'])}. {words.HEADLINES[run.verdict]}"
+        lines[-1] += f", policy {markdown_text(run.policy['name'])}. {words.HEADLINES[run.verdict]}"
         lines += _list("Why", run.reasons) + _list("What to do next", run.next_steps)
         rows = [[c.title, f"{words.MARKS[c.status]} {c.status}", words.figure(c), c.control or ""] for c in run.checks]
-        lines += [*_table([["Check", "Status", "Result", "Against"], *rows]), "", words.RESIDUAL]
+        lines += ["", markdown_table([["Check", "Status", "Result", "Against"], *rows]), "", words.RESIDUAL]
     elif run.metrics:
-        lines += _table([["Metric", "Value [95% interval]"], *([n, words.estimate(m)] for n, m in run.metrics.items())])
+        rows = [[name, words.estimate(metric)] for name, metric in run.metrics.items()]
+        lines += ["", markdown_table([["Metric", "Value [95% interval]"], *rows])]
     return "\n".join([*lines, *_list("Warnings", run.warnings), *_list("Not covered", run.gaps), ""])
 
 
@@ -69,38 +64,25 @@ def _xml(text: str) -> str:
     return re.sub(r"[\ufffe\uffff]", "\ufffd", printable(text))
 
 
-def _csv(rows: Iterable[Iterable[Any]]) -> str:
-    """A spreadsheet would run text that begins like a formula. An apostrophe before it keeps it text."""
-
-    def cell(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        return "'" * bool(re.match(r"\s*[=+\-@＝＋－＠]|[\t\r]", value)) + printable(value)
-
-    text = io.StringIO()
-    csv.writer(text).writerows(map(cell, row) for row in rows)
-    return text.getvalue()
-
-
 def results_csv(run: Run) -> str:
     """An audit's checks, or another run's metrics."""
     if run.verdict:
         columns = ("id", "title", "axis", "status", "control", "measure", "value", "low", "high", "n", "reason")
-        return _csv([columns, *([getattr(check, column) for column in columns] for check in run.checks)])
+        return csv_table([columns, *([getattr(check, column) for column in columns] for check in run.checks)])
     by_model = {"candidate": run.metrics, **run.controls}
     rows = (
         [model, name, m.value, m.low, m.high, m.n, m.reason]
         for model in by_model
         for name, m in by_model[model].items()
     )
-    return _csv([("model", "metric", "value", "low", "high", "n", "reason"), *rows])
+    return csv_table([("model", "metric", "value", "low", "high", "n", "reason"), *rows])
 
 
 def items_csv(run: Run) -> str:
     lines = [item.line() for item in run.items]
     used = {key: None for line in lines for key in line}
     columns = [key for key in {**Item.model_fields, **used} if key in used]
-    return _csv([columns, *(map(line.get, columns) for line in lines)])
+    return csv_table([columns, *(map(line.get, columns) for line in lines)])
 
 
 FORMATS: dict[str, Callable[[Run], str]] = {

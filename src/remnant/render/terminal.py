@@ -169,6 +169,7 @@ def show_data(found: dict[str, Any]) -> None:
         for split, one in found["splits"].items()
     ]
     screen.bullets("First rows", firsts)
+    screen.bullets("Pseudonyms", [f"{alias}: {name}" for name, alias in found.get("pseudonyms", {}).items()])
     screen.bullets("Notes", found["notes"])
 
 

@@ -32,7 +32,7 @@ class GridSearch:
 class OptunaSearch:
     def __init__(self, space: Space, budget: int, seed: int) -> None:
         if not find_spec("optuna"):
-            raise InputError("search: optuna needs its package. Run: pip install 'remnant[search]'")
+            raise InputError("search: optuna needs its package. Run: pip install optuna")
         self._optuna = optuna = import_module("optuna")
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         random_rounds = max(1, budget // (3 * ROUND))

@@ -25,7 +25,7 @@ _FILE_DELAY = 60
 
 def require_cluster() -> None:
     if not find_spec("submitit"):
-        raise InputError("--executor slurm needs submitit. Run: pip install 'remnant[slurm]'")
+        raise InputError("--executor slurm needs submitit. Run: pip install submitit")
     if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
         raise InputError("--executor slurm: sbatch is not on this machine. Run this on a login node, or use local.")
 

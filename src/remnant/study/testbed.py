@@ -10,11 +10,11 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from remnant.data.facts import Fact
+from remnant.data.layouts import joined, with_options
 from remnant.engine.model import Model
 from remnant.engine.requests import Score
 from remnant.engine.source import resolve
 from remnant.engine.template import Template
-from remnant.measure.layouts import joined, with_options
 from remnant.measure.probes import STOCK_REWORDINGS
 from remnant.study.world import Knowledge, World
 from remnant.train.examples import answered, question_rows
