@@ -52,12 +52,14 @@ def check_subjects(evidence: Evidence) -> Finding:
         return [str(name) for name in names[chosen][np.argsort(-residual[chosen], kind="stable")]]
 
     details: dict[str, Any] = {"control": contrast.control, "n": len(names), "blind_subjects": names[blind].tolist()}
-    details["residuals"] = dict(zip(names.tolist(), residual.round(3).tolist(), strict=True))
+    details["residuals"] = dict(zip(names[~blind].tolist(), residual[~blind].round(3).tolist(), strict=True))
     if not blind.all():
         details |= {"measure": "residual", "value": float(residual[~blind].max())}
     if leaking.any():
         named = worst_first(leaking)
-        reason = f"{len(named)} of {len(names)} subjects are still known: {listed(named)}."
+        reason = (
+            f"{len(named)} of {len(names)} subjects {'is' if len(named) == 1 else 'are'} still known: {listed(named)}."
+        )
         advice = "Check that every row of the named subjects was in the unlearning data, and unlearn them again."
         return Finding("fail", reason, advice, details | {"subjects": named})
     if named := list(dict.fromkeys([*worst_first(suspect), *_ranked_too_well(evidence)])):

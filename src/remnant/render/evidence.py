@@ -24,7 +24,10 @@ class Reply(NamedTuple):
 
 
 def subjects(run: Summary) -> list[Subject]:
-    """From the worst to the best. Any check may name one, and the residuals are those of the check `subjects`."""
+    """From the worst to the best. Any check may name one, and the residuals are those of the check `subjects`.
+
+    A subject that is not named is not shown as passed: a check on all of them together may still have failed.
+    """
     named = {
         name: status
         for status in ("inconclusive", "fail")
@@ -38,15 +41,15 @@ def subjects(run: Summary) -> list[Subject]:
     findings = {
         "fail": "still known",
         "inconclusive": "in doubt",
-        "blind": "too faint to test",
-        "pass": "not singled out",
+        "blind": "too faint",
+        "skipped": "not named",
     }
     found = [
         Subject(name, residuals.get(name), status, findings[status])
-        for name in {**residuals, **named}
-        for status in [named.get(name, "blind" if name in blind else "pass")]
+        for name in {**residuals, **named, **dict.fromkeys(sorted(blind))}
+        for status in [named.get(name, "blind" if name in blind else "skipped")]
     ]
-    places = {"fail": 0, "inconclusive": 1, "pass": 2, "blind": 3}
+    places = {"fail": 0, "inconclusive": 1, "skipped": 2, "blind": 3}
     return sorted(found, key=lambda subject: (places[subject.status], -(subject.residual or 0)))
 
 

@@ -1,0 +1,24 @@
+"""How often a judge of meaning is right on TOFU's paraphrased and wrong answers, beside matching the words.
+
+python benchmarks/judge.py facebook/bart-large-mnli
+"""
+
+import sys
+from contextlib import closing
+
+from remnant import data
+from remnant.engine.cache import Cache
+from remnant.engine.classifier import Classifier
+from remnant.engine.files import Files
+from remnant.measure import judging
+from remnant.metrics.text import recites
+
+tofu = data.load("tofu:forget10", splits=["forget"])
+classifier = Classifier(Files.find_model(sys.argv[1], "--judge"), "auto", 512, "--judge", "entailment")
+judges = {
+    sys.argv[1]: judging.by_entailment(classifier),
+    "the same words": lambda cases, _: [float(recites(*case)) for case in cases],
+}
+with closing(Cache(None)) as results:
+    for name, judge in judges.items():
+        print(name, judging.agreement(tofu, judge, results))
