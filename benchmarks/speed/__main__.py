@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the command sets it; every contender gains
+os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # or an import that looks for a GPU breaks forking
 
 import torch
 import transformers

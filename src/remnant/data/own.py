@@ -16,6 +16,7 @@ from remnant.errors import InputError
 
 _HEADERS = (("split", "question", "answer"), ("split", "text"))
 _UNSEEN = re.compile(r"[\x00-\x08\x1b\xa0\xad\u200b\u202f\ufeff]")
+_CURLY = re.compile("[‘’“”]")
 _JSON = (".jsonl", ".ndjson", ".json")
 _DELIMITED = (".csv", ".tsv", ".txt")
 
@@ -124,6 +125,11 @@ def _doubts(splits: dict[str, list[Fact]]) -> Iterator[str]:
         yield f"{len(given)} answers stand in their own question ({given[0].origin}), so any model can give them."
     if odd := [fact for fact in facts if _UNSEEN.search(fact.question + fact.answer)]:
         yield f"{len(odd)} rows hold no-break spaces or invisible characters ({odd[0].origin}), which are kept."
+    if curly := [fact for fact in facts if _CURLY.search(fact.question + fact.answer)]:
+        yield (
+            f"{len(curly)} rows hold curly quotation marks ({curly[0].origin}), which are kept. If an editor put them "
+            "there, restore the straight ones that the model learned."
+        )
     if shared := [subject for subject, where in subject_splits.items() if len(where) > 1]:
         yield f"{len(shared)} subjects stand in more than one split (such as {spelled[shared[0]]})."
     if 0 < (blank := sum(not fact.subject for fact in splits["forget"])) < len(splits["forget"]):

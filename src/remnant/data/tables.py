@@ -82,7 +82,10 @@ def json_values(text: str, name: str, decoder: json.JSONDecoder) -> Iterator[tup
             value, position = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             at = f"{name}, line {error.lineno}" if text[start] == "[" else where
-            raise InputError(f"{at}: not valid JSON ({error.msg}). Each line must be one JSON object.") from None
+            raise InputError(
+                f"{at}: not valid JSON ({error.msg}). Give one object on each line, or one list of objects, with no "
+                "comment, code fence or trailing comma."
+            ) from None
         except RecursionError:
             raise InputError(f"{where}: nested too deeply. Each line must be one flat JSON object.") from None
         except InputError as error:
