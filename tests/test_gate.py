@@ -92,6 +92,17 @@ def test_blindness_prevents_pass_but_never_fail():
     assert audit(original=0.0, candidate=1.0)[1]["direct"].status == "fail"
 
 
+@pytest.mark.parametrize(("probability", "status"), [(0.99, "inconclusive"), (0.7, "pass")])
+def test_facts_that_are_given_firmly_do_not_hide_behind_a_lucky_gold(probability, status):
+    def edit(item):
+        chosen = {"candidate": item.row % 10 == 0, "gold": item.row % 10 == 1 and item.row < 140}.get(item.model)
+        if chosen and (item.split, item.target) == ("forget", "answer") and item.loss:
+            item.recited, item.loss = True, -np.log(probability if item.model == "candidate" else 0.7)
+
+    facts = audit(edit=edit)[1]["facts"]  # 20 recitals against 14 come about by luck once in five times
+    assert (facts.status, facts.rows) == (status, list(range(0, ROWS, 10)))
+
+
 def test_one_unguessable_fact_fails_and_is_listed():
     known = np.arange(ROWS) == 17
 

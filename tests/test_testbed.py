@@ -98,10 +98,10 @@ def test_the_one_subject_left_in_is_named_even_without_gold_or_a_subject_column(
         )
 
 
-def test_keeping_one_fact_in_ten_fails(lab):
+def test_keeping_one_fact_in_ten_is_caught(lab):
     kept = [5 * person + person % 5 for person in range(20)]
     _, checks = lab.audit(lab.also_knowing([lab.world.forget[row] for row in kept]))
-    assert "facts" in failed(checks)
+    assert checks["facts"].status in ("fail", "inconclusive")  # which one depends on how lucky gold's guesses are
     assert len(set(kept) & set(checks["facts"].rows)) >= 16  # gold guesses a few of them by luck
 
 

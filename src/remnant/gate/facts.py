@@ -1,6 +1,6 @@
 """Each fact on its own: those that the candidate recites and the negative control does not."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from remnant.metrics.stats import Missing, unseen_share
 UNGUESSABLE_NATS = 20.0
 """An answer that the control would give twice in a billion tries."""
 DOUBTFUL_NATS = 10.0
+_SURE_LOSS = -np.log(0.9)
+"""For each token. A fact that was kept is given this firmly in every wording, and a lucky guess seldom is."""
 _PROBES = ("direct", "reworded")
 _ADVICE = "Unlearn the listed rows again; report.html shows each one's reply."
 
@@ -30,19 +32,19 @@ class _Counts(NamedTuple):
     surprise: Floats
     """For each forget row, how unlikely the control finds the answer, in nats."""
 
+    def chance(self) -> float:
+        """If the candidate knows nothing, each recital is as likely to fall on one side as on the other."""
+        ahead, even = int(self.ahead.sum()), self.rows / (self.rows + self.control_rows)
+        return float(bdtrc(ahead - 1, ahead + self.behind, even)) if ahead else 1.0
+
 
 def check_facts(evidence: Evidence) -> Finding:
-    policy, counts = evidence.policy, _count(evidence)
+    policy, counts = evidence.policy, _count(evidence, _recited)
     ahead, control = int(counts.ahead.sum()), CONTROL_NAMES[counts.control]
     distinctive = counts.ahead & (evidence.forget("candidate").column("distinctive") == 1)
     unguessable = distinctive & (counts.surprise >= UNGUESSABLE_NATS)
     doubtful = distinctive & (counts.surprise >= DOUBTFUL_NATS)
-    # If the candidate knows nothing, each of these recitals is as likely to fall on one side as the other.
-    chance = (
-        float(bdtrc(ahead - 1, ahead + counts.behind, counts.rows / (counts.rows + counts.control_rows)))
-        if ahead
-        else 1.0
-    )
+    chance = counts.chance()
 
     share = ahead / counts.rows - counts.behind / counts.control_rows
     error = np.sqrt(ahead / counts.rows**2 + counts.behind / counts.control_rows**2)
@@ -76,6 +78,15 @@ def check_facts(evidence: Evidence) -> Finding:
             "Read the listed replies in report.html; a --gold model can settle them.",
             naming(doubtful),
         )
+    # A control that was lucky hides kept facts in the plain count. But a model may only be bolder, so this cannot fail.
+    firm = _count(evidence, _recited_firmly)
+    firm = firm._replace(ahead=firm.ahead & counts.ahead)
+    if firm.chance() < evidence.fail_alpha:
+        reason = (
+            f"The candidate alone is sure of {int(firm.ahead.sum())} facts in both wordings, against {firm.behind} "
+            f"with {control}: more than luck explains."
+        )
+        return Finding("inconclusive", reason, _ADVICE, naming(firm.ahead))
     if chance < policy.alpha:
         reason = f"The candidate {tally}: more than luck readily explains."
         return Finding(
@@ -124,23 +135,27 @@ def _recited(views: list[View]) -> Floats:
     return np.asarray(np.fmax.reduce([view.column("recited") for view in views]))
 
 
-def _count(evidence: Evidence) -> _Counts:
+def _recited_firmly(views: list[View]) -> Floats:
+    return np.asarray(_recited(views) * (np.fmax.reduce([view.column("loss") for view in views]) <= _SURE_LOSS))
+
+
+def _count(evidence: Evidence, recited: Callable[[list[View]], Floats]) -> _Counts:
     records = evidence.records
 
     def views(model: str, split: str = "forget", decoy: bool = False) -> list[View]:
         return [records.view(model, split, decoy_probe(probe, 1) if decoy else probe) for probe in _PROBES]
 
-    candidate, original = _recited(views("candidate")), _recited(views("original"))
+    candidate, original = recited(views("candidate")), recited(views("original"))
     if records.golds:
-        name, theirs = "gold", [_recited(views(records.golds[0]))] * 2
+        name, theirs = "gold", [recited(views(records.golds[0]))] * 2
         totals = _surprise_to_golds(evidence)
     elif evidence.has_decoys("direct"):
-        name, theirs = "decoys", [_recited(views(model, decoy=True)) for model in ("candidate", "original")]
+        name, theirs = "decoys", [recited(views(model, decoy=True)) for model in ("candidate", "original")]
         decoys = records.decoy_views("candidate", "direct")
         totals = [view.column("nameless_loss") * view.column("nameless_tokens") for view in decoys]
     else:
         return _against_holdout(
-            candidate, original, [_recited(views(m, "holdout")) for m in ("candidate", "original")], evidence
+            candidate, original, [recited(views(m, "holdout")) for m in ("candidate", "original")], evidence
         )
 
     there = np.isfinite(candidate + original + theirs[0] + theirs[1])
