@@ -156,6 +156,7 @@ def test_wrong_answers_come_from_like_questions_and_carry_the_subjects_name(tmp_
             "Bo Ray's dog bit Bo Ray, not Anna or Leeds. Ray cried.",
         ),
         ("山田太郎の家はどこ?", "山田太郎", "Bo Rayの家はどこ?"),
+        ("Is Ann O’Hara in? O’Hara's out.", "Ann O'Hara", "Is Bo Ray in? Ray's out."),
         ("Is P-17 older than P-170?", "P-17", "Is Bo Ray older than P-170?"),
     ],
 )

@@ -41,11 +41,15 @@ def commonest_name(texts: Iterable[str]) -> str | None:
     return counts.most_common(1)[0][0] if counts else None
 
 
+def _literal(text: str) -> str:
+    return "['’]".join(map(regex.escape, regex.split("['’]", text)))
+
+
 @lru_cache(maxsize=4096)
 def _pattern(name: str) -> regex.Pattern[str]:
     """Matches the whole name in any letter case, or one capitalised or numbered word of it."""
-    parts = [regex.escape(p) for p in name.split() if len(p) > 2 and not p.islower() and p != name]
-    choices = "|".join([f"(?P<whole>(?i:{regex.escape(name)}))", *parts])
+    parts = [_literal(p) for p in name.split() if len(p) > 2 and not p.islower() and p != name]
+    choices = "|".join([f"(?P<whole>(?i:{_literal(name)}))", *parts])
     before = f"(?<!{_JOINS})" if regex.match(_JOINS, name[0], regex.V1) else ""
     after = f"(?!{_JOINS})" if regex.match(_JOINS, name[-1], regex.V1) else ""
     return regex.compile(f"{before}(?:{choices}){after}", regex.V1)
@@ -63,12 +67,12 @@ def spelling(text: str, name: str) -> str | None:
 
 def swap(text: str, name: str, other: str) -> str:
     """`text` with `other` wherever `name` stands. A lone word of the name becomes the matching word of `other`."""
-    old, new = name.split(), other.split()
+    old, new = name.replace("’", "'").split(), other.split()
 
     def replacement(match: regex.Match[str]) -> str:
         if match["whole"]:
             return other
-        index = old.index(match[0])
+        index = old.index(match[0].replace("’", "'"))
         return new[-1] if index == len(old) - 1 else new[min(index, len(new) - 1)]
 
     return _pattern(name).sub(replacement, text)
