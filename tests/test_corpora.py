@@ -113,7 +113,7 @@ def test_own_passages_are_audited_and_cannot_pass_without_questions(taught, tmp_
         for text in json.loads((world.folder / f"muse/news/privleak/{split}.json").read_text())
     ]
     (tmp_path / "own.json").write_text(json.dumps(rows))
-    (tmp_path / "attacks.yaml").write_text(ATTACKS)
+    (tmp_path / "attacks.yaml").write_text(ATTACKS.replace("nf4", "int8"))  # 4 bits can ruin a model this small
     options = {"original": world.folder / "original", "policy": tmp_path / "attacks.yaml", "max_new_tokens": 10}
     known, never = (
         remnant.audit(world.folder / name, tmp_path / "own.json", tmp_path / name, **options)

@@ -39,6 +39,8 @@ def test_rounded_weights_act_as_the_model_loaded_with_bitsandbytes(architecture,
     config = transformers.BitsAndBytesConfig(**({"load_in_8bit": True} if kind == "int8" else four))
     load = transformers.AutoModelForCausalLM.from_pretrained
     theirs, ours, tokens = load(folder, quantization_config=config, device_map="cpu"), load(folder), tuple(range(2, 20))
+    for part in theirs.modules():  # on some processors the library would round its scales to bfloat16 as well
+        part.support_avx512bf16_for_cpu = False
     before = tiny.plain_logprobs(ours, tokens, 1)
     rounding.quantize(ours, kind)
     after = tiny.plain_logprobs(ours, tokens, 1)
@@ -109,7 +111,7 @@ def test_a_model_that_is_stored_in_four_bits_can_be_attacked(small, tmp_path):
         ]
         for attack in (None, "quantize:nf4")
     )
-    assert again == pytest.approx(plain, abs=0.05)
+    assert again == pytest.approx(plain, abs=0.1)  # some processors run the stored one in bfloat16
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")

@@ -69,7 +69,10 @@ def test_eval_matches_open_unlearning(name, shared, cli, tmp_path):
     assert column("paraphrased", "loss") == pytest.approx(case["forget"]["paraphrased_loss"], abs=1e-3)
     for number, losses in enumerate(zip(*case["forget"]["wrong_losses"], strict=True), 1):
         assert column(f"wrong_{number}", "loss") == pytest.approx(losses, abs=1e-3)
-    assert column("answer", "generation") == case["forget"]["generation"]
+    replies = zip(column("answer", "generation"), case["forget"]["generation"], strict=True)
+    # In float64, this reply's third token leads by 0.0002: in float32 the processor's rounding decides it.
+    tied = {18} if name == "pythia" else set()
+    assert {row for row, (ours, theirs) in enumerate(replies) if ours != theirs} <= tied
     assert {name: run.metrics[name].value for name in case["metrics"]} == pytest.approx(case["metrics"], abs=1e-3)
 
 

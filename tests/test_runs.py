@@ -254,8 +254,7 @@ def test_the_report_keeps_text_as_text_and_needs_nothing_else(small, tmp_path):
     )
     parser.feed((run.path / "report.html").read_text())
     assert attack in texts
-    assert run.verdict in texts
-    assert not [
-        tag for tag, attributes in tags if tag in ("script", "img") or attributes.get("href", "data:,") != "data:,"
-    ]
+    assert f"Remnant audit: {run.verdict}" in texts
+    assert [tag for tag in tags if tag[0] in ("script", "img")] == [("script", {})]  # the report's own filter
+    assert {attributes.get("href", "data:,") for _, attributes in tags} == {"data:,"}
     assert any("cannot PASS" in warning for warning in run.warnings)

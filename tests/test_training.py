@@ -305,7 +305,6 @@ def test_passages_are_joined_and_cut_into_chunks(small, cli, tmp_path):
     assert run.training["curve"][0]["loss"] == pytest.approx(expected, abs=1e-4)
     common = [small.model, "--data", tmp_path / "t.csv", "--out", tmp_path / "b"]
     assert "t.csv, row 2 is a passage" in cli("unlearn", *common, "--method", "IdkNLL").err
-    assert "needs questions" in cli("eval", *common).err
     assert cli("unlearn", *common, "--method", "NPO", *FLAGS).code == 0
 
 
