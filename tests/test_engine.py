@@ -9,8 +9,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from remnant.engine import matmul
 from remnant.engine import network as network_module
 from remnant.engine.cache import Cache
+from remnant.engine.gradients import gradient_norms
 from remnant.engine.local import Engine
 from remnant.engine.model import Model
 from remnant.engine.packing import pack
@@ -186,6 +188,23 @@ def test_a_model_whose_layers_stand_on_several_devices_keeps_the_fast_paths(tmp_
         assert_scores_are_plain(whole, engine.score(score_requests()))
         assert engine.generate(cases) == cases
     assert not engine.report()["fallbacks"]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+@pytest.mark.parametrize("architecture", ["llama", "gpt_neox"])  # without and with biases
+def test_onednn_gives_the_same_results_and_the_model_goes_back_as_it_came(architecture, tmp_path, monkeypatch):
+    monkeypatch.setattr(matmul, "gains_from_onednn", lambda: True)
+    module, request = tiny.model(architecture, hidden_size=128, intermediate_size=512), Score(tuple(range(2, 40)), 2)
+    cases = generation_cases(module)
+    with engine_for(module, tmp_path) as engine:
+        with torch.profiler.profile() as profile:
+            found = engine.score(score_requests())
+        assert engine.generate(cases) == cases
+        norm = engine.gradient_norms([request])[request]
+    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
+    assert not any("forward" in vars(layer) for layer in module.modules())
+    assert_scores_are_plain(module, found, 2e-4)
+    assert norm == next(gradient_norms(network_module.Network(module), [request]))[0][1]
 
 
 def test_batches_halve_when_memory_runs_out(tmp_path):

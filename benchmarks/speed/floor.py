@@ -11,6 +11,7 @@ import torch
 from benchmarks.speed.bench import targets
 from benchmarks.speed.plain import tokens_of
 from remnant.data.layouts import posed
+from remnant.engine.matmul import linear
 
 
 def seconds(bench, work, replies=None):
@@ -42,6 +43,7 @@ def seconds(bench, work, replies=None):
     return operations / _best_rate(max(body, key=torch.numel).detach())
 
 
+@torch.no_grad()
 def _best_rate(weight):
     rates = []
     for rows in (512, 2048, 8192, 16384)[: 4 if weight.is_cuda else 2]:
@@ -49,7 +51,7 @@ def _best_rate(weight):
         for _ in range(5):
             started = time.perf_counter()
             for _ in range(count):
-                product = torch.nn.functional.linear(states, weight)
+                product = linear(states, weight)
             product[0, 0].item()
             rates.append(2 * count * rows * weight.numel() / (time.perf_counter() - started))
     return max(rates)

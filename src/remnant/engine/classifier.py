@@ -9,6 +9,7 @@ import transformers
 from remnant import progress
 from remnant.engine import cache
 from remnant.engine.files import Files
+from remnant.engine.matmul import fastest_linear_layers
 from remnant.engine.model import choose_device, library_call
 from remnant.errors import InputError
 
@@ -56,7 +57,8 @@ class Classifier:
                 module = transformers.AutoModelForSequenceClassification.from_pretrained(
                     self._files.folder, dtype=torch.float32, trust_remote_code=False
                 ).to(self._device)
-            with torch.no_grad(), progress.bar(self._option[2:], sum(map(len, by_length.values()))) as advance:
+            count = sum(map(len, by_length.values()))
+            with torch.no_grad(), fastest_linear_layers(module), progress.bar(self._option[2:], count) as advance:
                 for group in by_length.values():
                     for start in range(0, len(group), _BATCH):
                         batch = dict(list(group.items())[start : start + _BATCH])

@@ -15,6 +15,7 @@ from remnant import progress
 from remnant.engine import cache, collective, proof
 from remnant.engine.generation import generate_drafted, generate_plainly, known_start
 from remnant.engine.gradients import gradient_norms
+from remnant.engine.matmul import fastest_linear_layers
 from remnant.engine.model import release_memory
 from remnant.engine.network import Network, is_out_of_memory
 from remnant.engine.requests import TOKEN_SCORE, Generate, Score, Tokens, TokenScores
@@ -121,6 +122,7 @@ class Engine:
             module = self._model.load()
             for part in module.modules():  # a caller's model goes back as it came
                 self._open.callback(setattr, part, "training", part.training)
+            self._open.enter_context(fastest_linear_layers(module))
             self._network = Network(module.eval())
         return self._network
 

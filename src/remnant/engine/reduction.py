@@ -1,5 +1,7 @@
 """From logits to the few numbers that are kept of them, in float32."""
 
+from math import log
+
 import torch
 from torch import Tensor
 
@@ -28,7 +30,7 @@ def reduced(logits: Tensor, rows: Tensor, targets: Tensor) -> tuple[Tensor, Tens
     sums = logits.new_empty(3, len(logits), dtype=torch.float32)
     for part, top, into in zip(logits.split(step), highest[:, None].split(step), sums.split(step, 1), strict=True):
         shifted = (part - top).clamp_(min=_FLOOR)
-        weights = shifted.exp()
+        weights = (shifted * (1 / log(2))).exp2_()  # on AMD processors, twice as fast as exp
         torch.sum(weights, -1, out=into[0])
         torch.sum(weights.mul_(shifted), -1, out=into[1])
         torch.sum(weights.mul_(shifted), -1, out=into[2])
