@@ -100,6 +100,13 @@ def test_new_hashes_hide_neither_a_wrong_verdict_nor_from_a_kept_digest(team, cl
     assert "was altered" in cli("report", run.path, "--out", tmp_path / "laundered").err
 
 
+def test_a_verdict_that_another_releases_rules_may_explain_is_not_vouched_for(cli, tmp_path):
+    run = shutil.copytree(RELEASED / "audit", tmp_path / "run")
+    edit(run / "run.json", lambda text: json.dumps(json.loads(text) | {"verdict": "PASS"}))
+    done = cli("verify", run, "--json")
+    assert (done.code, "names Remnant 0.1.0 as its maker" in done.json()["problems"][-1]) == (10, True)
+
+
 def test_a_released_run_and_policy_of_format_1_still_work(cli):
     run = remnant.Run.load(RELEASED / "audit")
     assert json.loads(run.document())["metrics"] == json.loads((RELEASED / "audit/run.json").read_text())["metrics"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,13 @@ def verify(run: PathLike, *, digest: str | None = None) -> dict[str, Any]:
         stored = Run.load(folder)
         found = {"digest": stored.seal and stored.seal.sha256, "verdict": stored.verdict}
         problems += _unmatched(stored, digest)
+        only_results_differ = not problems
         problems += _recomputed(stored)
+        if problems and only_results_differ and (release := _release(stored)) != version("remnant"):
+            problems.append(
+                f"The run names Remnant {release} as its maker, and this is {version('remnant')}, whose rules may "
+                "differ. Verify it with that release; `remnant report RUN --policy P` gives today's verdict."
+            )
     except NewerFormat:
         raise
     except InputError as error:
@@ -45,10 +52,15 @@ def verify(run: PathLike, *, digest: str | None = None) -> dict[str, Any]:
     return {"intact": not problems, "problems": problems, **found, "note": note}
 
 
+def _release(run: Run) -> str | None:
+    release: str | None = run.inputs.get("versions", {}).get("remnant")
+    return release
+
+
 def _unmatched(run: Run, digest: str | None) -> Iterator[str]:
     if run.seal:
         yield from breaches(run.path, run.seal)
-    elif run.inputs.get("versions", {}).get("remnant") != _UNSEALED_RELEASE:
+    elif _release(run) != _UNSEALED_RELEASE:
         yield "run.json has lost its hashes."
     if digest is not None and digest.strip().lower() != (run.seal and run.seal.sha256):
         yield "The run's digest is not the one given."
