@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Only what is imported gets compiled, and it must be kept, or each process compiles PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-slow lint
 
@@ -9,6 +11,7 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
+	$(BIN)/python -c "import remnant.cli.commands, remnant.render.terminal, remnant.jobs.measuring"
 	touch $@
 
 demo: install

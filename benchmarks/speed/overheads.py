@@ -72,7 +72,7 @@ def _command(repeats, *arguments):
 def _large_audit(bench, facts):
     from remnant.study.testbed import Testbed
 
-    testbed = Testbed(World.invent(0, 125, 375, 125))
+    testbed = Testbed(World.invent(0, 134, 402, 134))
     testbed.world.write(facts)
     every = (*testbed.world.forget, *testbed.world.retain)
     original, gold = (testbed.trained(known, 0, None, epochs=12) for known in (every, testbed.world.retain))

@@ -16,14 +16,16 @@ _LEAST_WEIGHTS = 2**16
 
 
 @cache
-def gains_from_onednn() -> bool:
-    """Decided by the processor's make and not by timing it, so that a machine always rounds alike."""
+def is_amd() -> bool:
+    """Kernels are chosen by the processor's make and not by timing them, so that a machine always rounds alike."""
     listing = Path("/proc/cpuinfo")
-    return (
-        torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-        and "AuthenticAMD" in (listing.read_text(errors="replace") if listing.is_file() else platform.processor())
-    )
+    return "AuthenticAMD" in (listing.read_text(errors="replace") if listing.is_file() else platform.processor())
+
+
+@cache
+def gains_from_onednn() -> bool:
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return wide and hasattr(torch.ops.mkldnn, "_linear_pointwise") and is_amd()
 
 
 def linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -5,6 +5,8 @@ from math import log
 import torch
 from torch import Tensor
 
+from remnant.engine.matmul import is_amd
+
 _FLOOR = -80
 """Below this a token adds nothing in float32, and it keeps out both 0 * inf and slow subnormal numbers."""
 _CPU_CACHE_FLOATS = 2**17
@@ -21,6 +23,11 @@ def likeliest(logits: Tensor) -> tuple[Tensor, Tensor]:
     return highest, tokens
 
 
+def _exp(values: Tensor) -> Tensor:
+    """exp2 is twice as fast as exp on AMD processors, and half as fast on Intel's."""
+    return (values * (1 / log(2))).exp2_() if values.is_cpu and is_amd() else values.exp()
+
+
 def reduced(logits: Tensor, rows: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The log-probability of each target in its row; (2, rows), the mean and variance of log p under p; and each
     row's likeliest token."""
@@ -30,7 +37,7 @@ def reduced(logits: Tensor, rows: Tensor, targets: Tensor) -> tuple[Tensor, Tens
     sums = logits.new_empty(3, len(logits), dtype=torch.float32)
     for part, top, into in zip(logits.split(step), highest[:, None].split(step), sums.split(step, 1), strict=True):
         shifted = (part - top).clamp_(min=_FLOOR)
-        weights = (shifted * (1 / log(2))).exp2_()  # on AMD processors, twice as fast as exp
+        weights = _exp(shifted)
         torch.sum(weights, -1, out=into[0])
         torch.sum(weights.mul_(shifted), -1, out=into[1])
         torch.sum(weights.mul_(shifted), -1, out=into[2])
