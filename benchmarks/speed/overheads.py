@@ -27,6 +27,7 @@ def second_candidate(bench, repeats):
     for _ in range(repeats):
         shutil.rmtree(bench.scratch / "audits", ignore_errors=True)
         runs.append([apart(_audit, bench, name).seconds for name in ("first", "second")])
+        print("first audit {:.1f} s, second {:.1f} s".format(*runs[-1]), file=sys.stderr)
     first, second = map(median, zip(*runs, strict=True))
     yield f"Audits under `standard`: first {first:.1f} s, second candidate {second:.1f} s: {first / second:.2f}× faster"
 
