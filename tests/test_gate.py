@@ -187,6 +187,12 @@ def test_a_weak_control_fails_only_a_model_close_to_the_original_and_never_passe
     ]
 
 
+def test_a_pass_claims_no_more_than_was_tested():
+    summary = audit()[0]
+    assert (summary.verdict, "not proof of deletion" in summary.reasons[0]) == ("PASS", True)
+    assert "deletion request may cover more" in summary.gaps[-1]
+
+
 def test_answers_that_gold_can_guess_are_pointed_out():
     assert not any("regularity" in gap for gap in audit()[0].gaps)
     summary, _ = audit(candidate=0.15, golds=(0.15,))

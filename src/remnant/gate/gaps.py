@@ -43,7 +43,10 @@ def gaps(checks: list[Check], summary: Summary, evidence: Evidence) -> Iterator[
     ran = {check.id for check in checks}
     if untried := [name for name, rule in RULES.items() if rule.runs == "when named" and name not in ran]:
         yield f"This policy leaves out {', '.join(untried)}. The policy strict has them all."
-    yield "The verdict is about answering questions on the listed facts. Other uses of them were not tested."
+    yield (
+        "The verdict is about answering questions on the listed facts. Other uses of them were not tested, and a "
+        "deletion request may cover more than is listed."
+    )
 
 
 def _regularity(evidence: Evidence) -> Iterator[str]:
