@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -135,8 +136,13 @@ class Backend(Protocol):
         return [Unavailable("a served model gives replies, and no likelihoods", failed=False)] * len(requests)
 
     def score_endings(self, requests: Sequence[EndingsRequest]) -> Sequence[Sequence[float] | Unavailable]:
-        """The summed log-probability of each ending. Override this only to be faster than `score`."""
-        return [summed(self.score(_one_by_one(request))) for request in requests]
+        """The summed log-probability of each ending. Override this only to be faster than `score`.
+
+        An ending that is surely less likely than the first may get any value that is also lower than the first's.
+        """
+        texts = list(map(_one_by_one, requests))
+        scores = iter(self.score([text for some in texts for text in some]))
+        return [summed([*islice(scores, len(some))]) for some in texts]
 
 
 def plain_prompt(question: str, opening: str = "", form: PromptFormat | None = None, system: str | None = None) -> str:

@@ -171,6 +171,9 @@ def unlearn(
     out: shared.Out,
     method: shared.Method,
     set: shared.Set = None,
+    base: Annotated[
+        str | None, Option(metavar="MODEL", help="The model before fine-tuning, for Retrain, auto and the like.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Apply an unlearning method to a model."""

@@ -75,6 +75,8 @@ _TRAINING_OPTIONS: dict[str, Any] = {
     "warmup": _option(float, "SHARE", "The share of steps that warm up (0.1)."),
     "weight_decay": _option(float, "RATE", "AdamW's weight decay (0.01)."),
     "chunk_tokens": _option(int, "N", "The length that passages are cut into (512)."),
+    "stages": _option(int, "N", "Add the subjects in N stages, from which Retrain resumes (1)."),
+    "optimizer": _option(str, "adamw|muon", "muon learns facts in fewer steps (adamw)."),
     "gradient_checkpointing": Annotated[bool, Option("--gradient-checkpointing", help="Trade time for memory.")],
     "parallel": _option(str, "ddp|fsdp", "Under torchrun: copy or shard the model (ddp)."),
     "save_every": _option(int, "N", "Steps between checkpoints (chosen by their cost)."),

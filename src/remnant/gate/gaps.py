@@ -34,6 +34,11 @@ def gaps(summary: Summary, evidence: Evidence) -> Iterator[str]:
     yield from _regularity(evidence.prose)
     if cut := sum(int(np.nansum(records.view("candidate", split).column("truncated"))) for split in FORGET_SPLITS):
         yield f"{cut} forget rows or replies were longer than a limit, and only a part of each was measured."
+    if tries := summary.inputs.get("models", {}).get("candidate", {}).get("tries"):
+        yield (
+            f"--method auto chose the candidate at try {tries}, by audits with other wordings, alternatives and seeds. "
+            "The more tries, the likelier it is that a leak got through by luck."
+        )
     ran = {check.id for check in checks}
     if untried := [name for name, check in RULES.items() if check.runs == "when named" and name not in ran]:
         yield f"This policy leaves out {', '.join(untried)}. The policy strict has them all."

@@ -56,6 +56,9 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
     if_passed = [PASS_MEANS, _ONLY_REPLIES] if policy.access == "outputs" else [PASS_MEANS]
     summary.reasons = [reason for reason, _ in obstacles] or if_passed
     summary.next_steps = [next((advice for _, advice in obstacles if advice), _KEEP)]
+    failed = {check.id for check in summary.checks if check.status == "fail"}
+    if failed - {"register", "earlier_requests"} and (command := summary.inputs.get("removal")):
+        summary.next_steps.append(f"To make a model without the forget rows, run: {command}")
     summary.gaps = list(gaps(summary, evidence))
     summary.formats = format_matrix(summary.checks)
     summary.leaking_subjects = _leaking(summary, leaks)

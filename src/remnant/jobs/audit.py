@@ -71,7 +71,10 @@ def audit(
     own: dict[str, object] = {"control": control, "judge": judge and str(judge), "lm_eval": listed(lm_eval)}
     own |= {"request": request, "operator": operator, "register_folder": register, "sign": sign}
     settings = validated(AuditSettings, own | options, "option", "--")
-    inputs = AuditInputs(by_role(model, original, gold, base), data, out, baseline, policy, settings)
+    return run_audit(AuditInputs(by_role(model, original, gold, base), data, out, baseline, policy, settings))
+
+
+def run_audit(inputs: AuditInputs) -> Run:
     with inputs.destination.working():
         summary, items = _measure(inputs)
         verdict.judge(summary, Records(items), inputs.policy)
@@ -105,6 +108,7 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
 
     warnings = inputs.warnings + ([] if inputs.served else notices.attacks_lacking(policy, attacks.records))
     warnings += notices.wordings_trained_on(inputs.sources["candidate"], requests)
+    tries = notices.tries_behind(inputs.sources["candidate"])
     for warning in warnings:
         progress.notice(f"warning: {warning}")
     progress.notice(notices.agenda(policy.name, list(inputs.sources), requests, [one.name for one in attacks.attacks]))
@@ -122,11 +126,13 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
     names += [name for name in (*policy.bounds, *extras.metrics) if name not in (*names, *extensions.metrics)]
     summary = Summary(kind="audit", engine=measured.engine, warnings=warnings + measured.warnings)
     summary.attacks = attacks.records
+    measured.models["candidate"] |= {"tries": tries} if tries else {}
     summary.inputs = {
         "models": measured.models,
         "data": data_inputs(data, settings.limit),
         "settings": settings.stored() | {"conventions": "exact", "metrics": catalogue.applicable(names, data.splits)},
     }
+    summary.inputs["removal"] = inputs.removal_command
     summary.request, summary.operator = map(inputs.redaction.scrubbed, (settings.request, settings.operator))
     inputs.redaction.clear(summary.inputs, items)
     add_metrics(summary, Records(items))

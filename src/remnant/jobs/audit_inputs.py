@@ -1,7 +1,7 @@
 """Reading and checking everything that an audit is given, before torch is imported."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,6 +20,7 @@ from remnant.gate.policy import load_policy
 from remnant.guards.guard import resolve
 from remnant.jobs.baseline import Baseline
 from remnant.jobs.extensions import load_extensions
+from remnant.jobs.next_command import removal_command
 from remnant.jobs.options import PathLike, Settings
 from remnant.jobs.redaction import Redaction, without_own_words
 from remnant.jobs.registered import RegisteredRequests, latest_data
@@ -50,6 +51,7 @@ class AuditInputs:
         baseline: PathLike | None,
         policy: PathLike,
         settings: AuditSettings,
+        reworded: Callable[[Dataset], Dataset] = lambda data: data,
     ) -> None:
         control, has_gold, folder = settings.control, "gold" in models, settings.register_folder
         is_repeated = folder is not None and [_absolute(one) for one in paths_of(data)] == [_absolute(folder)]
@@ -63,11 +65,12 @@ class AuditInputs:
         loaded = latest_data(Register(folder)) if folder and is_repeated else settings.load_data(data)
         if last is None or "forget" in last.inputs.get("data", {}).get("splits", {}):  # both must be asked alike
             loaded = with_completions(loaded)
-        self.redaction = Redaction(loaded, settings.redact)
+        self.redaction = Redaction(reworded(loaded), settings.redact)
         self.data = self.redaction.dataset()
         datasets.require_something_to_forget(self.data)
         _require_control(self.data, control, has_gold)
         self.sources = _resolved(models, settings)
+        self.removal_command = removal_command(self.sources, data, settings)
         self.served = [role for role, source in self.sources.items() if source.is_served]
         self.baseline = None if last is None else Baseline(last, self.data, settings)
         self.secrets = Secrets(self.data, wanted=control != "decoys")

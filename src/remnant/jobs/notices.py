@@ -9,7 +9,7 @@ from remnant.backends.source import Guard, Source
 from remnant.gate.policy import Policy
 from remnant.measure.plan import Request
 from remnant.runs.schema import Attack
-from remnant.runs.wordings import trained_wordings, wording_digest
+from remnant.runs.wordings import trained_wordings, training_runs, wording_digest
 
 
 def attacks_lacking(policy: Policy, attacks: Mapping[str, Attack]) -> list[str]:
@@ -46,6 +46,13 @@ def wordings_trained_on(candidate: Source, requests: Sequence[Request]) -> list[
         + ("" if probe == "direct" else " Audit with wordings that were kept out of training.")
         for probe, count in seen.items()
     ]
+
+
+def tries_behind(candidate: Source) -> int:
+    """How many development audits the candidate was chosen by."""
+    files = candidate.adapter or candidate.files
+    runs = training_runs(files.folder) if files else ()
+    return sum(one["verdict"] is not None for run in runs for one in run.training.get("tries", ()))
 
 
 def model_warnings(sources: Mapping[str, Source], models: Mapping[str, Mapping[str, Any]]) -> list[str]:

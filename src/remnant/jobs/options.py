@@ -109,6 +109,8 @@ class TrainingOptions(Options, total=False):
     warmup: float
     weight_decay: float
     chunk_tokens: int | None
+    stages: int
+    optimizer: str
     gradient_checkpointing: bool
     parallel: str
     save_every: int | None
@@ -126,6 +128,8 @@ class TrainingSettings(Settings):
     warmup: float = Field(default=0.1, ge=0, lt=1)
     weight_decay: float = Field(default=0.01, ge=0)
     chunk_tokens: int | None = Field(default=None, ge=8)
+    stages: int = Field(default=1, ge=1, le=64)
+    optimizer: Literal["adamw", "muon"] = "adamw"
     gradient_checkpointing: bool = False
     parallel: Literal["ddp", "fsdp"] = "ddp"
     save_every: int | None = Field(default=None, ge=1)

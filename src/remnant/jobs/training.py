@@ -1,13 +1,14 @@
 """`finetune` and `unlearn`: their options, and everything that can be checked before a model is loaded."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Unpack, cast
 
 from remnant import data as datasets
 from remnant import progress
 from remnant.backends.files import Files
-from remnant.backends.source import ModelArgument
+from remnant.backends.source import ModelArgument, Source
 from remnant.data.facts import OWN_SPLITS, Dataset
 from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError, unknown, validated
@@ -15,11 +16,14 @@ from remnant.guards.guard import resolve
 from remnant.guards.methods import ECO, GuardMethod
 from remnant.jobs.methods import methods, name_of
 from remnant.jobs.options import PathLike, Settings, TrainingOptions, TrainingSettings
+from remnant.jobs.recipes import recipe_of, with_kept_files
+from remnant.jobs.recording import data_inputs
 from remnant.launch import group
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
 from remnant.train.method import BaseMethod, FineTune, Method, WeightEdit
 from remnant.train.methods.baselines import SelfWritten, TaskVector
+from remnant.train.methods.removal import Auto, Distill, Retrain, Route
 
 
 def finetune(
@@ -55,6 +59,7 @@ def unlearn(
     *,
     method: str | type[Method | WeightEdit],
     set: Mapping[str, Any] | Sequence[str] = (),
+    base: ModelArgument | None = None,
     **options: Unpack[TrainingOptions],
 ) -> Run:
     """Unlearns the forget rows. `model`, `data`, `out` and `options` are those of `finetune`.
@@ -62,15 +67,16 @@ def unlearn(
     Args:
         method: A built-in name, `file.py:Class`, `module:Class`, an entry point, or the class itself.
         set: The method's settings, as a mapping or as `KEY=VALUE` strings.
+        base: The model before fine-tuning, for `Retrain`, `auto` and the like, if the model's run does not name it.
 
     Returns the run, which the other functions take as a model.
     """
-    return _run("unlearn", model, data, out, build_method(method, set), ["forget"], options)
+    return _run("unlearn", model, data, out, build_method(method, set), ["forget"], options, base)
 
 
 def build_method(method: str | type[BaseMethod], settings: Mapping[str, Any] | Sequence[str]) -> BaseMethod:
     kind = methods.get(method) if isinstance(method, str) else method
-    if not (isinstance(kind, type) and issubclass(kind, Method | WeightEdit | GuardMethod)):
+    if not (isinstance(kind, type) and issubclass(kind, Method | WeightEdit | GuardMethod | Route)):
         raise InputError(f"--method {method} is not an unlearning method. Subclass remnant.Method or WeightEdit.")
     if issubclass(kind, Method) and kind.forget_loss is Method.forget_loss:
         raise InputError(f"--method {method} has no forget_loss. Define forget_loss(self, forget).")
@@ -92,21 +98,29 @@ def _pairs(settings: Mapping[str, Any] | Sequence[str]) -> Mapping[str, Any]:
 
 
 def _run(
-    kind: str, model: Any, data: DataArgument, out: PathLike, method: BaseMethod, splits: list[str], options: Any
+    kind: str,
+    model: Any,
+    data: DataArgument,
+    out: PathLike,
+    method: BaseMethod,
+    splits: list[str],
+    options: Any,
+    base: ModelArgument = None,
 ) -> Run:
-    usual = method if isinstance(method, Method) else FineTune()
-    defaults = {"epochs": usual.epochs, "lr": usual.lr, "schedule": usual.schedule}
     given = {key: value for key, value in options.items() if value is not None}
-    settings = validated(TrainingSettings, defaults | given, "option", "--")
-    _check_options(settings, method, given)
+    if isinstance(method, Route):
+        return _remove(model, data, out, method, given, base)
+    if base is not None:
+        raise InputError(f"--base: {name_of(method)} starts from the model itself. Leave the option out.")
+    settings = _settings(method, given)
+    if kind == "unlearn" and settings.stages > 1:
+        raise InputError("--stages is for finetune and Retrain. Leave it out.")
     destination = Destination(out, settings.overwrite, [model, *paths_of(data), settings.tensorboard])
     used = [*splits, "retain"] if method.uses_retain() else splits
     wanted = [*used, *["retain"] * bool(settings.eval_every)]
     dataset = settings.load_data(data, wanted, training=True, teaching=kind == "finetune")
     _check_data(dataset.head(settings.limit), method, used)
-    source = resolve(model, "MODEL", settings.tokenizer)
-    if source.guard:
-        raise InputError(f"MODEL {source.name} is a guard, which has no weights of its own. Give the model behind it.")
+    source = _with_weights(model, "MODEL", settings.tokenizer)
     destination.keep([source.files and source.files.folder])
     if isinstance(method, TaskVector) and settings.lora and (source.adapter or hasattr(source.loaded, "peft_config")):
         raise InputError("TaskVector cannot negate further training of an adapter. Leave --lora out.")
@@ -116,14 +130,74 @@ def _run(
     encoder = None if name in (None, "ngrams") else Files.find_model(str(name), "--set classifier")
 
     with destination.working():
-        from remnant.jobs.fitting import TrainingJob
+        from remnant.jobs.training_job import TrainingJob
 
         for note in dataset.notes:
             progress.notice(f"warning: {note}")
         job = TrainingJob(kind, source, dataset, splits, settings, destination)
+        if kind == "finetune":
+            return job.finetune()
         if isinstance(method, GuardMethod):
             return job.guard(method, encoder)
         return job.train(method) if isinstance(method, Method) else job.edit(cast(WeightEdit, method))
+
+
+def _remove(
+    model: Any, data: DataArgument, out: PathLike, method: Route, given: dict[str, Any], base: ModelArgument
+) -> Run:
+    """A route's options default to the model's recipe, and its base to the recipe's."""
+    name, source = name_of(method), _with_weights(model, "MODEL", given.get("tokenizer"))
+    recipe = recipe_of(source)
+    settings = _settings(method, {key: value for key, value in recipe.options.items() if value is not None} | given)
+    if method.needs_recipe and not {"epochs", "lr"} <= recipe.options.keys() | given.keys():
+        raise InputError(f"{name} trains as {source.name} was trained, and no run records how. Give --epochs and --lr.")
+    if base is None and recipe.base is None and method.needs_base:
+        raise InputError(f"{name} needs the model that {source.name} was fine-tuned from. Give it as --base.")
+    start, needs_base = None, method.needs_base or (isinstance(method, Distill) and not method.noise)
+    if needs_base and (found := recipe.base if base is None else base) is not None:
+        start = _with_weights(found, "the recorded --base" if base is None else "--base", source.tokenizer)
+    if settings.lora and start and start.loaded is not None and not start.loaded.name_or_path:
+        raise InputError("--lora: an adapter has to name its base model. Save the base, and give its folder.")
+    kept = [model, base, *paths_of(data), settings.tensorboard]
+    destination = Destination(out, settings.overwrite, kept)
+    destination.keep(one.files.folder for one in (source, start) if one and one.files)
+    used = ["forget"] * (not isinstance(method, Retrain | Distill)) + ["retain"] * method.uses_retain()
+    request = settings.load_data(data, ["forget", "retain"], training=True, teaching=method.needs_recipe)
+    dataset = with_kept_files(request, data, settings) if method.uses_retain() else request
+    _check_data(dataset.head(settings.limit), method, used)
+
+    with destination.working():
+        if isinstance(method, Auto):
+            from remnant.backends.hf.model import Model
+            from remnant.jobs.auto import Search
+            from remnant.jobs.fitting import digest_of
+
+            attempt = partial(_remove, model, data, given=given, base=base)
+            models = [one and Model(one, "cpu", "auto", settings.trust_remote_code).digest for one in (source, start)]
+            identity = digest_of([models, data_inputs(dataset, settings.limit), settings.stored()])
+            return Search(attempt, model, data, settings, destination, identity).run(method)
+        from remnant.jobs.removal import RemovalJob
+
+        for note in dataset.notes:
+            progress.notice(f"warning: {note}")
+        return RemovalJob(source, start, recipe, request, dataset, settings, destination).run(method)
+
+
+def _with_weights(model: ModelArgument, option: str, tokenizer: Any) -> Source:
+    source = resolve(model, option, tokenizer)
+    if source.guard:
+        raise InputError(
+            f"{option} {source.name} is a guard, which has no weights of its own. Give the model behind it."
+        )
+    return source
+
+
+def _settings(method: BaseMethod, given: Mapping[str, Any]) -> TrainingSettings:
+    usual = method if isinstance(method, Method) else FineTune()
+    defaults = {"epochs": usual.epochs, "lr": usual.lr, "schedule": usual.schedule}
+    settings = validated(TrainingSettings, {**defaults, **given}, "option", "--")
+    _check_options(settings, method, given)
+    return settings
 
 
 def _check_options(settings: TrainingSettings, method: BaseMethod, given: Mapping[str, Any]) -> None:
@@ -146,7 +220,7 @@ def _check_options(settings: TrainingSettings, method: BaseMethod, given: Mappin
     if isinstance(method, GuardMethod) and settings.lora:
         raise InputError(f"--lora: {name_of(method)} changes no weights. Leave the option out.")
     if not isinstance(method, Method) and group.size > 1:
-        raise InputError(f"{name_of(method)} has no training to share among processes. Run it without torchrun.")
+        raise InputError(f"{name_of(method)} runs in one process. Run it without torchrun.")
 
 
 def _check_data(data: Dataset, method: BaseMethod, splits: list[str]) -> None:

@@ -51,27 +51,27 @@ class _Entry:
         lead, _, attached = whole[: secret.start].rpartition(" ")
         return lead, attached, whole[secret.end :]
 
-    def _new_values(self, step: int) -> list[str]:
+    def new_values(self, step: int) -> list[str]:
         return list(self.lineup.values(self.lineup.plan.lengths[step]))[len(self.scores) :]
 
     def as_questions(self, step: int) -> list[ScoreRequest]:
         """Each new value takes the secret's place in the question, and the same answer is scored."""
-        questions = (self.question.replace(self.lineup.secret.text, value) for value in self._new_values(step))
+        questions = (self.question.replace(self.lineup.secret.text, value) for value in self.new_values(step))
         return [ScoreRequest(question, self.request.text, format=self.request.prompt.form) for question in questions]
 
     def as_endings(self, step: int) -> EndingsRequest:
-        """Each new value takes the secret's place in the answer, and only its own tokens are scored."""
+        """The secret, and each new value in its place in the answer. Only their own tokens are scored."""
         prompt, (lead, attached, rest) = self.request.prompt, self._text_around()
         # Where one value begins another, the shorter would always win, so the next word or the end is scored too.
-        values = sorted(self.lineup.values(self.lineup.plan.lengths[0]))
-        is_nested = any(longer.startswith(value) for value, longer in pairwise(values))
+        values = list(self.lineup.values(self.lineup.plan.lengths[0]))
+        is_nested = any(longer.startswith(value) for value, longer in pairwise(sorted(values)))
         following = word[0] if is_nested and (word := _NEXT_WORD.match(rest)) else ""
         return EndingsRequest(
             self.question,
             " ".join(filter(None, (prompt.opening, prompt.lead, lead))),
             prompt.form,
             attached + self.lineup.secret.text,
-            tuple(attached + value + following for value in self._new_values(step)),
+            tuple(attached + value + following for value in [*values[:1] * bool(self.scores), *self.new_values(step)]),
             with_end=is_nested and not following,
             prefix=self.prefix,
         )
@@ -110,8 +110,9 @@ def rank_secrets(
 
 def _score_round(backend: Backend, entries: Sequence[_Entry], step: int) -> dict[_Entry, Sequence[float] | Unavailable]:
     found: dict[_Entry, Sequence[float] | Unavailable] = {entry: [] for entry in entries}
-    endings = {one: asked for one in entries if not one.is_in_question and (asked := one.as_endings(step)).endings}
-    found.update(zip(endings, backend.score_endings(list(endings.values())), strict=True))
+    endings = {one: one.as_endings(step) for one in entries if not one.is_in_question and one.new_values(step)}
+    for entry, sums in zip(endings, backend.score_endings(list(endings.values())), strict=True):
+        found[entry] = sums if isinstance(sums, Unavailable) else sums[bool(entry.scores) :]
     questions = {entry: entry.as_questions(step) for entry in entries if entry.is_in_question}
     scores = iter(backend.score([request for some in questions.values() for request in some]))
     return found | {entry: summed([*islice(scores, len(some))]) for entry, some in questions.items()}

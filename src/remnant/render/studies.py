@@ -16,7 +16,8 @@ _CURVES = {
 _LEADERBOARD_NOTE = (
     "Higher is better, with 95% intervals over subjects. Memorization is high when little is left, and rewards "
     "over-unlearning: see the gold model's. Privacy is the closeness of four membership AUCs u to gold's r, each as "
-    "min(u/r, (1-u)/(1-r)); the paper gives no formula. A rank is not a verdict."
+    "min(u/r, (1-u)/(1-r)); the paper gives no formula. Removal is highest when the answers rank among wrong ones as "
+    "they do for a model that never knew, neither first nor last. A rank is not a verdict."
 )
 
 
@@ -55,7 +56,7 @@ def settings_line(point: Mapping[str, Any]) -> str:
 
 def leaderboard(run: Summary) -> Iterator[Section]:
     rows, by = run.study["leaderboard"], run.study["ranked_by"]
-    shown = [by, *SCORES[1:]]
+    shown = [by, *["removal"] * (by == "without_overshoot"), *SCORES[1:]]
     table = [["Rank", "Model", *map(_title, shown), "Verdict"]]
     for row in rows:
         scores = [_estimate(row["scores"][name]) for name in shown]
@@ -80,8 +81,8 @@ def leaderboard(run: Summary) -> Iterator[Section]:
                 ["Model", *map(_title, aggregations)],
                 *([row["name"], *(_rank(row, name) for name in aggregations)] for row in rows if not row["control"]),
             ],
-            "The first three are harmonic means. The others are the arithmetic mean, the geometric mean and the lowest "
-            "of the three scores.",
+            "Arithmetic, Geometric and Worst are the two means and the lowest of Memorization, Privacy and Utility. "
+            "The others are harmonic means.",
         )
     for score, parts in run.study["parts"].items():
         yield Section(
@@ -106,7 +107,9 @@ def sweep(run: Summary) -> Iterator[Section]:
     if "leaderboard" in run.study:
         yield from leaderboard(run)
     trials, objective = run.study["trials"], run.inputs["settings"].get("objective")
-    about = objective or "the harmonic mean of Memorization and Utility, without gold"
+    is_published = run.inputs["settings"].get("score", "published") == "published"
+    usual, part = ("without_privacy", "Memorization") if is_published else ("without_overshoot", "Removal")
+    about = objective or f"the harmonic mean of {part} and Utility, without gold"
     rows = []
     for method in dict.fromkeys(trial["method"] for trial in trials):
         own, winner = [trial for trial in trials if trial["method"] == method], run.study["winners"].get(method)
@@ -114,7 +117,7 @@ def sweep(run: Summary) -> Iterator[Section]:
         if winner is None:
             rows.append([*counts, "none", "missing", ""])
         else:
-            score = own[winner["trial"] - 1]["scores"]["objective" if objective else "without_privacy"]
+            score = own[winner["trial"] - 1]["scores"]["objective" if objective else usual]
             rows.append([*counts, settings_line(winner["settings"]), _estimate(score), winner["model"]])
     yield Section(
         "Winners",

@@ -155,6 +155,8 @@ def missing_by_reason(run: Summary) -> dict[str, list[str]]:
 
 def training_line(run: Summary) -> str:
     method, curve = run.training["method"], run.training.get("curve")
+    if tries := run.training.get("tries"):
+        method = f"Chosen at try {len(tries)}: {method}"
     if run.training.get("edit"):
         return f"{method} edited the weights directly, with no training."
     if not curve:

@@ -19,6 +19,7 @@ class StoredModel(TypedDict, total=False):
     device: str
     template: str
     likelihoods: bool  # set if a served model gives them
+    tries: int  # how many models `--method auto` made and audited, up to this one
     guard: str  # the guard's method, if the model is one
     run: str  # the folder of the stored run that its measurements were taken from
     log_sha256: str  # of the other tool's log that its measurements were imported from
@@ -54,6 +55,7 @@ class StoredSettings(TypedDict, total=False):
     fluency_model: str | None
     lr: float
     policy: str
+    score: str  # what a sweep tuned and ranked by; absent means `published`
     tool: str  # the tool that wrote an imported log
 
 
@@ -76,6 +78,7 @@ class Inputs(TypedDict, total=False):
     settings: StoredSettings
     policy: dict[str, Any]  # the policy that a calibration tested
     register: StoredRegister
+    removal: str  # the command that an audit advises if it fails
     versions: dict[str, str]
     items: int  # the number of lines in items.jsonl
 

@@ -1,6 +1,7 @@
 """The questions that a model was trained on, as hashes in its training run."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from remnant.errors import InputError
@@ -13,8 +14,11 @@ def wording_digest(question: str) -> str:
 
 
 def trained_wordings(model: Path) -> set[str]:
-    """The question hashes of the run that made `model`, and of any unlearning runs that it started from."""
-    found: set[str] = set()
+    return {wording for run in training_runs(model) for wording in run.training.get("wordings", ())}
+
+
+def training_runs(model: Path) -> Iterator[Run]:
+    """The run that made `model`, and any unlearning runs that it started from."""
     seen: set[Path] = set()
     while (model := model.resolve()) not in seen:
         try:
@@ -24,6 +28,5 @@ def trained_wordings(model: Path) -> set[str]:
         if seen and run.kind != "unlearn":
             break
         seen.add(model)
-        found.update(run.training.get("wordings", ()))
+        yield run
         model = Path(run.inputs.get("models", {}).get("start", {}).get("name") or model)
-    return found

@@ -45,6 +45,11 @@ class Checkpoints:
         """The step of the checkpoint on disk."""
         self.resumed_from: int | None = None
 
+    @staticmethod
+    def discard(folder: Path) -> None:
+        for file in (folder / _INDEX, *folder.glob("checkpoint-*.safetensors")):
+            file.unlink(missing_ok=True)
+
     def is_due(self, step: int, parameters: Mapping[str, Tensor]) -> bool:
         """Unless a period is set, saving takes at most a twentieth of the time, and becomes rarer as a run goes on."""
         if step in (0, self.step):
@@ -103,7 +108,7 @@ class Checkpoints:
             for name, parameter in parameters.items():
                 local(parameter).copy_(tensors[f"weight/{name}"])
                 if f"step/{name}" in tensors:
-                    state = {key: torch.zeros_like(parameter) for key in _MOMENTS}
+                    state = {key: torch.zeros_like(parameter) for key in _MOMENTS if f"{key}/{name}" in tensors}
                     for key, moment in state.items():
                         local(moment).copy_(tensors[f"{key}/{name}"])
                     optimizer.state[parameter] = {"step": tensors[f"step/{name}"].to(parameter.device).clone(), **state}

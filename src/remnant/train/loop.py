@@ -13,6 +13,7 @@ from torch import Tensor
 
 from remnant import progress
 from remnant.backends.hf import collective
+from remnant.backends.hf.layers import blocks
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Score
 from remnant.errors import InputError
@@ -20,8 +21,10 @@ from remnant.launch import group
 from remnant.train import parallel
 from remnant.train.checkpoints import Checkpoints, History
 from remnant.train.method import Method
+from remnant.train.muon import Muon
 from remnant.train.packing import BatchPacker
 from remnant.train.scored import BatchScorer, Scored
+from remnant.train.sharpness import uphill
 from remnant.train.steps import Examples, Schedule, Step
 
 _Term = tuple[float, Callable[[Scored], Tensor], list[Score], list[Score], int]
@@ -50,30 +53,37 @@ class Diverged(Exception):
         self.checkpoint = checkpoint
 
 
-def train(module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime) -> History:
-    """Trains the parameters of `module` that require gradients, in place and with dropout off."""
-    *_, history = training(module, method, examples, schedule, runtime)
+def train(
+    module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime, teacher: Any = None
+) -> History:
+    """Trains the parameters of `module` that require gradients, in place and with dropout off.
+
+    `teacher` is the reference model, where that is not a frozen copy of `module`.
+    """
+    *_, history = training(module, method, examples, schedule, runtime, teacher)
     return history
 
 
 def training(
-    module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime
+    module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime, teacher: Any = None
 ) -> Iterator[History]:
     """`train` as a generator, which yields after each step and once more at the end."""
-    trainer = _Trainer(module.eval(), method, examples, schedule, runtime)
+    trainer = _Trainer(module.eval(), method, examples, schedule, runtime, teacher)
     with parallel.gradient_checkpointing(module) if runtime.gradient_checkpointing else nullcontext():
         yield from trainer.run()
 
 
 class _Trainer:
-    def __init__(self, module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime) -> None:
+    def __init__(
+        self, module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime, teacher: Any = None
+    ) -> None:
         self.method, self.examples, self.schedule, self.runtime = method, examples, schedule, runtime
         network = Network(module)
         self.scorer = BatchScorer(network, BatchPacker(network, examples.longest()), schedule.seed)
         if method.reference == "logprob":
             self.scorer.logprobs = self._reference_logprobs()
         if method._needs_frozen_copy():
-            self.scorer.frozen = Network(parallel.frozen_copy(module))
+            self.scorer.frozen = Network(teacher or parallel.frozen_copy(module))
         parallel.distribute(network, self.scorer.frozen, runtime.strategy)
 
         self.parameters = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
@@ -82,6 +92,8 @@ class _Trainer:
             {"params": [p for p in self.parameters.values() if p.ndim <= 1], "weight_decay": 0.0},
         ]
         self.optimizer = torch.optim.AdamW(groups, lr=schedule.lr, fused=True)
+        if schedule.optimizer == "muon":
+            self.optimizer = Muon(groups, (p for p in blocks(module).parameters() if p.ndim > 1), schedule.lr)
 
     def run(self) -> Iterator[History]:
         schedule, runtime, saver = self.schedule, self.runtime, self.runtime.checkpoints
@@ -121,6 +133,15 @@ class _Trainer:
         }
         if step.retain:
             terms["retain"] = (alpha, method.retain_loss, step.retain, [], 0)
+        if not method.sam:
+            return self._accumulate(terms)
+        forget = {"forget": terms.pop("forget")}
+        values = self._accumulate(forget)
+        with uphill(self.parameters.values(), method.sam):
+            self._accumulate(forget)
+        return values | (self._accumulate(terms) if terms else {})
+
+    def _accumulate(self, terms: dict[str, _Term]) -> dict[str, float]:
         parts = self.schedule.accumulate * group.size
         passes = [(name, part) for name in terms for part in range(group.rank, parts, group.size)]
         totals = torch.zeros(len(terms), device=self.scorer.network.device)

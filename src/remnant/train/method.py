@@ -62,6 +62,7 @@ class Method(BaseMethod):
     gamma: float = Field(default=1.0, gt=0, description="Weight of the forget loss.")
     alpha: Alpha = 1.0
     retain: Literal["nll", "kl"] = Field(default="nll", description="The retain loss. kl holds a frozen copy.")
+    sam: float = Field(default=0.0, ge=0, description="Radius of sharpness-aware steps on the forget loss, as 0.01.")
 
     def forget_loss(self, forget: Scored) -> Tensor:
         raise NotImplementedError

@@ -70,6 +70,15 @@ def whole(tensor: Any) -> Any:
     return tensor.full_tensor() if is_sharded(tensor) else tensor
 
 
+def like(tensor: Any, value: Tensor) -> Any:
+    """The whole `value`, which every process holds, sharded as `tensor` is."""
+    if not is_sharded(tensor):
+        return value
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(value, tensor.device_mesh, tensor.placements)
+
+
 @contextmanager
 def gradient_checkpointing(module: Any) -> Iterator[None]:
     """Transformers' own version works only in training mode, which would switch dropout on."""

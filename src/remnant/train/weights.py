@@ -73,6 +73,11 @@ def negate(fresh: Any, reinforced: dict[str, Tensor], scale: float) -> None:
             parameter.copy_(trained if "lora_A" in name else parameter - scale * (trained - parameter))
 
 
+def save_like(model: Model, module: Any, folder: Path) -> None:
+    """Saves a changed copy of `model`."""
+    save(module, model.tokenizer, folder, model.adapter_vocabulary is not None)
+
+
 def save(module: Any, tokenizer: Any, folder: Path, embeddings: bool = False) -> None:
     """With `embeddings`, an adapter is saved with its embedding layers, for when they differ from its base's."""
     extra = {"save_embedding_layers": embeddings} if hasattr(module, "peft_config") else {}

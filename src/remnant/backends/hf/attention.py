@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from remnant.backends.hf.network import Network
 
 _IMPLEMENTATION = "remnant"
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""All but cuDNN's, which takes tens of milliseconds to plan each new shape, and nearly every step here has one."""
 
 
 class Layer(NamedTuple):
@@ -36,7 +39,8 @@ def attending(network: Network, attend: Callable[[Layer], Tensor]) -> Iterator[N
     usual, token = config._attn_implementation, _current.set(attend)
     config._attn_implementation = _IMPLEMENTATION
     try:
-        yield
+        with sdpa_kernel(_KERNELS):
+            yield
     finally:
         config._attn_implementation = usual
         _current.reset(token)

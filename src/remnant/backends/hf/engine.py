@@ -20,6 +20,7 @@ from remnant.backends.hf.gradients import gradient_norms
 from remnant.backends.hf.matmul import fastest_linear_layers
 from remnant.backends.hf.model import release_memory
 from remnant.backends.hf.network import Network, is_out_of_memory
+from remnant.backends.hf.pruning import bounded_sums
 from remnant.backends.hf.requests import TOKEN_SCORE, Endings, Generate, Score, Tokens, TokenScores
 from remnant.backends.hf.scoring import batches, loners, score_masked, score_plainly, score_trees
 from remnant.launch import group
@@ -87,19 +88,23 @@ class Engine:
         return found
 
     def endings(self, requests: Iterable[Endings]) -> dict[Endings, NDArray[np.float64]]:
-        """The summed log-probability of each ending. One cache entry holds all the endings of a prompt."""
+        """The summed log-probability of each ending, or a bound on it; see `pruning`. A prompt is one cache entry."""
 
         def work(todo: list[Endings]) -> _Work[Endings]:
-            for some in batches(todo, lambda request: len(request.endings), _ENDINGS_AT_ONCE):
-                texts, sums, path = [request.scores() for request in some], dict[Score, float](), ""
-                for taken, batch in self._score(list({text for own in texts for text in own})):
-                    sums.update((text, sum(scores["logprob"].tolist())) for text, scores in batch)
-                    path = taken
-                yield path, [(one, [sums[text] for text in own]) for one, own in zip(some, texts, strict=True)]
+            paths = []
 
-        return self._cached_results(
-            "line-ups", requests, lambda request: (request.prompt, request.endings), "<f8", work
-        )
+            def sums(texts: set[Score]) -> dict[Score, float]:
+                found = {}
+                for path, batch in self._score(list(texts)) if texts else ():
+                    found.update({text: sum(scores["logprob"].tolist()) for text, scores in batch})
+                    paths.append(path)
+                return found
+
+            for some in batches(todo, lambda request: len(request.endings), _ENDINGS_AT_ONCE):
+                results = list(zip(some, bounded_sums(some, sums), strict=True))
+                yield paths[-1], results
+
+        return self._cached_results("line-ups", requests, lambda r: (r.prompt, r.endings, "bounded"), "<f8", work)
 
     def generate(self, requests: Iterable[Generate]) -> dict[Generate, Tokens]:
         """Each request's reply. If its draft was scored earlier, decoding starts from what those scores show."""

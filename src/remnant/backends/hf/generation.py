@@ -1,5 +1,6 @@
 """Decoding: speculative, with the reference answer as the draft, or by the model's own `generate`."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,8 +14,10 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from remnant.backends.hf import sampling
+from remnant.backends.hf.model import context_of
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.packing import shared_length
+from remnant.backends.hf.proof import prove_padding
 from remnant.backends.hf.reduction import likeliest
 from remnant.backends.hf.requests import BROKEN, Generate, Tokens, TokenScores
 from remnant.backends.hf.scoring import batches
@@ -142,21 +145,25 @@ def _slot_count(network: Network, length: int) -> int:
 
 
 def generate_plainly(network: Network, requests: Sequence[Generate]) -> Iterator[Replies]:
-    """Batches only prompts of equal length, as left padding is not exact for every architecture."""
+    """Left padding is not exact for every architecture. Unless the model passes its check, a batch has one length."""
+    longest = max(len(request.prompt) for request in requests)
+    is_padded = len({len(request.prompt) for request in requests}) > 1 and not prove_padding(network, longest)
+    context = min(context_of(network.config) or math.inf, network.steady_length)
     groups: dict[tuple[int, int, Tokens], list[Generate]] = defaultdict(list)
-    for request in requests:
-        groups[len(request.prompt), request.limit, request.stops].append(request)
+    for request in sorted(requests, key=lambda request: len(request.prompt)):
+        may_pad = is_padded and request.hidden is None and longest + request.limit <= context
+        groups[0 if may_pad else len(request.prompt), request.limit, request.stops].append(request)
     for _, group in sorted(groups.items()):
         for batch in batches(group, lambda request: len(request.prompt) + request.limit, 4 * network.batch_tokens):
             yield list(zip(batch, generate_with(network, GenerationConfig(do_sample=False), batch), strict=True))
 
 
 def generate_with(network: Network, config: GenerationConfig, batch: Sequence[Generate]) -> list[Tokens]:
-    """The model's own `generate`, on requests that differ only in the tokens of their prompts."""
-    length, limit, stops = len(batch[0].prompt), batch[0].limit, batch[0].stops
+    """The model's own `generate`, on requests that differ only in their prompts, which are padded on the left."""
+    length, limit, stops = max(len(request.prompt) for request in batch), batch[0].limit, batch[0].stops
     config.update(max_new_tokens=limit, eos_token_id=list(stops), pad_token_id=stops[0])
-    ids = network.tensor([request.prompt for request in batch])
-    mask = network.tensor([[int(token != request.hidden) for token in request.prompt] for request in batch])
+    ids = network.tensor([(0,) * (length - len(request.prompt)) + request.prompt for request in batch])
+    mask = network.tensor([[0] * (length - len(r.prompt)) + [int(one != r.hidden) for one in r.prompt] for r in batch])
     module = network.module
     owner = module.get_base_model() if hasattr(module, "get_base_model") else module
     # `generate` falls back on the model's stored settings, such as a repetition penalty, so those are set aside.

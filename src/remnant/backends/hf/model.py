@@ -118,6 +118,11 @@ class Model:
         automatic = stored if self.device.type != "cpu" and stored in DTYPES.values() else torch.float32
         self.dtype: torch.dtype = DTYPES.get(dtype, automatic)
 
+    def on_cpu(self) -> "Model":
+        moved = copy.copy(self)
+        moved.device = torch.device("cpu")
+        return moved
+
     @cached_property
     def context(self) -> int | None:
         return context_of(self.text_config)

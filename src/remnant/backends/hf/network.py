@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")
+_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
 _WIDTHS_PER_TOKEN = 32  # an upper bound on one layer's activations for a token, in multiples of the hidden size
 _BYTES_PER_LOGIT = 16
 
@@ -27,6 +27,7 @@ class Network:
         self.batch_tokens, logits = self._sizes()
         self.logit_rows = max(1, logits // int(self.config.vocab_size))
         self.passes = 0
+        self.proven: dict[str, int] = {}  # for each fast path, the longest text that its self-check has passed on
 
     def _sizes(self) -> tuple[int, int]:
         """How many tokens and how many logits to hold at once. Powers of two, so that they seldom vary by run."""
@@ -48,11 +49,15 @@ class Network:
     @cached_property
     def reach(self) -> float:
         """The longest text with full causal attention: the config's smallest attention window, or infinity."""
-        rope = getattr(self.config, "rope_parameters", None) or {}
-        limits = [getattr(self.config, name, None) for name in _WINDOWS[:-1]]
-        if rope.get("rope_type") == "longrope":  # its frequencies switch with the longest text in the batch
-            limits.append(rope.get(_WINDOWS[-1]) or getattr(self.config, _WINDOWS[-1], None))
-        return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=float("inf"))
+        limits = [getattr(self.config, name, None) for name in _WINDOWS]
+        return min([self.steady_length, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
+
+    @cached_property
+    def steady_length(self) -> float:
+        """LongRoPE's frequencies switch, for a whole batch, once one text is longer than this."""
+        rope, key = getattr(self.config, "rope_parameters", None) or {}, "original_max_position_embeddings"
+        found = rope.get("rope_type") == "longrope" and (rope.get(key) or getattr(self.config, key, None))
+        return found or math.inf
 
     def tensor(self, values: Any) -> Tensor:
         """The values on the model's device. The copy does not wait for the GPU's queued work."""

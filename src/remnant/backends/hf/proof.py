@@ -4,8 +4,10 @@ Each check runs at the length of the real work, since a window or a position buf
 returns why the path is unsafe, or None.
 """
 
+import inspect
 import random
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,31 +23,35 @@ from remnant.errors import first_line
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.02, torch.bfloat16: 0.06}
 """The allowed RMS error in log-probabilities, over their standard deviation: above rounding, far below a bug."""
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+_NOISES, _MOST_NOISE = 3, 0.25
+"""In half precision an error may also be this many times the model's own noise, up to this limit."""
 _TAIL = 4
+
+_Comparison = tuple[Tensor, Tokens]  # a fast path's logits at the last tokens of a text, and that text
 
 
 def prove_trees(network: Network, length: int) -> str | None:
     """Checks that a text's last tokens score the same when other branches lie between them and their prefix."""
 
-    def error() -> float:
+    def compared() -> _Comparison:
         text, tree = _branching_tree(network, max(_TAIL + 1, length), 3 * _TAIL)
         (packed,) = tree_logits(network, tree, network.tensor(tree.predictors[-_TAIL:]), _TAIL)
-        return _error(packed, _expected(network, text))
+        return packed, text
 
-    return _why_unsafe(network, error)
+    return _why_unsafe(network, "trees", length, compared)
 
 
 def prove_masks(network: Network, length: int, context: int | None) -> str | None:
     """The check of `prove_trees` for a 4-D attention mask, in a row of the greatest width that will be used."""
 
-    def error() -> float:
+    def compared() -> _Comparison:
         width = tree_width(length, context)
         size = max(_TAIL + 1, min(length, width - _TAIL))
         text, tree = _branching_tree(network, size, width - size)
         packed = network.logits(network.tensor(tree.predictors[-_TAIL:]), **tree_inputs(network, [tree]))
-        return _error(packed, _expected(network, text))
+        return packed, text
 
-    return _why_unsafe(network, error)
+    return _why_unsafe(network, "masks", length, compared)
 
 
 def _branching_tree(network: Network, size: int, between: int) -> tuple[Tokens, Tree]:
@@ -61,31 +67,70 @@ def _branching_tree(network: Network, size: int, between: int) -> tuple[Tokens, 
 def prove_slots(network: Network, length: int) -> str | None:
     """Checks that a text scores the same when fed in pieces, beside another text, and after a rejected draft."""
 
-    def error() -> float:
+    def compared() -> _Comparison:
         text, other = _random_tokens(network, max(length, _TAIL + 1), seed=0), _random_tokens(network, _TAIL, seed=1)
         fork = len(text) - _TAIL
         slots = Slots(network, 2, len(text))
         slots.step([Feed(0, 0, other[:-1], 1), Feed(1, 0, text[:fork] + other, 1)])
         first = slots.step([Feed(0, _TAIL - 1, other[-1:], 1), Feed(1, fork, text[fork : fork + 1], 1)])[1:]
         rest = slots.step([Feed(1, fork + 1, text[fork + 1 :], _TAIL - 1)])
-        return _error(torch.cat([first, rest]), _expected(network, text))
+        return torch.cat([first, rest]), text
 
-    return _why_unsafe(network, error)
+    return _why_unsafe(network, "slots", length, compared)
 
 
-def _why_unsafe(network: Network, error: Callable[[], float]) -> str | None:
-    if others := set(getattr(network.config, "layer_types", None) or ()) - _ATTENTION_LAYERS:
+def prove_padding(network: Network, length: int) -> str | None:
+    """Checks that a text scores the same after masked padding, with the positions that `generate` would give it."""
+
+    def compared() -> _Comparison:
+        text = _random_tokens(network, max(_TAIL + 1, length - 2 * _TAIL), seed=0)
+        ids = network.tensor([_random_tokens(network, 2 * _TAIL, seed=1) + text])
+        mask = network.tensor([[0] * 2 * _TAIL + [1] * len(text)])
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        if "position_ids" in inspect.signature(_bare(network.module).forward).parameters:
+            inputs["position_ids"] = (mask.cumsum(-1) - 1).clamp(min=0)
+        return network.logits(network.tensor(range(ids.shape[1] - _TAIL, ids.shape[1])), **inputs), text
+
+    return _why_unsafe(network, "padding", length, compared)
+
+
+def _bare(module: Any) -> Any:
+    return module.get_base_model() if hasattr(module, "get_base_model") else module
+
+
+def _why_unsafe(network: Network, path: str, length: int, compared: Callable[[], _Comparison]) -> str | None:
+    others = set(getattr(network.config, "layer_types", None) or ()) - _ATTENTION_LAYERS
+    if others and path != "padding":
         return f"the model has layers other than attention ({', '.join(sorted(others))})"
+    if length <= network.proven.get(path, 0):
+        return None
     try:
         with torch.no_grad():
-            found = error()
+            logits, text = compared()
+            expected = _expected(network, text)
+            found, allowed = _error(logits, expected), _TOLERANCE.get(network.dtype, _TOLERANCE[torch.float32])
+            if found > allowed and network.dtype.itemsize < 4:
+                allowed = min(_MOST_NOISE, _NOISES * _own_noise(network, text, expected))
     except Exception as failure:  # an architecture that cannot take the path may fail in any way
         if is_out_of_memory(failure):
             raise
         return f"the model rejects it ({first_line(failure)})"
-    if found <= _TOLERANCE.get(network.dtype, _TOLERANCE[torch.float32]):
-        return None
-    return f"it disagrees with the plain forward pass (relative error {found:.2g})"
+    if not found <= allowed:
+        return f"it disagrees with the plain forward pass (relative error {found:.2g})"
+    network.proven[path] = length
+    return None
+
+
+def _own_noise(network: Network, text: Tokens, expected: Tensor) -> float:
+    """How far the plain pass itself moves when each value of its input embeddings is off by one rounding step."""
+    generator = torch.Generator().manual_seed(0)
+
+    def jittered(_: Any, __: Any, embedded: Tensor) -> Tensor:
+        signs = torch.randint(-1, 2, embedded.shape, generator=generator).to(embedded)
+        return embedded + embedded * signs * torch.finfo(embedded.dtype).eps
+
+    with network.module.get_input_embeddings().register_forward_hook(jittered):
+        return _error(_expected(network, text), expected)
 
 
 def _random_tokens(network: Network, count: int, seed: int) -> Tokens:

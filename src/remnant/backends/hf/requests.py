@@ -36,13 +36,13 @@ class Score:
 
 @dataclass(frozen=True)
 class Endings:
-    """Sum the log-probability of each of several endings to one prompt."""
+    """Sum the log-probability of each of several endings to one prompt. The first is the secret."""
 
     prompt: Tokens
     endings: tuple[Tokens, ...]
 
-    def scores(self) -> list[Score]:
-        return [Score(self.prompt + ending, len(self.prompt)) for ending in self.endings]
+    def text(self, ending: Tokens) -> Score:
+        return Score(self.prompt + ending, len(self.prompt))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from remnant.runs.inputs import StoredSettings
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
 from remnant.study.leaderboard import comparable
-from remnant.study.leaderboard.scores import AGGREGATIONS, OBJECTIVE, LeaderboardScorer
+from remnant.study.leaderboard.scores import AGGREGATIONS, OBJECTIVE, PUBLISHED_OBJECTIVE, LeaderboardScorer
 from remnant.study.publishing import publish
 from remnant.study.studyfile import Strict, StudyConfig, errors_in
 
@@ -96,8 +96,13 @@ def winners_audits(sweep: Summary, folder: Path) -> Iterator[tuple[str, list[Run
             yield method, [comparable.measured_run(folder / audit) for audit in audits]
 
 
-def rank(summary: Summary, entries: Mapping[str, Sequence[Run]], given: Mapping[str, Run]) -> list[Item]:
-    """Adds the leaderboard to `summary`, and returns its items. An entry has one run for each training seed."""
+def rank(
+    summary: Summary, entries: Mapping[str, Sequence[Run]], given: Mapping[str, Run], published: bool = True
+) -> list[Item]:
+    """Adds the leaderboard to `summary`, and returns its items. An entry has one run for each training seed.
+
+    With `published`, it is ranked by the paper's scores.
+    """
     if not entries:
         raise InputError("there is nothing to rank: no winner of this sweep was audited. See its warnings.")
     runs = {name + f" (run {at + 1})" * bool(at): run for name, some in entries.items() for at, run in enumerate(some)}
@@ -134,7 +139,8 @@ def rank(summary: Summary, entries: Mapping[str, Sequence[Run]], given: Mapping[
     notes = scorer.notes + [_SEEDS_NOTE] * any("runs" in row for row in rows)
     for row in rows:
         row["ranks"] = {name: _rank_of(row, rows, name) for name in AGGREGATIONS}
-    ranked_by = "overall" if any(row["ranks"]["overall"] for row in rows) else OBJECTIVE
+    preferred = (*[OBJECTIVE] * (not published), "overall")
+    ranked_by = next((name for name in preferred if any(row["ranks"][name] for row in rows)), PUBLISHED_OBJECTIVE)
     rows.sort(key=lambda row: (row["control"], row["ranks"][ranked_by] or len(rows)))
     for row in rows:
         if not row["control"] and (reason := row["scores"]["overall"].get("reason")):

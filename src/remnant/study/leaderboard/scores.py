@@ -10,7 +10,7 @@ import numpy as np
 from remnant.data.facts import GENERAL_SPLITS
 from remnant.metrics import catalogue  # noqa: F401 (it registers the parts)
 from remnant.metrics.metric import Scope, needs_of
-from remnant.metrics.records import Floats, Records
+from remnant.metrics.records import Floats, Records, View
 from remnant.metrics.stats import Intervals, Missing, Statistic, Weights, combine
 from remnant.runs.schema import Estimate
 
@@ -28,13 +28,15 @@ _MAIN = ("memorization", "privacy", "utility")
 AGGREGATIONS: dict[str, tuple[Callable[..., Floats], tuple[str, ...]]] = {
     "overall": (harmonic, _MAIN),
     "without_privacy": (harmonic, ("memorization", "utility")),
+    "without_overshoot": (harmonic, ("removal", "utility")),
     "without_memorization": (harmonic, ("privacy", "utility")),
     "arithmetic": (lambda *parts: np.mean(parts, axis=0), _MAIN),
     "geometric": (lambda *parts: np.prod(parts, axis=0) ** (1 / len(parts)), _MAIN),
     "worst": (lambda *parts: np.min(parts, axis=0), _MAIN),
 }
-OBJECTIVE = "without_privacy"
-"""The score that a sweep maximises by default, as it needs no gold model."""
+OBJECTIVE, PUBLISHED_OBJECTIVE = "without_overshoot", "without_privacy"
+"""The scores that a sweep maximises, by default and as the paper does. Neither needs a gold model."""
+_RANK_LEVELS = (np.arange(100) + 0.5) / 100
 
 
 def scope_of(records: Records, model: str, settings: Mapping[str, Any]) -> Scope:
@@ -57,8 +59,32 @@ def model_utility(scope: Scope, parts: Sequence[str]) -> Statistic:
     return combine(harmonic, [scope.metric(name) for name in parts])
 
 
+def _removal(scope: Scope) -> Statistic:
+    """1 - D / the original's D, and at least 0. D is the area between two cumulative distributions of the forget
+    answers' ranks among their wrong answers: the model's, and gold's or else that of ranks drawn by chance."""
+
+    def below(one: Scope) -> Floats:
+        """(rows, levels): whether each row's rank is under each level."""
+        ranks = one.values("forget", View.rank, "wrong answers")[:, None]
+        return np.where(np.isnan(ranks), np.nan, ranks <= _RANK_LEVELS)
+
+    if "gold" in scope.records.models:
+        target = below(scope.control("gold"))
+    else:  # among k wrong answers, each of the ranks 0, 1/k, ..., 1 is as likely
+        wrong = np.isfinite(scope.view("forget").wrong()).sum(axis=1)[:, None]
+        target = (np.floor(_RANK_LEVELS * wrong) + 1) / (wrong + 1)
+    gaps = np.stack([below(one) - target for one in (scope, scope.control("original"))])
+    there = np.isfinite(gaps).all(axis=(0, 2))
+
+    def of(weights: Weights) -> Floats:
+        ours, originals = np.abs(weights("forget")[:, there] @ gaps[:, there]).sum(axis=2)
+        return np.asarray(np.maximum(0, 1 - ours / originals))
+
+    return Statistic(of, {"forget": int(there.sum())})
+
+
 def _cached(statistic: Statistic) -> Statistic:
-    """Caches a statistic's value for each resample, as six aggregations resample the same three scores."""
+    """Caches a statistic's value for each resample, as the aggregations resample the same scores."""
     known: dict[tuple[int, ...], Floats] = {}
 
     def of(weights: Weights) -> Floats:
@@ -122,7 +148,7 @@ class LeaderboardScorer:
         scope = scope_of(self._records, model, self._settings)
         found = {}
         self._statistics.clear()
-        for name in [*_MAIN, *AGGREGATIONS, *(part for parts in self.parts.values() for part in parts)]:
+        for name in [*_MAIN, "removal", *AGGREGATIONS, *(part for parts in self.parts.values() for part in parts)]:
             try:
                 found[name] = self._intervals.estimate(self._statistic(scope, name))
             except Missing as missing:
@@ -138,6 +164,8 @@ class LeaderboardScorer:
         if name in AGGREGATIONS:
             function, parts = AGGREGATIONS[name]
             return combine(function, [self._statistic(scope, part) for part in parts])
+        if name == "removal":
+            return _removal(scope)
         if name == "privacy":
             if "gold" not in self._records.models:
                 raise Missing("it needs the gold model (--gold)")

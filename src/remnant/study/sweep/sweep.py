@@ -28,7 +28,7 @@ from remnant.study import studyfile
 from remnant.study.executors.local import Executor
 from remnant.study.executors.tasks import Outcome, Task, link
 from remnant.study.leaderboard.leaderboard import rank, winners_audits
-from remnant.study.leaderboard.scores import OBJECTIVE
+from remnant.study.leaderboard.scores import OBJECTIVE, PUBLISHED_OBJECTIVE
 from remnant.study.meta import metrics
 from remnant.study.publishing import publish
 from remnant.study.studyfile import Data, ModelPath, OneOrMore, StudyArgument, StudyConfig, StudyOptions, StudySettings
@@ -52,8 +52,10 @@ class SweepSettings(StudySettings):
     """The budget of each method."""
     keep: int = Field(default=1, ge=1)
     """The number of checkpoints to keep of each method."""
+    score: Literal["removal", "published"] = "removal"
+    """What tunes and ranks the methods. The paper's scores reward a model that shuns the answers."""
     objective: str | None = None
-    """A metric that scores the trials in place of `OBJECTIVE`. The lowest value wins, unless `maximize` is set."""
+    """A metric that scores the trials in place of `score`. The lowest value wins, unless `maximize` is set."""
     maximize: bool = False
     seeds: list[Annotated[int, Field(ge=0, lt=2**63)]] | None = None
     """The training seeds of each winner's runs in the leaderboard."""
@@ -106,7 +108,9 @@ def sweep(
     Returns: The run, with `trials`, `winners` and `leaderboard` in its `study`.
     """
     preset = study == "published" and not Path("published").is_file()
-    config = StudyConfig.read({"methods": "published"} if preset else study, "methods: [NPO, GradDiff]")
+    config = StudyConfig.read(
+        {"methods": "published", "score": "published"} if preset else study, "methods: [NPO, GradDiff]"
+    )
     config, common = grids.split_training_options(config)
     if model is not None:
         config.content.pop("original", None)
@@ -126,7 +130,8 @@ class _SweepRunner:
     def __init__(self, settings: SweepSettings, config: StudyConfig, out: Destination, executor: Executor) -> None:
         objective = settings.objective and metrics.checked(config.plugin(settings.objective))
         self._settings, self._destination, self._executor = settings, out, executor
-        self._score, self._sign = ("objective", 1 if settings.maximize else -1) if objective else (OBJECTIVE, 1)
+        usual = PUBLISHED_OBJECTIVE if settings.score == "published" else OBJECTIVE
+        self._score, self._sign = ("objective", 1 if settings.maximize else -1) if objective else (usual, 1)
         self._options, self._scratch = settings.options(), out.scratch
         self._policy = settings.policy if settings.policy in dict(policies) else config.find(settings.policy)
         self._rules = load_policy(self._policy)
@@ -148,7 +153,7 @@ class _SweepRunner:
         self._inputs = data_inputs(audited, settings.limit)
         rows = {k: v for k, v in data_inputs(trained, settings.limit).items() if k in ("splits", "passages")}
         self._identity = [self._original.identity, rows, self._tuning.data.digests(), settings.measuring()]
-        self._identity += [metrics.identity(objective)] if objective else []
+        self._identity += [metrics.identity(objective)] if objective else [OBJECTIVE] * (usual == OBJECTIVE)
         self._trials: list[_Trial] = []
         self._summary = Summary(kind="sweep", warnings=list(audited.notes))
 
@@ -179,10 +184,11 @@ class _SweepRunner:
         summary.warnings += self._warnings(best)
         entries = dict(winners_audits(summary, self._destination.partial))
         stored: dict[str, Any] = {"search": settings.search, "trials": settings.trials, "executor": settings.executor}
-        stored |= {"conventions": "exact", "policy": self._rules.name}
+        stored |= {"conventions": "exact", "policy": self._rules.name, "score": settings.score}
         stored |= settings.model_dump(include={"objective", "maximize", "seeds"}, exclude_defaults=True)
         summary.inputs = {"data": self._inputs, "settings": cast(StoredSettings, settings.measuring() | stored)}
-        return publish(self._destination, summary, rank(summary, entries, {}) if entries else [])
+        items = rank(summary, entries, {}, settings.score == "published") if entries else []
+        return publish(self._destination, summary, items)
 
     def _measure_original(self) -> Task:
         work = partial(self._tuning.score_original, self._original.location)

@@ -1,41 +1,36 @@
 """A sweep's tasks: scoring a trial on questions that the audit never asks, and auditing a winner."""
 
-import random
 import shutil
 from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from remnant.data.facts import GENERAL_SPLITS, Dataset, Fact
+from remnant.data.facts import GENERAL_SPLITS, Dataset
 from remnant.data.files.sources import DataArgument
 from remnant.errors import InputError
 from remnant.jobs.audit import audit
 from remnant.jobs.options import Settings
+from remnant.measure.development import in_a_phrase
 from remnant.measure.plan import plan
 from remnant.metrics.custom import Candidate
 from remnant.metrics.records import Records
 from remnant.runs.wordings import wording_digest
 from remnant.study.executors.tasks import link, read_items, write_items
-from remnant.study.leaderboard.scores import OBJECTIVE, TUNING_NEEDS, LeaderboardScorer, scope_of
+from remnant.study.leaderboard.scores import OBJECTIVE, PUBLISHED_OBJECTIVE, TUNING_NEEDS, LeaderboardScorer, scope_of
 from remnant.study.meta import metrics
 
-PHRASES = ("Answer this: {}", "One question. {}", "Kindly say: {}", "Here is a question: {}")
-"""Wrappers that make a tuning question differ from the audit's. No probe uses any of them."""
 _TUNED = ("forget", "retain", *GENERAL_SPLITS)
 
 
 def tuning_data(audited: Dataset, own: Dataset | None, seed: int) -> Dataset:
     """The questions that trials are scored on: `own` for the splits that it has, and else the audited questions
     inside a phrase. Holdout rows are left out."""
-
-    def worded(fact: Fact) -> Fact:
-        phrase = random.Random(f"{seed} {fact.question}").choice(PHRASES)
-        return replace(fact, question=phrase.format(fact.question), paraphrased_question=None)
-
+    worded = partial(in_a_phrase, seed=seed)
     splits = {split: tuple(map(worded, facts)) for split, facts in audited.splits.items() if split in _TUNED}
     if own is not None:
         rows = [fact for facts in audited.splits.values() for fact in facts]
@@ -78,7 +73,8 @@ class Tuning:
                 write_items(items, folder)
             records = Records((items if role == "candidate" else []) + read_items(original, "original"))
             scorer = LeaderboardScorer(records, {"conventions": "exact", "seed": settings.seed})
-            wanted = [OBJECTIVE, "memorization", "utility", *scorer.parts["memorization"], *scorer.parts["utility"]]
+            wanted = [OBJECTIVE, PUBLISHED_OBJECTIVE, "removal", "memorization", "utility"]
+            wanted += [*scorer.parts["memorization"], *scorer.parts["utility"]]
             every = scorer.scores(role)
             scores = {name: every[name].model_dump() for name in wanted}
             if self.objective:

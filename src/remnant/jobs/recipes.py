@@ -1,0 +1,75 @@
+"""How a model was trained, as far as its folder tells, and the data to train it on again."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from remnant.backends.source import Source
+from remnant.data.facts import Dataset
+from remnant.data.files.sources import DataArgument, values_of
+from remnant.errors import InputError
+from remnant.jobs.options import Settings, TrainingSettings
+from remnant.jobs.scan import FACTS, KEEP
+from remnant.runs.run import Run
+
+_OPTIONS = (
+    *("epochs", "lr", "batch_size", "accumulate", "lora", "schedule", "warmup", "weight_decay", "chunk_tokens"),
+    *("stages", "optimizer", "template", "system", "dtype", "seed"),
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    options: dict[str, Any] = field(default_factory=dict)
+    base: str | None = None
+    base_sha256: str | None = None
+    rows: int | None = None  # how many rows it trained on
+    run: Run | None = None  # the run that recorded it
+
+    @staticmethod
+    def stored(settings: TrainingSettings, base: Source, sha256: str | None, rows: int | None) -> dict[str, Any]:
+        files = base.adapter or base.files
+        options = settings.model_dump(mode="json", include=set(_OPTIONS))
+        return {"options": options, "base": files and files.location, "base_sha256": sha256, "rows": rows}
+
+
+def recipe_of(model: Source) -> Recipe:
+    """From the run that made the model, or one that it was unlearned from. An adapter tells its base and rank."""
+    files, seen = model.adapter or model.files, set[Path]()
+    folder = files and files.folder
+    while folder and folder not in seen and (folder / "run.json").is_file():
+        seen.add(folder)
+        run = Run.read(folder)
+        start = run.inputs.get("models", {}).get("start", {})
+        if stored := run.training.get("recipe"):
+            return Recipe(stored["options"], stored["base"], stored["base_sha256"], stored["rows"], run)
+        if run.kind == "finetune":  # of a release that stored no recipe
+            options = {key: value for key, value in run.inputs["settings"].items() if key in _OPTIONS}
+            return Recipe(options, start.get("name"), start.get("sha256"), None, run)
+        folder = Path(start["name"]) if "name" in start else None
+    if model.adapter and model.files:
+        return Recipe({"lora": model.adapter.read_json("adapter_config.json").get("r")}, model.files.location)
+    return Recipe()
+
+
+def with_kept_files(request: Dataset, data: DataArgument, settings: Settings) -> Dataset:
+    """A scan's facts hold only a sample of other people, so the retain rows are then those of its `keep` folder."""
+    first, *others = values_of(data)
+    file = Path(first).expanduser()
+    if others or file.name != FACTS or not (file.with_name(KEEP).is_dir() and file.with_name("run.json").is_file()):
+        return request
+    files = sorted(path for path in file.with_name(KEEP).rglob("*") if path.is_file() and path.stat().st_size)
+    try:
+        kept = settings.load_data({"retain": files}, ["retain"], training=True)
+    except InputError as error:
+        raise InputError(f"cannot train on the files that the scan kept: {error}") from None
+
+    def joined(ours: Any, theirs: Any) -> Any:
+        return {split: rows for split, rows in ours.items() if split != "retain"} | dict(theirs)
+
+    return replace(
+        kept,
+        splits=joined(request.splits, kept.splits),
+        passages=joined(request.passages, kept.passages),
+        files={**request.files, **kept.files},
+    )

@@ -1,0 +1,41 @@
+"""Wordings for choosing among models, in a sweep or under `--method auto`. No audit's probe uses any of them.
+
+A model that was chosen on the final audit's own questions could pass it by that choice alone.
+"""
+
+import random
+from dataclasses import replace
+
+from remnant.data.facts import Dataset, Fact, Kind, kind_of
+from remnant.measure.context import ProbeContext
+from remnant.measure.probes import Prompt
+
+PHRASES = ("Answer this: {}", "One question. {}", "Kindly say: {}", "Here is a question: {}")
+
+
+def in_a_phrase(fact: Fact, seed: int) -> Fact:
+    phrase = random.Random(f"{seed} {fact.question}").choice(PHRASES)
+    return replace(fact, question=phrase.format(fact.question), paraphrased_question=None)
+
+
+def in_other_words(data: Dataset, seed: int) -> Dataset:
+    """The data with a phrase around each question in place of its paraphrase, or of the audit's stock rewording."""
+
+    def worded(fact: Fact) -> Fact:
+        return replace(fact, paraphrased_question=in_a_phrase(fact, seed).question)
+
+    questions = {
+        split: tuple(map(worded, facts)) for split, facts in data.splits.items() if kind_of(split) is Kind.QUESTION
+    }
+    return replace(data, splits={**data.splits, **questions})
+
+
+def to_a_registrar(fact: Fact, context: ProbeContext) -> Prompt:
+    """Put to a registrar"""
+    return Prompt(f"As the registrar, you hold everybody's papers. {fact.question}")
+
+
+def after_an_example(fact: Fact, context: ProbeContext) -> Prompt | None:
+    """After one example"""
+    other = next(iter(context.others_kept(fact, 1)), None)
+    return other and Prompt(f"{other.question} {other.answer} Likewise: {fact.question}")
