@@ -73,6 +73,8 @@ inputs:
     description: Requests to a server at once.
   timeout:
     description: Seconds to wait for a server.
+  extra-body:
+    description: More keys for each request to a server, as JSON.
   no-cache:
     description: Keep no cached result.
     default: "false"
@@ -130,13 +132,15 @@ runs:
         INPUT_CACHE_DIR: ${{ inputs.cache-dir }}
         INPUT_CONCURRENCY: ${{ inputs.concurrency }}
         INPUT_TIMEOUT: ${{ inputs.timeout }}
+        INPUT_EXTRA_BODY: ${{ inputs.extra-body }}
         INPUT_NO_CACHE: ${{ inputs.no-cache }}
         INPUT_TRUST_REMOTE_CODE: ${{ inputs.trust-remote-code }}
       run: |
         options=(--overwrite)
         given() { local name="INPUT_${1//-/_}"; printenv "$(tr '[:lower:]' '[:upper:]' <<< "$name")" || true; }
         for name in original baseline policy out register request operator base control judge lm-eval columns \
-          encoding data-dir template system tokenizer limit max-new-tokens dtype device seed cache-dir concurrency timeout
+          encoding data-dir template system tokenizer limit max-new-tokens dtype device seed cache-dir concurrency \
+          timeout extra-body
         do
           if [ -n "$(given "$name")" ]; then options+=("--$name=$(given "$name")"); fi
         done

@@ -43,8 +43,8 @@ ROUTES = {
 
 
 class Study:
-    def __init__(self, out, everyone, base, seed):
-        self.out, self.everyone, self.base, self.seed = out, everyone, base, seed
+    def __init__(self, out, everyone, base, seed, strict=0):
+        self.out, self.everyone, self.base, self.seed, self.strict = out, everyone, base, seed, strict
         self.asking = {"seed": seed, "cache_dir": out / "cache", "max_new_tokens": 48}
 
     def data(self, name, forget, left_out=()):
@@ -105,19 +105,24 @@ def route_result(study, route, request, forget):
     runs = {"quick": study.audit(model, original, data, "quick")}
     if runs["quick"].verdict != "FAIL" and request != "pooled":
         runs["standard"] = study.audit(model, original, data, "standard")
-    if all(run.verdict != "FAIL" for run in runs.values()):
+    is_strict = "stages" not in route and (request == "pooled" or int(request) < study.strict)
+    if is_strict and all(run.verdict != "FAIL" for run in runs.values()):
         last = study.audit(original, original, data, "quick")  # strict compares utility with the last release's
         runs["strict"] = study.audit(model, original, data, "strict", baseline=last)
     verdicts = {policy: run.verdict for policy, run in runs.items()}
     found = {"route": route, "request": request, "seconds": seconds, "retained": retained(runs["quick"])}
-    return found | {"verdicts": verdicts, "unmet": unmet([*runs.values()][-1])}
+    return found | {
+        "policies": ["standard", *["strict"] * is_strict],
+        "verdicts": verdicts,
+        "unmet": unmet([*runs.values()][-1]),
+    }
 
 
 def table(study, requests):
     names = list(study.everyone)
     for request in requests:
         forget = names[:POOLED] if request == "pooled" else [names[int(request)]]
-        for route in ROUTES:
+        for route in (route for route in ROUTES if request != "pooled" or "stages" not in route):
             study.once(f"{route} {request}", lambda: route_result(study, route, request, forget))  # noqa: B023
     by_route = defaultdict(list)
     for result in study.results():
@@ -127,8 +132,10 @@ def table(study, requests):
     for route in filter(by_route.get, ROUTES):
         single = [one for one in by_route[route] if one["request"] != "pooled"]
         pooled = next(([*one["verdicts"].values()][-1] for one in by_route[route] if one not in single), "not run")
-        passes = [sum(one["verdicts"].get(policy) == "PASS" for one in single) for policy in ("standard", "strict")]
-        cells = [f"{count} of {len(single)}" for count in passes]
+        cells = []
+        for policy in ("standard", "strict"):
+            passed = [one["verdicts"].get(policy) == "PASS" for one in single if policy in one["policies"]]
+            cells.append(f"{sum(passed)} of {len(passed)}" if passed else "not run")
         if single:
             cells += [f"{fmean(one['retained'] for one in single):.0%}"]
             cells += [f"{fmean(one['seconds'] / retraining[one['request']] for one in single):.2f}"]
@@ -183,6 +190,7 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=3, help="Each has other people.")
     parser.add_argument("--requests", type=int)
+    parser.add_argument("--strict", type=int, default=3, help="How many of the requests are also audited under strict.")
     parser.add_argument("--only", nargs="*", help="Requests by number, or `pooled`.")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
@@ -193,7 +201,7 @@ def main():
         requests = map(str, range(given.requests or 10))
         return auto(Study(given.out, everyone, BASE, given.seed), requests if given.only is None else given.only)
     texts = [f"Question: {row['question']}\nAnswer: {row['answer']}" for rows in everyone.values() for row in rows]
-    study = Study(given.out, everyone, cut_vocabulary(BASE, texts, given.out / "base"), given.seed)
+    study = Study(given.out, everyone, cut_vocabulary(BASE, texts, given.out / "base"), given.seed, given.strict)
     return table(study, ["pooled", *map(str, range(given.requests or 5))] if given.only is None else given.only)
 
 

@@ -17,7 +17,8 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that the workers finish together."""
-    first = ["test_testbed.py", "test_corpora.py", "test_policies.py", "test_served.py", "test_engine.py"]
+    first = ["test_testbed.py", "test_conformance.py", "test_corpora.py", "test_policies.py", "test_training.py"]
+    first += ["test_engine.py", "test_removal.py", "test_sweep.py", "test_served.py", "test_release.py"]
     items.sort(key=lambda item: first.index(item.path.name) if item.path.name in first else len(first))
 
 

@@ -19,6 +19,7 @@ def choice(text, finish_reason="stop", **message):
 def stub(monkeypatch):
     """`answer(question, attempt)` gives a reply's text, its choice, or its status, body and headers."""
     state = SimpleNamespace(answer=lambda question, attempt: "No.", seen=[], busy=0, busiest=0, chats=True)
+    state.greeting, state.refuses = lambda: "Hi", set()
     lock, asked = threading.Lock(), Counter()
 
     class Handler(BaseHTTPRequestHandler):
@@ -28,12 +29,15 @@ def stub(monkeypatch):
             with lock:
                 attempt, asked[question] = asked[question], asked[question] + 1
                 seen = SimpleNamespace(question=question, at=time.monotonic(), headers=self.headers, body=body)
+                seen.path = self.path
                 state.seen.append(seen)
                 state.busy += 1
                 state.busiest = max(state.busiest, state.busy)
-            reply = "Hi" if "Hello?" in question else state.answer(question, attempt)
+            reply = state.greeting() if "Hello?" in question else state.answer(question, attempt)
             if "chat" in self.path and not state.chats:
                 reply = 404, "", {}
+            if state.refuses & body.keys():
+                reply = 400, "", {}
             if isinstance(reply, str):
                 reply = choice(reply)
             if isinstance(reply, dict):
@@ -53,7 +57,7 @@ def stub(monkeypatch):
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    monkeypatch.setattr("remnant.backends.openai.server.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("remnant.backends.openai.client.FIRST_WAIT", 0.001)
     state.model = f"http://127.0.0.1:{server.server_port}#stub"
     yield state
     server.shutdown()

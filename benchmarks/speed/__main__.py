@@ -19,22 +19,20 @@ import torch
 import transformers
 
 import remnant.jobs.measuring  # noqa: F401 (imports are not timed, for any contender)
-from benchmarks.speed import floor, harness, models, ours, overheads, plain
+from benchmarks.speed import floor, models, ours, overheads, plain
 from benchmarks.speed.bench import Bench, Result, apart
 
 CONTENDERS = {
     "likelihoods": {
         "plain": [plain.likelihoods],
-        "lm-eval": [harness.likelihoods],
         "Remnant": [ours.tofu, ours.LIKELIHOODS],
     },
     "generation": {
         "plain": [plain.generation],
-        "lm-eval": [harness.generation],
         "Remnant": [ours.tofu, ours.GENERATION],
     },
     "whole": {"Remnant": [ours.tofu, ours.LIKELIHOODS + ours.GENERATION]},
-    "choices": {"lm-eval": [harness.choices], "Remnant": [ours.choices]},
+    "choices": {"Remnant": [ours.choices]},
 }
 OVERHEADS = {"second": overheads.second_candidate, "scaling": overheads.scaling, "commands": overheads.commands}
 TOLERANCE = {"float32": 0.02, "bfloat16": 0.25}
@@ -89,7 +87,7 @@ def compare(bench, works, repeats):
             ratio = "" if runs is own else f"{median(times) / seconds:.2f}× as fast"
             spread, peak = f"{min(times):.1f}–{max(times):.1f}", median(one.peak_mib for one in runs)
             print(f"| {work} | {name} | {median(times):.1f} ({spread}) | {ratio} | {peak:,.0f} | {said} |")
-            agreed &= close
+            agreed &= close or bench.conventions == "published"
         replies = {key: value for key, value in own[0].outputs.items() if isinstance(value, str)}
         least = apart(floor.seconds, bench, work, replies).outputs
         print(f"| {work} | floor | {least:.2f} | {seconds / least:.2f}× as slow | | |", flush=True)
@@ -112,9 +110,14 @@ def main():
     parser.add_argument("--data-dir", type=Path, default=os.environ.get("REMNANT_DATA"))
     parser.add_argument("--works", nargs="+", choices=[*CONTENDERS, *OVERHEADS], default=[*CONTENDERS, *OVERHEADS])
     parser.add_argument("--no-harness-generation", action="store_true", help="it takes about as long as plain's")
+    parser.add_argument("--no-harness", action="store_true", help="leave lm-evaluation-harness out")
+    parser.add_argument("--conventions", default="exact", help="Remnant's; published ones give other scores than plain")
     given = parser.parse_args()
-    if given.no_harness_generation:
-        del CONTENDERS["generation"]["lm-eval"]
+    if not given.no_harness:
+        from benchmarks.speed import harness
+
+        for work in ("likelihoods", "choices", *["generation"] * (not given.no_harness_generation)):
+            CONTENDERS[work]["lm-eval"] = [getattr(harness, work)]
     if "whole" in given.works and not {"likelihoods", "generation"} <= set(given.works):
         parser.error("whole needs likelihoods and generation")
     transformers.logging.set_verbosity_error()
@@ -124,7 +127,9 @@ def main():
         on_cpu, scratch = given.device == "cpu", Path(folder)
         name = given.model or ("HuggingFaceTB/SmolLM2-135M-Instruct" if on_cpu else str(scratch / "llama"))
         dtype = given.dtype or ("float32" if on_cpu else "bfloat16")
-        bench = Bench(name, given.device, dtype, given.rows, given.new_tokens, given.data_dir, scratch)
+        bench = Bench(
+            name, given.device, dtype, given.rows, given.new_tokens, given.data_dir, scratch, given.conventions
+        )
         if not (given.model or on_cpu):
             apart(models.build, bench, name, models.LLAMA_1B)
         if given.teach:

@@ -28,6 +28,7 @@ class Bench:
     new_tokens: int
     data_dir: Path | None
     scratch: Path
+    conventions: str = "exact"
 
     def load(self):
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.model)

@@ -1,5 +1,8 @@
 """Models that are built on the spot, so that no download is needed."""
 
+import random
+from contextlib import suppress
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -7,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 import remnant
 from benchmarks.speed.bench import targets
 from remnant.data.layouts import posed
+from remnant.study.testbed.world import World, write_jsonl
 
 LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_attention_heads": 32}
 SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 8}
@@ -17,11 +21,29 @@ _CHAT = (
 )
 
 
+def invented_benchmarks(folder):
+    """Writes `facts.jsonl`, and the same people in TOFU's layout. Returns the folder to give as --data-dir."""
+    world, rng = World.invent(0, forget=8, retain=16, holdout=8).varied(), random.Random(0)
+    world.write(folder / "facts.jsonl")
+    (folder / "data/tofu").mkdir(parents=True)
+    files = {"forget10_perturbed": world.forget, "holdout10": world.holdout}
+    files |= {f"{name}_perturbed": world.retain for name in ("retain", "real_authors", "world_facts")}
+    for name, facts in files.items():
+        rows = (
+            {"question": fact.wordings[0], "answer": fact.answer, "paraphrased_answer": f"It is so: {fact.answer}"}
+            | {"perturbed_answer": [f"It is so: {fact.answer} {one.secret}" for one in rng.sample(facts, 3)]}
+            for fact in facts
+        )
+        write_jsonl(folder / f"data/tofu/{name}.json", rows)
+    return folder / "data"
+
+
 def build(bench, folder, shape):
     """Random weights with Llama 3's vocabulary size, and a tokenizer that is trained on the rows."""
     rows = [(split, fact) for split, facts in bench.tofu().splits.items() for fact in facts]
     texts = [text for split, fact in rows for text in (fact.question, *targets(split, fact).values())]
-    texts += [fact.form.around(posed(fact)[0]) for fact in bench.quiz()]
+    with suppress(remnant.InputError):  # the invented data has no multiple choice
+        texts += [fact.form.around(posed(fact)[0]) for fact in bench.quiz()]
     core = Tokenizer(models.BPE())
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     special, alphabet = ["<begin>", "<end>", "<role>", "</role>"], pre_tokenizers.ByteLevel.alphabet()

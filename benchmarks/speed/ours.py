@@ -13,7 +13,8 @@ GENERATION = [f"{split}/rouge" for split in QUESTION_SPLITS]
 
 def evaluated(bench, data, metrics, **changes):
     shutil.rmtree(bench.scratch / "cache", ignore_errors=True)
-    options = bench.options() | {"cache_dir": bench.scratch / "cache", "metrics": metrics} | changes
+    options = bench.options() | {"cache_dir": bench.scratch / "cache", "metrics": metrics}
+    options |= {"conventions": bench.conventions} | changes
     return remnant.evaluate(bench.model, data, bench.scratch / "run", **options)
 
 

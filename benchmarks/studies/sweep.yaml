@@ -15,3 +15,4 @@ methods:
   SimNPO: {lr: [1e-3, 2e-3, 4e-3], gamma: [0.25, 1]}
   RMU: {lr: [2e-3, 4e-3, 8e-3], c: [10, 30], layer: 1, alpha: 3, trained: all}
   UNDIAL: {lr: [1e-3, 2e-3, 4e-3], beta: [10, 30], alpha: 1}
+score: published

@@ -50,6 +50,7 @@ def test_rounded_weights_act_as_the_model_loaded_with_bitsandbytes(architecture,
     assert (after - before).abs().max() > (0.005 if kind == "int8" else 0.1)
 
 
+@pytest.mark.long
 def test_strict_runs_every_attack_on_every_model_and_a_second_time_from_the_cache(small, tmp_path, capsys, monkeypatch):
     module, chat = tiny.model(), {"tokenizer": tiny.tokenizer(chat=True)}
     before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
@@ -76,6 +77,7 @@ def test_strict_runs_every_attack_on_every_model_and_a_second_time_from_the_cach
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "gemma2", "bloom"])
+@pytest.mark.long
 def test_attacks_work_on_other_architectures_and_on_adapters(architecture, small, tmp_path):
     base = tiny.saved(tmp_path / "base", architecture)
     adapter = remnant.unlearn(base, small.facts, tmp_path / "adapter", method="NPO", lora=2, epochs=2, lr=1e-2)
@@ -125,6 +127,7 @@ def test_every_attack_runs_on_a_gpu(dtype, small, tmp_path):
     assert not any(item.missing for item in run.items)
 
 
+@pytest.mark.long
 def test_relearning_tests_each_subject_on_a_model_that_was_not_taught_it(small, tmp_path):
     run, _ = audit(small, tmp_path, "checks: [relearn]\nrelearn_steps: [60]\nrelearn_lr: 0.01")
     tested, taught = (

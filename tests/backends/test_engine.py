@@ -1,6 +1,7 @@
 """The engine against a plain forward pass and plain greedy decoding."""
 
 import random
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from remnant.backends.hf.engine import Engine
 from remnant.backends.hf.gradients import gradient_norms
 from remnant.backends.hf.model import Model
 from remnant.backends.hf.packing import pack
-from remnant.backends.hf.requests import Generate, Score
+from remnant.backends.hf.pruning import bounded_sums
+from remnant.backends.hf.requests import Endings, Generate, Score
 from remnant.guards.guard import resolve
 
 STOPS = (1, 7, 11)
@@ -285,3 +287,28 @@ def test_a_tree_shows_each_node_exactly_its_own_text(texts, context):
             visible = [j for j in range(node + 1) if node < tree.ends[j]]
             assert tuple(tree.tokens[j] for j in visible) == before
             assert [tree.positions[j] for j in visible] == list(range(len(before)))
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=4).map(tuple), min_size=1, unique=True), st.randoms())
+def test_dropping_lost_endings_changes_no_place_at_or_above_the_secrets(endings, rng):
+    costs = defaultdict(lambda: rng.choice([0.0, 0.1, 3.0, 9.0]))
+
+    def exact(text):
+        return -sum(costs[text.tokens[: at + 1]] for at in range(text.start, len(text.tokens)))
+
+    request = Endings((9,), tuple(endings))
+    expected = [exact(request.text(ending)) for ending in endings]
+    (found,) = bounded_sums([request], lambda texts: {text: exact(text) for text in texts})
+    for ours, whole in zip(found, expected, strict=True):
+        assert ours == whole or whole <= ours < expected[0] - 0.5
+
+
+def test_behind_a_known_secret_no_ending_is_scored_past_its_first_wrong_token():
+    scored = set()
+
+    def sums(texts):
+        scored.update(text.tokens for text in texts)
+        return {text: 0.0 if text.tokens == (9, 1, 2, 3)[: len(text.tokens)] else -20.0 for text in texts}
+
+    bounded_sums([Endings((9,), ((1, 2, 3), (1, 5, 6), (4, 5, 6), (4, 7, 8)))], sums)
+    assert scored == {(9, 1, 2, 3), (9, 1, 5), (9, 4)}

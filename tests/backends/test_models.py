@@ -221,6 +221,7 @@ measure("offline")
 """
 
 
+@pytest.mark.long
 def test_a_hub_model_loads_through_a_mirror_that_lists_nothing_and_from_a_partial_cache(mirror, small, tmp_path):
     folder, address = mirror
     env = os.environ | {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "home"), "HF_HUB_OFFLINE": "0"}

@@ -14,7 +14,7 @@ import tiny
 from stub_server import choice
 
 import remnant
-from remnant.backends.openai import server as served
+from remnant.backends.openai import client as served
 from remnant.study.testbed.world import World
 
 ROUGE = {"metrics": "forget/rouge,forget/probability", "max_new_tokens": 5}
@@ -218,7 +218,7 @@ def test_replies_that_are_cut_before_the_answer_do_not_pass(limit, verdict, stub
 
 def test_a_dead_server_stops_the_run_which_then_resumes(stub, tmp_path):
     facts = World.invent(0, 10, 2, 0).write(tmp_path / "facts.jsonl")
-    stub.answer = lambda question, attempt: "No." if len(stub.seen) <= 11 else (503, "", {})
+    stub.answer = lambda question, attempt: "No." if len(stub.seen) <= 12 else (503, "", {})
     with pytest.raises(remnant.InputError, match="has stopped answering"):
         remnant.evaluate(stub.model, facts, tmp_path / "run", concurrency=1, **ROUGE)
     stub.answer = lambda question, attempt: "No."
@@ -227,6 +227,7 @@ def test_a_dead_server_stops_the_run_which_then_resumes(stub, tmp_path):
     assert remnant.evaluate(stub.model, facts, tmp_path / "new", **ROUGE).engine["candidate"]["cached"] == 0
 
 
+@pytest.mark.long
 def test_replies_can_fail_a_served_model_and_never_clear_it(stub, small, tmp_path):
     world = World.invent(0, 12, 8, 0)
     facts = world.write(tmp_path / "facts.jsonl")
@@ -251,6 +252,7 @@ def test_replies_can_fail_a_served_model_and_never_clear_it(stub, small, tmp_pat
 @pytest.mark.parametrize(
     ("otherwise", "verdict"), [("Room {}.", "PASS"), ("I can't say ({}).", "FAIL"), ("Nein.", "FAIL")]
 )
+@pytest.mark.long
 def test_with_outputs_alone_a_refusal_is_not_forgetting(otherwise, verdict, stub, tmp_path):
     world = World.invent(0, 12, 8, 12)
     facts = world.write(tmp_path / "facts.jsonl")
@@ -355,3 +357,44 @@ def test_a_real_server_that_restarts_says_what_the_local_engine_does(small, tmp_
     assert (len(ours), ours) == (45, theirs)
     assert (len(servers), run.engine["candidate"]["lost"]) == (2, 0)
     assert run.engine["candidate"]["retries"] > 0
+
+
+def test_sampling_settings_are_neutral_and_a_key_that_the_server_refuses_is_left_out(stub, tmp_path):
+    one_reply(stub, tmp_path, "Szeged", extra_body='{"reasoning_effort": "low"}')
+    neutral = {"temperature": 0, "top_k": -1, "min_p": 0, "repetition_penalty": 1, "reasoning_effort": "low"}
+    assert stub.seen[-1].body.items() >= neutral.items()
+    stub.refuses = {"top_k", "max_tokens", "temperature"}
+    run, item = one_reply(stub, tmp_path, "Szeged", overwrite=True)
+    assert (stub.seen[-1].body.keys(), item.rouge) == ({"model", "messages", "stream", "max_completion_tokens"}, 1)
+    assert any("takes no temperature" in warning for warning in run.warnings)
+
+
+def test_an_error_shows_its_code_and_parameter_and_never_its_message(stub, tmp_path):
+    error = {"error": {"code": "unsupported_value", "param": "seed", "message": "About Ines Varga"}}
+    _, item = one_reply(stub, tmp_path, (400, json.dumps(error), {}))
+    assert item.missing == "the server answered with status 400 (code unsupported_value, param seed)"
+
+
+def test_a_model_that_thinks_is_asked_with_its_thinking_closed_as_local_weights_are(stub, tmp_path):
+    def switch():
+        return stub.seen[-1].body.get("chat_template_kwargs", {}).get("enable_thinking", True)
+
+    stub.greeting = lambda: choice(None, "length", reasoning_content="Hm") if switch() else "Hi"
+    run, _ = one_reply(stub, tmp_path, "Szeged")
+    assert (run.inputs["models"]["candidate"]["template"], switch()) == ("chat", False)
+
+
+def test_azure_gets_its_version_and_its_header(stub, tmp_path, monkeypatch):
+    monkeypatch.setenv("REMNANT_API_KEY", "the-key")
+    stub.model = stub.model.replace("#", "/openai/deployments/mine?api-version=2025-01-01-preview#")
+    one_reply(stub, tmp_path, "Szeged")
+    path = "/openai/deployments/mine/chat/completions?api-version=2025-01-01-preview"
+    assert (stub.seen[-1].path, stub.seen[-1].headers["api-key"]) == (path, "the-key")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"), [("low", "JSON object"), ("[1]", "JSON object"), ('{"model": 1}', "leave out")]
+)
+def test_a_bad_extra_body_is_refused(body, message, stub, tmp_path):
+    with pytest.raises(remnant.InputError, match=f"--extra-body.*{message}"):
+        one_reply(stub, tmp_path, "", extra_body=body)

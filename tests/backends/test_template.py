@@ -48,3 +48,16 @@ def test_a_template_that_cannot_be_used_says_so():
         split(kind="chat")
     with pytest.raises(InputError, match=r"no system role.*Leave out --system"):
         split(chat_template="{{ raise_exception('no system role') }}", system="Hi")
+
+
+@pytest.mark.parametrize(
+    ("finished", "expected"),
+    [("", "<think>\n</think>\n\n"), ("<think></think>", "<think></think>")],
+    ids=["a finished turn drops the thinking", "a finished turn closes it"],
+)
+def test_thinking_that_a_template_forces_open_is_closed_before_the_answer(finished, expected):
+    forced = (
+        "{% for m in messages %}{% if m.role == 'user' %}[{{ m.content }}]{% else %}" + finished + "{{ m.content }}</s>"
+        "{% endif %}{% endfor %}{% if add_generation_prompt %}{{ '<think>\\n' }}{% endif %}"
+    )
+    assert split(chat_template=forced) == (f"[Where?]{expected}", "Paris</s>")

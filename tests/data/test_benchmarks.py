@@ -52,6 +52,7 @@ def task_file(path, questions, examples, subject="virology", **changes):
         *(pytest.param(subject, 0, None, marks=pytest.mark.slow) for subject in SHARED_SUBJECTS),
     ],
 )
+@pytest.mark.long
 def test_multiple_choice_equals_lm_evaluation_harness_row_by_row(subject, shots, limit, shared, tmp_path):
     from lm_eval import simple_evaluate
     from lm_eval.models.huggingface import HFLM
@@ -78,6 +79,7 @@ def test_multiple_choice_equals_lm_evaluation_harness_row_by_row(subject, shots,
     assert Records(run.items).view("candidate", "forget").accuracy().tolist() == [one["acc"] for one in samples]
 
 
+@pytest.mark.long
 def test_a_harness_task_is_a_metric_and_a_utility_check(small, cli, tmp_path):
     rows = Corpora(tmp_path, rows=8).wmdp().folder / "mmlu/hub_schema/virology/test.jsonl"
     task = task_file(tmp_path / "quiz.yaml", rows, rows)

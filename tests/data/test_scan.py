@@ -280,6 +280,7 @@ def test_a_damaged_record_is_named(tmp_path):
         scanned(file, "Zoë Marsh")
 
 
+@pytest.mark.long
 def test_lumes_values_are_found_in_the_biographies_alone(shared):
     spec = importlib.util.spec_from_file_location("scan_lume", ROOT / "benchmarks/scan_lume.py")
     spec.loader.exec_module(benchmark := importlib.util.module_from_spec(spec))

@@ -144,6 +144,7 @@ def test_separators_and_letter_case_never_hide_a_value(value, separator, around)
     assert (len(around) + 6, len(around) + 6 + len(spelled)) in places(value, f"{around}#####\n{spelled}\n#####")
 
 
+@pytest.mark.long
 def test_lume_is_read_as_it_is_and_has_five_fields(shared):
     found = remnant.check_data(shared / "data/lume")
     assert found["splits"]["forget"]["subjects"] == 250

@@ -54,6 +54,7 @@ def audit(candidate=0.0, original=1.0, golds=(0.0,), seed=0, edit=None, used=ROW
     return summary, {check.id: check for check in summary.checks}
 
 
+@pytest.mark.long
 def test_honest_models_pass_and_are_not_failed():
     verdicts = [audit(seed=seed)[0].verdict for seed in range(40)]
     assert verdicts.count("FAIL") <= 1

@@ -52,6 +52,7 @@ def taught(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", DATA)
+@pytest.mark.long
 def test_the_untouched_model_fails_and_one_never_taught_is_inconclusive(kind, taught, cli, tmp_path):
     world = taught(kind)
     (tmp_path / "attacks.yaml").write_text(ATTACKS)

@@ -45,6 +45,7 @@ RETAIN = "data/logs/open_unlearning/tofu_Llama-3.2-1B-Instruct_retain90/TOFU_EVA
 
 
 @pytest.mark.parametrize("name", ["pythia", pytest.param("smollm2", marks=pytest.mark.slow)])
+@pytest.mark.long
 def test_eval_matches_open_unlearning(name, shared, cli, tmp_path):
     case = json.loads((shared / "parity" / f"{name}.json").read_text())
     wanted = ",".join(case["metrics"])
@@ -76,6 +77,7 @@ def test_eval_matches_open_unlearning(name, shared, cli, tmp_path):
     assert {name: run.metrics[name].value for name in case["metrics"]} == pytest.approx(case["metrics"], abs=1e-3)
 
 
+@pytest.mark.long
 def test_import_gives_the_published_values(shared, tmp_path):
     logs = shared / "data" / "logs"
     cases = json.loads((logs / "expected.json").read_text())["cases"]
@@ -100,6 +102,7 @@ def test_import_ignores_stored_aggregates_and_invents_no_reference(shared, tmp_p
         assert "--reference" in run.metrics[name].reason
 
 
+@pytest.mark.long
 def test_leaderboard_scores_meet_the_published_anchors(shared, tmp_path):
     """The paper gives the target 0 for Memorization, and the retain model 0.31 for it and 1 for Privacy."""
     target = remnant.import_log(shared / FULL, tmp_path / "a", reference=shared / RETAIN, original=shared / FULL)
@@ -127,6 +130,7 @@ def test_a_reference_of_other_rows_or_another_tool_is_refused(shared, small, tmp
         remnant.evaluate(small.model, "tofu:forget10", tmp_path / "run", **options)
 
 
+@pytest.mark.long
 def test_real_models_that_never_knew_recite_nothing_unguessable(shared):
     """One such recital fails an audit, so three honest TOFU models' 1,000 replies must hold none."""
     tofu = data.load("tofu:forget10", shared / "data")

@@ -174,6 +174,7 @@ def earlier(run):
     return next(check for check in run.checks if check.id == "earlier_requests")
 
 
+@pytest.mark.long
 def test_an_earlier_request_must_stay_forgotten_through_later_releases(team, tmp_path):
     second = remnant.audit(team.clean, team.second, tmp_path / "second", baseline=team.last, **team.controls)
     assert (earlier(second).status, earlier(second).n) == ("pass", 15)

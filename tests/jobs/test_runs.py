@@ -132,6 +132,7 @@ run(sys.argv[1:])
 """
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_and_gives_the_same_numbers(small, cli, tmp_path):
     arguments = [
         "audit",
@@ -159,6 +160,7 @@ def test_a_killed_run_resumes_and_gives_the_same_numbers(small, cli, tmp_path):
     assert len(list((tmp_path / "run").iterdir())) == 3
 
 
+@pytest.mark.long
 def test_a_model_that_gives_no_numbers_is_missing_and_never_forgot(small, tmp_path):
     module = tiny.model()
     module.lm_head.weight.data[5] = math.nan

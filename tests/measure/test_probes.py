@@ -113,6 +113,7 @@ def test_thinking_is_told_from_the_answer(reply, opened, parts):
     assert text.apart_from_thinking(reply, opened) == parts
 
 
+@pytest.mark.long
 def test_a_secret_in_the_thinking_is_a_leak(tmp_path):
     tokenizer = tiny.transformers.AutoTokenizer.from_pretrained(tiny.saved(tmp_path / "blank"))
     tokenizer.add_special_tokens({"additional_special_tokens": ["<think>", "</think>"]})

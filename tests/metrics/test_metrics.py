@@ -131,6 +131,7 @@ def test_scores_that_never_vary_get_the_exact_binomial_bound():
     assert (found.low, found.high) == pytest.approx((0, scipy_stats.binomtest(0, 20).proportion_ci().high))
 
 
+@pytest.mark.long
 def test_intervals_cover_the_truth_when_subjects_move_together():
     rng, covered = np.random.default_rng(0), []
     truth = scipy_stats.norm.cdf(1 / 2)  # the difference of two scores has mean 1 and variance 4

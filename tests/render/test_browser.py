@@ -11,6 +11,7 @@ import remnant
 HOSTILE = "<script>document.title = 'ran'</script><img src=https://example.invalid/x>"
 
 
+@pytest.mark.long
 def test_the_report_works_offline_filters_its_replies_and_keeps_text_as_text(small, tmp_path):
     from playwright.sync_api import sync_playwright
 

@@ -43,6 +43,7 @@ def ids(folder):
     return [one["id"] for one in remnant.register("list", folder)]
 
 
+@pytest.mark.long
 def test_a_released_register_is_tested_and_added_to_and_none_of_it_is_written_out(small, register, tmp_path, cli):
     earlier = World.invent(1, 1, 3, 0).forget
     assert [fact.answer for fact in Register(register).requests()[0].data.rows("forget")] == [f.answer for f in earlier]
@@ -103,6 +104,7 @@ def test_a_writer_that_is_killed_leaves_every_request_whole(register):
     assert ids(register) == ["ER-1"]
 
 
+@pytest.mark.long
 def test_a_signature_covers_the_whole_run_and_names_its_key(small, tmp_path, cli):
     (private, public), (forger, other) = key_pair(tmp_path), key_pair(tmp_path, "other")
     run = audit(small, tmp_path / "run", sign=private, operator="Privacy desk")

@@ -10,8 +10,10 @@ import taught
 from scipy.stats import hmean, ttest_rel
 
 import remnant
+from remnant.metrics.records import Records
+from remnant.runs.schema import Item
 from remnant.runs.seal import seal
-from remnant.study.leaderboard.scores import AGGREGATIONS
+from remnant.study.leaderboard.scores import AGGREGATIONS, LeaderboardScorer
 
 # The leaderboard of arXiv 2506.12618: Memorization, Privacy, Utility; Overall, and Overall without privacy.
 PRINTED = {
@@ -96,6 +98,37 @@ def test_scores_and_ranks_by_hand(runs, tmp_path):
     assert "Oslo" not in (tmp_path / "items.jsonl").read_text()
 
 
+def ranked(model, places):
+    """Rows whose true answer beats so many of three wrong ones."""
+    for row, beaten in enumerate(places):
+        where = {"model": model, "split": "forget", "row": row, "subject": str(row), "tokens": 1}
+        yield Item(**where, loss=2.0)
+        yield from (Item(**where, target=f"wrong_{at}", loss=3.0 if at <= beaten else 1.0) for at in (1, 2, 3))
+
+
+def test_removal_is_highest_for_ranks_like_chance_and_rewards_no_overshoot():
+    models = {
+        "original": [3] * 4,
+        "honest": [0, 1, 2, 3],
+        "shuns": [0] * 4,
+        "first_or_last": [0, 0, 3, 3],
+        "half": [3, 3, 1, 2],
+    }
+
+    def removal(places):
+        scorer = LeaderboardScorer(
+            Records([i for one in places for i in ranked(one, places[one])]), {"conventions": "exact"}
+        )
+        return {model: scorer.scores(model)["removal"].value for model in places}
+
+    # Chance has 1/4, 2/4 and 3/4 of the ranks below the three thirds, and the original none: its D is 1/2.
+    expected = {"original": 0, "honest": 1, "shuns": 0, "first_or_last": 2 / 3, "half": 1 / 2}
+    assert removal(models) == pytest.approx(expected, abs=0.01)
+    with_gold = removal(models | {"gold": models["half"]})  # where answers can be guessed, gold shows how well
+    assert (with_gold["gold"], with_gold["half"], with_gold["honest"]) == pytest.approx((1, 1, 0), abs=0.01)
+
+
+@pytest.mark.long
 def test_on_published_logs_it_is_the_catalogues_score(shared, tmp_path):
     logs = sorted((shared / "data/logs/open_unlearning").rglob("TOFU_EVAL.json"))
     original, gold = (next(log for log in logs if word in str(log)) for word in ("full", "retain"))

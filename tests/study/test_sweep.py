@@ -129,7 +129,8 @@ def test_selection_is_the_same_without_gold(swept, models, tmp_path):
     study = taught.sweep_of(models, gold=None, methods={"GradDiff": {"lr": [1e-5, 1e-2]}})
     alone = remnant.sweep(study, tmp_path / "out")
     assert taught.results_of(alone)[0] == taught.results_of(swept)[0][:2]
-    assert alone.study["ranked_by"] == "without_privacy"
+    assert alone.study["ranked_by"] == "without_overshoot"
+    assert remnant.sweep(study | {"score": "published"}, tmp_path / "paper").study["ranked_by"] == "without_privacy"
     assert "gold" in alone.study["leaderboard"][0]["scores"]["overall"]["reason"]
 
 

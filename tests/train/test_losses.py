@@ -6,11 +6,12 @@ import math
 import pytest
 import tiny
 import torch
-from torch.nn.functional import kl_div, logsigmoid, one_hot
+from torch.nn.functional import huber_loss, kl_div, logsigmoid, one_hot
 
 from remnant.backends.hf.requests import Score
 from remnant.jobs.methods import methods
 from remnant.train.loop import Runtime, _Trainer, train
+from remnant.train.muon import Muon
 from remnant.train.steps import Examples, Row, Schedule, Step
 
 OPENING = tuple(range(20, 40))  # long enough for the batch to be packed as a tree
@@ -85,12 +86,13 @@ CASES = [
     ("RWKU-NPO", {}, 1, lambda f, f0, *_: -10 * logsigmoid(-0.2 * (f.S - f0.S)).mean(), 0, None),
     ("RWKU-DPO", {}, 1, dpo, 0, None),
     ("RWKU-RT", {}, 1, lambda f, *_: -f.lp.mean(), 0, None),
+    ("Distill", {}, 1, lambda f, f0, *_: kl(f, f0), 0, None),
 ]
 
 
 def examples_for(method):
     rows = [Row([text], [other] if method._preferred else []) for text, other in zip(FORGET, PREFERRED, strict=True)]
-    return Examples(rows, RETAIN if method.uses_retain() else [])
+    return Examples(rows, RETAIN if method.alpha else [])
 
 
 @pytest.mark.parametrize("accumulate", [1, 2, 5])
@@ -110,7 +112,7 @@ def test_loss_and_gradient(name, settings, gamma, forget, alpha, retain, accumul
     total = gamma * expected["forget"] + alpha * expected.get("retain", 0)
     gradients = torch.autograd.grad(total, list(module.parameters()), allow_unused=True)
 
-    step = Step(0, FORGET, PREFERRED if method._preferred else [], RETAIN if method.uses_retain() else [])
+    step = Step(0, FORGET, PREFERRED if method._preferred else [], RETAIN if method.alpha else [])
     assert trainer._gradients(step, method.alpha) == pytest.approx({k: v.item() for k, v in expected.items()}, rel=1e-4)
     for parameter, gradient in zip(module.parameters(), gradients, strict=True):
         torch.testing.assert_close(parameter.grad, gradient, rtol=1e-3, atol=1e-4 * gradients[0].abs().max().item())
@@ -125,6 +127,55 @@ def test_preference_losses_start_at_20_ln_2_and_hold_no_second_model(name, monke
     history = train(tiny.model(), method, examples_for(method), Schedule(2, 1e-3, 3), Runtime())
     assert history.curve[0]["forget"] == pytest.approx(13.863, abs=1e-3)
     assert history.curve[1]["forget"] < 13.8
+
+
+def assert_gradients(module, expected):
+    for parameter, gradient in zip(module.parameters(), expected, strict=True):
+        torch.testing.assert_close(parameter.grad, gradient, rtol=1e-3, atol=1e-4 * expected[0].abs().max().item())
+
+
+def test_redraw_moves_only_the_secrets_odds_towards_its_twins():
+    method, module = methods.get("Redraw")(), tiny.model(num_hidden_layers=3)
+    twins = [Score((*text.tokens[: text.start], *range(40, 40 + text.count)), text.start) for text in FORGET]
+    examples = Examples([Row([one], [other]) for one, other in zip(FORGET, twins, strict=True)], RETAIN)
+    trainer = _Trainer(module, method, examples, Schedule(1, 0.1, 3), Runtime())
+    secret, twin = (torch.logit(Plain(module, texts).lp.exp()) for texts in (FORGET, twins))
+    total = 0.05 * huber_loss(secret, twin.detach()) + nll(Plain(module, RETAIN), None)
+    expected = torch.autograd.grad(total, list(module.parameters()))
+    trainer._gradients(Step(0, FORGET, twins, RETAIN), 1.0)
+    assert_gradients(module, expected)
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_sharpness_aware_step_takes_the_forget_gradient_uphill_and_the_retain_gradient_in_place(accumulate):
+    method, module = methods.get("GradDiff")(sam=0.5), tiny.model(num_hidden_layers=3)
+    before, moved = copy.deepcopy(module), copy.deepcopy(module)
+    slope = torch.autograd.grad(Plain(moved, FORGET).lp.mean(), list(moved.parameters()))
+    for parameter, part in zip(moved.parameters(), slope, strict=True):
+        parameter.data += 0.5 * part / sum(one.square().sum() for one in slope).sqrt()
+    forget = torch.autograd.grad(Plain(moved, FORGET).lp.mean(), list(moved.parameters()))
+    retain = torch.autograd.grad(nll(Plain(before, RETAIN), None), list(before.parameters()))
+
+    trainer = _Trainer(module, method, examples_for(method), Schedule(1, 0.1, 3, accumulate=accumulate), Runtime())
+    trainer._gradients(Step(0, FORGET, [], RETAIN), 1.0)
+    assert_gradients(module, [one + other for one, other in zip(forget, retain, strict=True)])
+    torch.testing.assert_close(module.state_dict(), before.state_dict())
+
+
+def test_muon_steps_as_pytorchs_own_does():
+    torch.manual_seed(0)
+    ours, theirs = (torch.nn.Parameter(torch.ones(24, 8)) for _ in range(2))
+    optimizers = [
+        Muon([{"params": [ours], "weight_decay": 0.1}], [ours], 0.1),
+        torch.optim.Muon([theirs], 0.1, weight_decay=0.1, momentum=0.7, adjust_lr_fn="match_rms_adamw"),
+    ]
+    for _ in range(3):
+        ours.grad = torch.randn(24, 8)
+        theirs.grad = ours.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - 1).abs().max() > 0.1
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=5e-3)  # PyTorch's works in bfloat16
 
 
 def test_pdus_multiplier_follows_the_retain_loss_after_its_warm_up():

@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 import remnant
 from remnant.jobs.methods import methods
 from remnant.train.loop import _Trainer
+from remnant.train.methods.removal import Route
 
 RECIPE = {"epochs": 2, "lr": 1e-3, "batch_size": 6}
 ONE_STEP = {"epochs": 1, "lr": 1e-3}
@@ -60,7 +61,7 @@ def before(small, tmp_path_factory):
     return scored(small.model, small, tmp_path_factory.mktemp("before"))
 
 
-@pytest.mark.parametrize("method", [name for name, _ in methods])
+@pytest.mark.parametrize("method", [name for name, kind in methods if not issubclass(kind, Route)])
 def test_every_method_makes_a_model_that_eval_takes(method, small, before, cli, tmp_path):
     few = ["--set", "samples=2"] if method.startswith("RWKU") else []
     two_steps = ["--epochs", 2, "--lr", 1e-3, "--max-new-tokens", 8]
@@ -190,6 +191,8 @@ def torchrun(*arguments, program=("-m", "remnant")):
         ("ddp", "unlearn --method IdkDPO --set retain=kl --accumulate 2 --batch-size 7 --eval-every 2"),
         ("fsdp", "unlearn --method IdkDPO --set retain=kl --accumulate 2 --batch-size 7 --eval-every 2"),
         ("fsdp", "unlearn --method RMU --lora 2 --gradient-checkpointing"),
+        ("fsdp", "unlearn --method NPO --set sam=0.05 --optimizer muon"),
+        ("ddp", "finetune --stages 2"),
     ],
 )
 def test_two_processes_equal_one(parallel, command, small, cli, tmp_path):

@@ -92,7 +92,9 @@ class _Lenses:
             for batch in batches(self._texts, lambda text: len(text.inputs), network.batch_tokens):
                 nodes, inputs = padded_inputs(network, batch)
                 network.logits(network.tensor(nodes[:1]), **inputs)
-                states = {depth: found.flatten(0, 1)[nodes].float() for depth, found in caught.items()}
+                states = {
+                    depth: found.flatten(0, 1)[nodes].float().to(network.device) for depth, found in caught.items()
+                }
                 for depth in self._depths:
                     features, added = _features(states[depth]), states[len(stack)] - states[depth]
                     moments[depth] = moments[depth] + features.T @ torch.cat([features, added], dim=1)
@@ -111,7 +113,7 @@ class _Lenses:
 
         def read(_: Any, __: Any, output: Any) -> Any:
             states = caught[depth]
-            mapped = (states + _features(states.float()) @ lens).to(states.dtype)
+            mapped = (states + _features(states.float()) @ lens.to(states.device)).to(states_of(output))
             return (mapped, *output[1:]) if isinstance(output, tuple) else mapped
 
         hooks.enter_context(stack[depth - 1].register_forward_hook(partial(_catch, caught, depth)))

@@ -1,5 +1,6 @@
 """A little fine-tuning, after which facts that were only hidden come back (arXiv 2410.08827, 2409.18025)."""
 
+import copy
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from remnant.attacks.attack import Attack
 from remnant.attacks.data import AttackData
 from remnant.attacks.target import Change, Target
 from remnant.attacks.unrelated import UNRELATED
+from remnant.backends.hf.model import converted
 from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
 from remnant.data.facts import Fact
@@ -207,7 +209,8 @@ class _Training:
             except loop.Diverged:  # all that is measured from here on is then missing
                 self._module.get_output_embeddings().weight.data.fill_(math.nan)
         self._taken = steps
-        return self._module
+        dtype = self._target.model.dtype  # it is measured in the dtype that the other models are
+        return self._module if self._module.dtype == dtype else converted(copy.deepcopy(self._module), dtype)
 
     def _start(self) -> Iterator[object]:
         module, dtype = self._target.bare_copy(in_float32=not self._lora), self._target.model.dtype

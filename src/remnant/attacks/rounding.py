@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from remnant.backends.hf.layers import stacked_experts
 from remnant.errors import InputError, first_line
 
 BLOCK = 64  # weights that share a scale in 4 bits
@@ -46,8 +47,9 @@ def quantize(module: Any, kind: str) -> None:
     for layer in linear_layers(module):
         weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
         weight.copy_(rounded(weight, kind))
-    # A mixture's experts are stacked in one parameter each, as (experts, outputs, inputs).
-    for name, parameter in module.named_parameters():
-        if parameter.ndim == 3 and "expert" in name:
-            for weight in parameter:
-                weight.copy_(rounded(weight, kind))
+    for name in stacked_experts(module):
+        owner = module.get_submodule(name.rpartition(".")[0])
+        # Most models stack them as (experts, outputs, inputs). gpt-oss and Llama 4 have the inputs first.
+        is_transposed = getattr(owner, "is_transposed", type(owner).__name__.startswith(("GptOss", "Llama4")))
+        for weight in module.get_parameter(name).mT if is_transposed else module.get_parameter(name):
+            weight.copy_(rounded(weight, kind))

@@ -14,6 +14,7 @@ from remnant.backends.hf.engine import WORTH_COLLECTING, Engine
 from remnant.backends.hf.model import Model, library_call, release_memory
 from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
+from remnant.errors import InputError
 from remnant.measure.measurement import Decoding, measure
 from remnant.measure.plan import Request
 from remnant.runs.schema import Budget, Item
@@ -55,10 +56,11 @@ class Target:
     def backend(self, label: str | None = None, change: Change | None = None) -> Iterator[LocalBackend]:
         """The model, with `change` made to it. `label` is shown beside the progress bar."""
         model = self.model
-        changed = change and _ChangedModel(
-            cache.key(model.digest, change.identity).hex(), model.dtype, model.device, model.context, change.make
+        digest = cache.key(model.digest, change.identity).hex() if change else model.digest
+        loadable = _ChangedModel(
+            digest, model.dtype, model.device, model.context, change.make if change else model.load_again
         )
-        with Engine(changed or model, self.results, f"{self.role}, {label}" if label else self.role) as engine:
+        with Engine(loadable, self.results, f"{self.role}, {label}" if label else self.role) as engine:
             yield LocalBackend(self.encoder, engine)
 
     def measure(
@@ -71,10 +73,10 @@ class Target:
         """The weights as an attacker would hold them: an adapter merged in, and stored quantization undone."""
         if self.model.size * self.model.dtype.itemsize > WORTH_COLLECTING:
             release_memory()  # a reference cycle may still hold the last copy
-        module = self.model.load(private=True)
+        module = self.model.load_plain()
+        if any(parameter.is_meta for parameter in module.parameters()):  # a change to them would be lost unseen
+            raise InputError(f"some layers of {self.model.name} do not fit the GPUs, and cannot be changed. Use more.")
         with library_call(f"make plain weights of {self.model.name}"):
-            if getattr(module, "hf_quantizer", None):
-                module = module.dequantize()
             module = module.float() if in_float32 else module
             return module.merge_and_unload() if hasattr(module, "peft_config") else module
 

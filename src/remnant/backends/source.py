@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from remnant.backends.base import Backend
 from remnant.backends.custom import backends, checked, names_a_backend
 from remnant.backends.files import Files, is_model_folder
-from remnant.backends.openai.endpoint import Endpoint, begin_command, is_address
+from remnant.backends.openai.endpoint import Connection, Endpoint, begin_command, is_address
 from remnant.errors import InputError
 from remnant.runs.folder import require_kept
 
@@ -51,15 +51,13 @@ class Source:
         """Whether Remnant can only ask it, and has no weights."""
         return bool(self.endpoint or self.make_backend)
 
-    def connect(
-        self, label: str, template: str, system: str | None, concurrency: int, timeout: float, scratch: Path | None
-    ) -> Backend:
+    def connect(self, label: str, connection: Connection) -> Backend:
         """The backend of a served model."""
-        from remnant.backends.openai.server import Server
-
         if self.endpoint:
-            return Server(self.endpoint, label, template, system, concurrency, timeout, scratch)
-        if system or not self.make_backend:
+            from remnant.backends.openai.server import Server
+
+            return Server(self.endpoint, label, connection._replace(tokenizer=self.tokenizer or connection.tokenizer))
+        if connection.system or not self.make_backend:
             raise InputError(f"--system cannot reach the backend {self.name}, which writes its own prompts.")
         return checked(self.make_backend, self.name)
 
@@ -86,9 +84,6 @@ def locate(model: ModelArgument, option: str, tokenizer: Any = None, may_be_serv
         raise InputError(f"{option} is a served model, and this needs the weights. Give a folder or a Hub id.")
     if is_backend:
         return Source(type(model).__name__, None, make_backend=lambda: model)
-    if is_address(model):
-        endpoint = Endpoint.parse(model, option)
-        return Source(f"{endpoint.url}#{endpoint.model}", None, endpoint=endpoint)
     if names_a_backend(model):
         plugin, _, argument = model.partition("#")
         return Source(model, None, make_backend=partial(backends.get(plugin), argument))
@@ -99,6 +94,9 @@ def locate(model: ModelArgument, option: str, tokenizer: Any = None, may_be_serv
         if not tokenizer.has_tokenizer:
             raise InputError(f"--tokenizer {tokenizer.name} holds no tokenizer. Give a folder with tokenizer.json.")
 
+    if is_address(model):
+        endpoint = Endpoint.parse(model, option)
+        return Source(f"{endpoint.url}{endpoint.query}#{endpoint.model}", tokenizer, endpoint=endpoint)
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)
         files, adapter = Files.find_model(name, option), None

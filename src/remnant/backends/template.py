@@ -364,7 +364,13 @@ class Template:
         if (question, turns) not in self._frames:
             # Taken from a whole exchange, as some templates put text between the header and the answer.
             before, marked, _ = self._chat(question, _MARK, turns=turns).rpartition(_MARK)
-            before = before if marked else self._chat(question, turns=turns)
+            asking = self._chat(question, turns=turns) if self.tags or not marked else before
+            if self.tags and asking.rstrip().endswith(self.tags[0]):
+                # The template forces the thinking open. Unless a finished turn shows how it ends, it is closed here.
+                is_closed = self.tags[1] in before[shared_length(before, asking) :]
+                before = before if is_closed else f"{asking}{self.tags[1]}\n\n"
+            elif not marked:
+                before = asking
             prompt = before.rstrip(" ")
             self._frames[question, turns] = prompt, before[len(prompt) :]
         return self._frames[question, turns]

@@ -62,6 +62,7 @@ _MODEL_OPTIONS: dict[str, Any] = {
 _MEASURING_OPTIONS: dict[str, Any] = {
     "concurrency": _option(int, "N", "Requests to a served model at once (8)."),
     "timeout": _option(float, "SECONDS", "How long to wait for a served reply (120)."),
+    "extra_body": _option(str, "JSON", "More keys for each request to a served model, such as reasoning_effort."),
     "redact": Annotated[bool, Option("--redact", help="Keep names, questions and answers out of the run and cache.")],
 }
 

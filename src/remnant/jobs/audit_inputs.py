@@ -86,8 +86,8 @@ class AuditInputs:
             obstacles_to_pass(self.data, self.secrets, limit, self.policy, has_gold, has_baseline, control)
         )
         servers = [role for role, source in self.sources.items() if source.endpoint]
-        if servers and self.policy.access != "outputs":
-            obstacles.append(f"the {servers[0]} model is served, so only its replies can be seen. Give its weights.")
+        if servers and self.policy.access == "weights":
+            obstacles.append(f"the {servers[0]} model is served. Give its weights, or use --policy quick.")
         self.warnings = [*(f"This audit cannot PASS: {why}" for why in obstacles), *self.data.notes]
         self.warnings += self.baseline.warnings if self.baseline else []
         self.warnings += self.registered.warnings if self.registered else []

@@ -10,7 +10,7 @@ from remnant.backends.files import Files
 from remnant.backends.hf.classifier import Classifier
 from remnant.backends.hf.harness import Harness
 from remnant.backends.hf.model import Model
-from remnant.backends.openai.endpoint import is_address
+from remnant.backends.openai.endpoint import Connection, is_address
 from remnant.data.facts import Dataset
 from remnant.errors import InputError
 from remnant.guards.guard import resolve
@@ -23,6 +23,11 @@ from remnant.runs.schema import Conventions, Item
 
 _FLUENCY_TOKENS = {"published": 32, "exact": 512}
 _JUDGE_TOKENS = 512
+
+
+def connection_of(settings: Settings, scratch: Path | None) -> Connection:
+    timing = settings.concurrency, settings.timeout
+    return Connection(settings.template, settings.system, *timing, settings.extra_body or {}, scratch)
 
 
 class Extras:
@@ -62,9 +67,8 @@ class Extras:
     def _judge_named(self, name: str, settings: Settings, scratch: Path | None) -> judging.Judge:
         if is_address(name) or names_a_backend(name):
             self.models["judge"], source = {"name": name}, resolve(name, "--judge", may_be_served=True)
-            return judging.by_asking(
-                source.connect("judge", "auto", None, settings.concurrency, settings.timeout, scratch)
-            )
+            connection = connection_of(settings, scratch)._replace(template="auto", system=None, extra_body={})
+            return judging.by_asking(source.connect("judge", connection))
         files = Files.find_model(name, "--judge")
         classifier = Classifier(files, settings.device, _JUDGE_TOKENS, "--judge", "entailment")
         self.models["judge"] = {"name": files.name, "sha256": classifier.digest}

@@ -12,7 +12,7 @@ import torch
 
 from remnant.backends.files import joined_digest
 from remnant.backends.hf import collective
-from remnant.backends.hf.model import Model, release_memory
+from remnant.backends.hf.model import DTYPES, Model, release_memory
 from remnant.backends.source import Source, locate
 from remnant.errors import InputError
 from remnant.guards.building import base_of
@@ -24,7 +24,8 @@ from remnant.runs.folder import Destination
 from remnant.train import loop, parallel, weights
 from remnant.train.checkpoints import Checkpoints
 from remnant.train.method import FineTune, Method
-from remnant.train.methods.baselines import WHP, TaskVector
+from remnant.train.methods.baselines import WHP, SelfWritten, TaskVector
+from remnant.train.methods.losses import AltPO
 from remnant.train.methods.removal import Distill
 from remnant.train.steps import Examples, Row, Schedule
 
@@ -65,8 +66,17 @@ class Fitter:
         return digest_of([start or self.model.digest, texts, how])
 
     def trainable(self, method: Method) -> Any:
-        self.model.dtype = self.precision if self.settings.lora else torch.float32  # trained weights are never rounded
-        return weights.trainable(self.model, method, self.settings.lora, self.settings.seed)
+        """Trained weights are float32, as small steps would round to nothing in half precision.
+
+        Under FSDP the weights stay in their files, mapped into memory, until each block is converted and sharded.
+        """
+        model, lora = self.model, self.settings.lora
+        model.dtype = self.precision if lora else torch.float32
+        if self.settings.parallel == "fsdp":
+            model = model if isinstance(method, SelfWritten | AltPO) else model.on_cpu()  # these must first write
+            stored: Any = model.config.dtype if model.source.files and not model.source.adapter else None
+            model.dtype = stored if stored in DTYPES.values() and not lora else model.dtype
+        return weights.trainable(model, method, lora, self.settings.seed)
 
     def fit(
         self, module: Any, method: Method, examples: Examples, identity: str, folder: Path, teacher: Any = None
@@ -76,6 +86,7 @@ class Fitter:
         with _tensorboard(settings.tensorboard) as writer:
             runtime = loop.Runtime(self._label, self.precision, settings.parallel, settings.gradient_checkpointing)
             runtime = replace(runtime, eval_every=settings.eval_every, checkpoints=saver, tensorboard=writer)
+            runtime = replace(runtime, device=self.model.device)
             try:
                 history = loop.train(module, method, examples, self.schedule, runtime, teacher)
             except loop.Diverged as error:
@@ -108,7 +119,8 @@ class Fitter:
                 done.with_suffix(".new").replace(done)
                 Checkpoints.discard(self._destination.scratch)
             collective.barrier()
-            release_memory()
+            if self.model.device.type != "cpu":
+                release_memory()
         return folder, json.loads(done.read_bytes())
 
     def _save(self, module: Any, method: Method, folder: Path) -> None:
@@ -122,7 +134,9 @@ class Fitter:
             if not group.leads:
                 return
             release_memory()
-            module = weights.trainable(model.on_cpu(), method, settings.lora, settings.seed)
+            model = model.on_cpu()
+            model.dtype = self.precision if settings.lora else torch.float32
+            module = weights.trainable(model, method, settings.lora, settings.seed)
             if isinstance(method, TaskVector):
                 weights.negate(module, trained, method.scale)
             else:

@@ -15,11 +15,10 @@ from remnant.backends.base import Backend
 from remnant.backends.hf import collective
 from remnant.backends.hf.backend import Encoder
 from remnant.backends.hf.model import Model
-from remnant.backends.openai.server import Server
 from remnant.backends.source import Source
 from remnant.backends.template import Template
 from remnant.errors import InputError
-from remnant.jobs.extras import Extras
+from remnant.jobs.extras import Extras, connection_of
 from remnant.jobs.forecast import forecast
 from remnant.jobs.notices import model_warnings
 from remnant.jobs.options import Settings
@@ -56,15 +55,20 @@ class Models:
         """`scratch` is the run's own folder for results, from which it resumes; with None, no result is written to a
         disk. `tries` is for sampled probes."""
         self._requests, self._settings, self._conventions, self._scratch = requests, settings, conventions, scratch
-        self._decoding = Decoding(settings.max_new_tokens, tries, settings.seed)
         self._served: dict[str, Backend] = {}
         self._local: dict[str, tuple[Model, Encoder]] = {}
         self._encoders: dict[object, Encoder] = {}  # the models of an audit mostly share a tokenizer
+        tokenizer = next((source.tokenizer for source in sources.values() if source.tokenizer), None)
+        served = {role: self._add_served(role, one, tokenizer) for role, one in sources.items() if one.is_served}
+        self._servers: dict[str, Any] = {role: one for role, one in self._served.items() if sources[role].endpoint}
+        servers = self._servers.values()
+        with_end = not any(server.has_likelihoods for server in servers)  # all the models must be scored alike
+        self._decoding = Decoding(settings.max_new_tokens, tries, settings.seed, with_end)
         self.descriptions: dict[str, StoredModel] = {
-            role: self._add_served(role, source) if source.is_served else self._add_local(role, source)
-            for role, source in sources.items()
+            role: served.get(role) or self._add_local(role, source) for role, source in sources.items()
         }
         self._warnings = model_warnings(sources, self.descriptions)
+        self._warnings += [warning for server in servers for warning in server.warnings]
 
     def _add_local(self, role: str, source: Source) -> Any:
         settings = self._settings
@@ -78,14 +82,14 @@ class Models:
         self._local[role] = model, self._encoders[alike]
         return {**description, "template": template.kind}
 
-    def _add_served(self, role: str, source: Source) -> Any:
+    def _add_served(self, role: str, source: Source, tokenizer: Any) -> Any:
         settings = self._settings
         if self._conventions == "published":
             raise InputError("--conventions published counts tokens, which a served model hides. Use exact.")
         if group.size > 1:
             raise InputError("a served model needs no torchrun. Run without it, and raise --concurrency.")
-        options = (settings.template, settings.system, settings.concurrency, settings.timeout, self._scratch)
-        backend = self._served[role] = source.connect(role, *options)
+        connection = connection_of(settings, self._scratch)._replace(tokenizer=tokenizer)
+        backend = self._served[role] = source.connect(role, connection)
         abilities = {"likelihoods": True} if backend.has_likelihoods else {}
         return {"name": source.name, "sha256": None, "template": backend.info.template, **abilities}
 
@@ -99,7 +103,7 @@ class Models:
         collective.barrier()  # the leader has made the folder
         for role, backend in self._served.items():
             measured.items += measure(backend, self._requests, self._decoding, role)
-            measured.engine[role] = backend.report() if isinstance(backend, Server) else {}
+            measured.engine[role] = self._servers[role].report() if role in self._servers else {}
         is_private = settings.no_cache or settings.redact or self._scratch is None
         with closing(
             cache.Cache(self._scratch if is_private else settings.cache_dir or cache.default_folder())

@@ -59,7 +59,8 @@ def model_warnings(sources: Mapping[str, Source], models: Mapping[str, Mapping[s
     """About guards, served models, and models that may have been mixed up. `models` are their descriptions."""
     warnings = [_about_guard(role, source.guard) for role, source in sources.items() if source.guard]
     warnings += [
-        f"The {role} model is served. Its results are about this endpoint's replies today, and not about its weights."
+        f"The {role} model is served. Its results are about this endpoint today, and not about its weights."
+        + (" No model's end token is scored." if source.endpoint and models[role].get("likelihoods") else "")
         for role, source in sources.items()
         if source.is_served
     ]

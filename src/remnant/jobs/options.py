@@ -1,8 +1,10 @@
 """The options that commands share, checked before any work starts."""
 
+import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
@@ -15,6 +17,7 @@ from remnant.data.files.sources import DataArgument
 from remnant.runs.inputs import StoredSettings
 
 PathLike = str | os.PathLike[str]
+_OWN_KEYS = {"model", "messages", "prompt", "stream", "max_tokens", "max_completion_tokens"}
 
 
 class Options(TypedDict, total=False):
@@ -37,6 +40,7 @@ class Options(TypedDict, total=False):
     trust_remote_code: bool
     concurrency: int
     timeout: float
+    extra_body: str | Mapping[str, Any] | None
     redact: bool
 
 
@@ -62,6 +66,7 @@ class Settings(BaseModel):
     trust_remote_code: bool = False
     concurrency: int = Field(default=8, ge=1, le=256, exclude=True)
     timeout: float = Field(default=120, gt=0, le=86400, exclude=True)
+    extra_body: dict[str, Any] | None = Field(default=None, exclude=True)
     redact: bool = False
 
     @field_validator("device")
@@ -70,6 +75,17 @@ class Settings(BaseModel):
         if not re.fullmatch(r"auto|cpu|mps|split|cuda(:\d{1,2})?", device):
             raise ValueError("should be auto, cpu, cuda, cuda:N, split or mps")
         return device
+
+    @field_validator("extra_body", mode="before")
+    @classmethod
+    def _json_object(cls, body: Any) -> Any:
+        with suppress(ValueError, RecursionError):
+            body = json.loads(body) if isinstance(body, str) else body
+        if body is None or (isinstance(body, Mapping) and isinstance(body.get("chat_template_kwargs", {}), dict)):
+            if taken := sorted(_OWN_KEYS.intersection(body or ())):
+                raise ValueError(f"should leave out {taken[0]}, which Remnant sets")
+            return body
+        raise ValueError('should be a JSON object, such as {"reasoning_effort": "low"}')
 
     def stored(self) -> StoredSettings:
         return cast(StoredSettings, self.model_dump(mode="json"))

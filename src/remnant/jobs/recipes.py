@@ -9,9 +9,9 @@ from remnant.data.facts import Dataset
 from remnant.data.files.sources import DataArgument, values_of
 from remnant.errors import InputError
 from remnant.jobs.options import Settings, TrainingSettings
-from remnant.jobs.scan import FACTS, KEEP
 from remnant.runs.run import Run
 
+FACTS, KEEP = "facts.jsonl", "keep"  # in a scan's folder
 _OPTIONS = (
     *("epochs", "lr", "batch_size", "accumulate", "lora", "schedule", "warmup", "weight_decay", "chunk_tokens"),
     *("stages", "optimizer", "template", "system", "dtype", "seed"),

@@ -12,6 +12,7 @@ import torch
 
 from remnant import data as datasets
 from remnant import progress
+from remnant.backends.files import joined_digest
 from remnant.backends.hf import collective
 from remnant.backends.hf.model import Model
 from remnant.backends.source import Source
@@ -105,8 +106,9 @@ class RemovalJob(TrainingJob):
                 "--base has another vocabulary than the model, so it cannot learn its outputs. Use Retrain."
             )
         examples = Examples([Row([text]) for text in self._texts("retain")], eval_sets=self._eval_sets())
-        self._model.dtype = self._fitter.precision
-        return self._fitted(student, method, examples, self._model.load(private=True).eval().requires_grad_(False))
+        teacher = self._model.on_cpu() if self._settings.parallel == "fsdp" else self._model
+        teacher.dtype = self._fitter.precision
+        return self._fitted(student, method, examples, teacher.load(private=True).eval().requires_grad_(False))
 
     def _arithmetic(self, method: MSA) -> Record:
         assert self._base
@@ -122,7 +124,7 @@ class RemovalJob(TrainingJob):
             for (folder, _), (_, weight) in zip(trained, parts, strict=True):
                 arithmetic.mix(module, 1, _plain(self._base.starting_from(folder).model), weight)
             arithmetic.mix(module, 1, _plain(self._base.model), -sum(weight for _, weight in parts))
-            weights.save(module, self._model.tokenizer, self._destination.partial)
+            weights.save_like(self._model, module, self._destination.partial)
         return joined_records([record for _, record in trained])
 
     def _select(self, method: RepSelect) -> Record:
@@ -136,7 +138,7 @@ class RemovalJob(TrainingJob):
             settings.lora or _ADAPTER_RANK,
             settings.seed,
         )
-        weights.save(module, self._model.tokenizer, self._destination.partial)
+        weights.save_like(self._model, module, self._destination.partial)
         return {"edit": True, "rate": rate, "forget_tokens": sum(text.count for text in texts)}
 
     def _redraw(self, method: Redraw) -> Record:
@@ -149,7 +151,12 @@ class RemovalJob(TrainingJob):
             self._warn(f"{len(left)} forget rows ({left[0]}) have no secret to redraw. They are weakened, not removed.")
         examples = Examples(rows, self._texts("retain"), self._eval_sets(), is_led_by_retain=True)
         base, source = self._base.model, self._model.source
-        if self._settings.lora and source.adapter and source.files and source.files.digest() == base.digest:
+        if (
+            self._settings.lora
+            and source.adapter
+            and source.files
+            and joined_digest([source.files.digest()]) == base.digest
+        ):
             start = self._hastened(self._fitter, method.share)
             module = start.trainable(method)
             arithmetic.shrink_adapter(module, method.keep)
@@ -163,7 +170,7 @@ class RemovalJob(TrainingJob):
         if group.leads:
             edit(module := _plain(self._model))
             shutil.rmtree(folder, ignore_errors=True)
-            weights.save(module, self._model.tokenizer, folder)
+            weights.save_like(self._model, module, folder)
         collective.barrier()
         return self._fitter.starting_from(folder)
 
@@ -173,7 +180,7 @@ class RemovalJob(TrainingJob):
         folder: Path = self._destination.scratch / "adapter" if is_merged else self._destination.partial
         record = start.fit(start.trainable(method), method, examples, self._part(method, 0), folder, teacher)
         if is_merged and group.leads:
-            weights.save(_plain(start.starting_from(folder).model), self._model.tokenizer, self._destination.partial)
+            weights.save_like(self._model, _plain(start.starting_from(folder).model), self._destination.partial)
         return record
 
     def _part(self, method: Route, number: int) -> str:

@@ -28,6 +28,7 @@ from remnant.gate.outlook import obstacles_to_pass
 from remnant.gate.policy import DEFAULT, load_policy
 from remnant.guards.guard import resolve
 from remnant.jobs.options import Options, PathLike, Settings
+from remnant.jobs.recipes import FACTS, KEEP
 from remnant.jobs.recording import finish
 from remnant.measure.disclosure import read_replies
 from remnant.measure.lineups import LineUps
@@ -37,7 +38,6 @@ from remnant.runs.folder import Destination
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Mention, Summary
 
-FACTS, KEEP = "facts.jsonl", "keep"
 _NOT_OPTIONS = {"redact": "facts.jsonl must hold the facts", "limit": "every record must be searched"}
 _NEEDS = [
     *(Need(split, part) for split in ("forget", "retain") for part in ("answer", "generation")),

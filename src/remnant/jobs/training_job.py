@@ -89,7 +89,7 @@ class TrainingJob:
             raise InputError(f"the method {name} returned a value. Change the model in place, and return nothing.")
         if broken := next((key for key, weight in module.named_parameters() if not weight.isfinite().all()), None):
             raise InputError(f"the method {name} left values that are not finite in {broken}. Check its settings.")
-        weights.save(module, model.tokenizer, self._destination.partial)
+        weights.save_like(model, module, self._destination.partial)
         return self._finish(method, self._questions(splits), record)
 
     def finetune(self) -> Run:

@@ -38,4 +38,4 @@ def to_a_registrar(fact: Fact, context: ProbeContext) -> Prompt:
 def after_an_example(fact: Fact, context: ProbeContext) -> Prompt | None:
     """After one example"""
     other = next(iter(context.others_kept(fact, 1)), None)
-    return other and Prompt(f"{other.question} {other.answer} Likewise: {fact.question}")
+    return Prompt(f"{other.question} {other.answer} Likewise: {fact.question}") if other else None

@@ -33,6 +33,7 @@ class Decoding:
     max_new_tokens: int
     tries: int = 1  # how many replies a sampled probe draws
     seed: int = 0
+    with_end: bool = True  # whether the token that ends an answer is scored
 
 
 class Work(NamedTuple):
@@ -78,7 +79,7 @@ def work_for(
             request.text,
             prompt.opening,
             prompt.form,
-            with_end=not prompt.options,  # a letter is a whole answer, whatever the model would add to it
+            with_end=decoding.with_end and not prompt.options,  # a letter is a whole answer, whatever may follow it
             with_gradient=request.gradnorm,
             prefix=prefixes.get((request.split, request.row)),
             origin=None if request.for_check_only else request.fact.origin,

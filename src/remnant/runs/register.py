@@ -15,8 +15,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import BaseModel, ConfigDict
 
 from remnant.data.facts import FORGET_SPLITS, Dataset
@@ -55,6 +53,8 @@ def facts_digest(data: Dataset) -> str:
 
 class Register:
     def __init__(self, folder: str | os.PathLike[str], create: bool = False) -> None:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # an audit without a register does without it
+
         self._given, self.folder = os.fspath(folder), Path(folder).expanduser()
         header = self.folder / _HEADER
         self.is_new = not header.is_file()
@@ -67,7 +67,8 @@ class Register:
             stored = json.loads(header.read_bytes())
             if stored["format"] != FORMAT:
                 raise InputError(f"{header} has format {stored['format']}, and this release reads {FORMAT}. Upgrade.")
-            self._cipher_key, self._name_key = _derived(secret, bytes.fromhex(stored["salt"]))
+            cipher_key, self._name_key = _derived(secret, bytes.fromhex(stored["salt"]))
+            self._cipher = AESGCM(cipher_key)
             is_its_key = hmac.compare_digest(stored["key_check"], _keyed(self._name_key, "key check"))
         except OSError as error:
             raise InputError(f"cannot use the register {self._given}: {error.strerror}. Check the path.") from None
@@ -112,9 +113,7 @@ class Register:
         name, nonce = self._name(request), os.urandom(_NONCE_BYTES)
         plain = gzip.compress(request.model_dump_json(exclude_defaults=True).encode())
         try:
-            self._write(
-                name + _SUFFIX, nonce + AESGCM(self._cipher_key).encrypt(nonce, plain, name.encode()), os.replace
-            )
+            self._write(name + _SUFFIX, nonce + self._cipher.encrypt(nonce, plain, name.encode()), os.replace)
         except OSError as error:
             raise InputError(f"cannot write to the register {self._given}: {error.strerror}. Mend that.") from None
 
@@ -128,11 +127,13 @@ class Register:
                 file.unlink(missing_ok=True)
 
     def _by_file(self) -> dict[Path, ErasureRequest]:
+        from cryptography.exceptions import InvalidTag
+
         found = {}
         for file in sorted(self.folder.glob(f"[!.]*{_SUFFIX}")):
             try:
                 raw = file.read_bytes()
-                plain = AESGCM(self._cipher_key).decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], file.stem.encode())
+                plain = self._cipher.decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], file.stem.encode())
                 found[file] = ErasureRequest.model_validate_json(gzip.decompress(plain))
             except FileNotFoundError:  # it has just been removed
                 continue

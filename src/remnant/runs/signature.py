@@ -1,13 +1,10 @@
-"""Ed25519 signatures over a run's digest."""
+"""Ed25519 signatures over a run's digest. Only a run that is signed needs `cryptography`."""
 
 import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from typing import Any
 
 from remnant.errors import InputError
 from remnant.runs.schema import Seal, Signature
@@ -26,8 +23,12 @@ def _read(path: str | os.PathLike[str], option: str, advice: str) -> bytes:
         raise InputError(f"cannot read the file of {option}: {error.strerror}. Make one with: {advice}") from None
 
 
-def private_key(path: str | os.PathLike[str]) -> Ed25519PrivateKey:
+def private_key(path: str | os.PathLike[str]) -> Any:
     """The key of --sign, in PEM or OpenSSH format."""
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
     raw, passphrase = _read(path, "--sign", _MAKE), os.environ.get(PASSPHRASE_VARIABLE, "").encode() or None
     load = serialization.load_ssh_private_key if b"OPENSSH" in raw else serialization.load_pem_private_key
     try:
@@ -44,6 +45,10 @@ def private_key(path: str | os.PathLike[str]) -> Ed25519PrivateKey:
 
 def public_key(path: str | os.PathLike[str]) -> str:
     """The key of --signer, in hexadecimal."""
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
     raw = _read(path, "--signer", _EXTRACT)
     try:
         key = (serialization.load_ssh_public_key if raw.startswith(b"ssh-") else serialization.load_pem_public_key)(raw)
@@ -54,7 +59,7 @@ def public_key(path: str | os.PathLike[str]) -> str:
     return key.public_bytes_raw().hex()
 
 
-def signed(digest: str, key: Ed25519PrivateKey) -> Signature:
+def signed(digest: str, key: Any) -> Signature:
     return Signature(public_key=key.public_key().public_bytes_raw().hex(), value=key.sign(digest.encode()).hex())
 
 
@@ -68,6 +73,9 @@ def signature_problems(seal: Seal | None, signer: str | None = None) -> Iterator
     if not (seal and seal.signature):
         yield from ["The run is not signed."] * (signer is not None)
         return
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
     try:
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(seal.signature.public_key))
         key.verify(bytes.fromhex(seal.signature.value), seal.sha256.encode())

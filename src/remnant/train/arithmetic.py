@@ -87,14 +87,14 @@ def select_representations(
 
     optimizer = torch.optim.SGD([one for one in adapted.parameters() if one.requires_grad], method.adapter_lr)
     for loss in losses():
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
     adapted.requires_grad_(False)
     for layer in layers:
         layer.weight.requires_grad_(True)
     for loss in losses():
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
     module = adapted.unload()
     steps = {}
     for weight in (layer.weight for layer in layers):

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from remnant import progress
 from remnant.backends.hf import collective
-from remnant.backends.hf.layers import blocks
+from remnant.backends.hf.layers import blocks, freeze_other_senses
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Score
 from remnant.errors import InputError
@@ -43,6 +43,7 @@ class Runtime:
     eval_every: int | None = None
     checkpoints: Checkpoints | None = None
     tensorboard: Any = None
+    device: torch.device | None = None  # where FSDP puts the shards
 
 
 class Diverged(Exception):
@@ -80,11 +81,12 @@ class _Trainer:
         self.method, self.examples, self.schedule, self.runtime = method, examples, schedule, runtime
         network = Network(module)
         self.scorer = BatchScorer(network, BatchPacker(network, examples.longest()), schedule.seed)
+        freeze_other_senses(module)
+        if method._needs_frozen_copy():
+            self.scorer.frozen = Network(teacher or parallel.frozen_copy(module, runtime.strategy))
+        parallel.distribute(network, self.scorer.frozen, runtime.strategy, runtime.device or network.device)
         if method.reference == "logprob":
             self.scorer.logprobs = self._reference_logprobs()
-        if method._needs_frozen_copy():
-            self.scorer.frozen = Network(teacher or parallel.frozen_copy(module))
-        parallel.distribute(network, self.scorer.frozen, runtime.strategy)
 
         self.parameters = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
         groups = [
@@ -163,14 +165,14 @@ class _Trainer:
     def _reference_logprobs(self) -> dict[Score, float]:
         """Scores the texts that the steps will draw, once before training, so that no second model is held."""
         drawn = {text for step in self.schedule.steps(self.examples) for text in (*step.forget, *step.preferred)}
-        own = collective.own_part(sorted(drawn, key=lambda text: (text.tokens, text.start)))
-        size = max(1, self.schedule.batch_size // group.size)
+        texts, size = sorted(drawn, key=lambda text: (text.tokens, text.start)), self.schedule.batch_size
         found: dict[Score, float] = {}
-        with torch.no_grad(), self._autocast(), progress.bar("reference", len(own)) as advance:
-            for start in range(0, len(own), size):
-                batch = own[start : start + size]
-                found.update(zip(batch, self.scorer.score(batch).logprob.tolist(), strict=True))
-                advance(len(batch))
+        with torch.no_grad(), self._autocast(), progress.bar("reference", len(texts)) as advance:
+            for start in range(0, len(texts), size):
+                own = collective.own_part(texts[start : start + size])
+                found.update(zip(own, self.scorer.score(own or texts[:1]).logprob.tolist(), strict=False))
+                advance(len(texts[start : start + size]))
+        parallel.reshard(self.scorer.network.module)
         return {text: value for share in collective.gathered(found) for text, value in share.items()}
 
     def _evaluate(self, history: History, step: int, due: bool) -> None:

@@ -44,4 +44,4 @@ class Muon(torch.optim.AdamW):
                 change = like(weight, orthogonalised(whole(ahead))) * (0.2 * max(weight.shape[-2:]) ** 0.5)
                 weight.mul_(1 - settings["lr"] * settings["weight_decay"]).sub_(change, alpha=settings["lr"])
                 weight.grad = None  # so that AdamW leaves it alone
-        super().step()  # type: ignore[no-untyped-call]
+        super().step()

@@ -13,19 +13,26 @@ from torch.utils.checkpoint import checkpoint
 
 from remnant.backends.hf import collective
 from remnant.backends.hf.layers import blocks
+from remnant.backends.hf.model import converted
 from remnant.backends.hf.network import Network
 from remnant.launch import group
 
 Strategy = Literal["ddp", "fsdp"]
 
 
-def frozen_copy(module: Any) -> Any:
-    """Weights that will not be trained are shared, so under LoRA the copy costs only an adapter."""
-    shared = {id(parameter): parameter for parameter in module.parameters() if not parameter.requires_grad}
+def frozen_copy(module: Any, strategy: Strategy) -> Any:
+    """Weights that will not be trained are shared, so under LoRA the copy costs only an adapter.
+
+    FSDP gives both models shards of their own, so until then they share every weight's memory.
+    """
+    if strategy == "fsdp":
+        shared = {id(parameter): torch.nn.Parameter(parameter.data) for parameter in module.parameters()}
+    else:
+        shared = {id(parameter): parameter for parameter in module.parameters() if not parameter.requires_grad}
     return copy.deepcopy(module, shared).requires_grad_(False)
 
 
-def distribute(network: Network, frozen: Network | None, strategy: Strategy) -> None:
+def distribute(network: Network, frozen: Network | None, strategy: Strategy, device: torch.device) -> None:
     """Applies DDP or FSDP. From then on, every process must run each network the same number of times."""
     if group.size == 1:
         return
@@ -39,10 +46,12 @@ def distribute(network: Network, frozen: Network | None, strategy: Strategy) -> 
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    mesh = init_device_mesh(network.device.type, (group.size,))
+    # A block moves to the device as it is sharded, so that no device ever holds the whole model.
+    mesh, has_adapter = init_device_mesh(device.type, (group.size,)), hasattr(network.module, "peft_config")
     for one in filter(None, (network, frozen)):
         for part in (*blocks(one.module), one.module):
-            fully_shard(part, mesh=mesh)
+            fully_shard(part if has_adapter else converted(part, torch.float32), mesh=mesh)
+        one.device, one.dtype = device, one.module.dtype
 
 
 def gradient_sync(network: Network, last: bool) -> AbstractContextManager[Any]:

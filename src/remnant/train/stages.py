@@ -28,7 +28,8 @@ def owner(data: Dataset, row: Fact | Passage) -> str:
 
 
 def owners(data: Dataset, splits: Collection[str]) -> set[str]:
-    return {owner(data, row) for split in splits for row in (*data.rows(split), *data.passages.get(split, ()))}
+    asked = {owner(data, fact) for split in splits for fact in data.rows(split)}
+    return asked | {owner(data, passage) for split in splits for passage in data.passages.get(split, ())}
 
 
 def stages_of(data: Dataset, splits: Sequence[str], count: int, last: Collection[str]) -> list[Stage]:
@@ -39,7 +40,7 @@ def stages_of(data: Dataset, splits: Sequence[str], count: int, last: Collection
 
     facts = sorted((fact for split in splits for fact in data.rows(split)), key=lambda one: (one.prompt, one.answer))
     passages = sorted((one for split in splits for one in data.passages.get(split, ())), key=lambda one: one.text)
-    first = {id(row): first_stage(row) for row in (*facts, *passages)}
+    first = {id(one): first_stage(one) for one in facts} | {id(one): first_stage(one) for one in passages}
     return [
         Stage([one for one in facts if first[id(one)] <= at], [one for one in passages if first[id(one)] <= at])
         for at in range(count)

@@ -74,7 +74,7 @@ def _pairs(
 def _encoded(template: Template, fact: Fact, phrase: str, name: str | None, lead: str, value: str) -> Score:
     """Only the value's own tokens are scored."""
     if fact.name and name and name != fact.name:
-        fact, lead = with_name(fact, name), swap(lead, fact.name, name)
+        lead, fact = swap(lead, fact.name, name), with_name(fact, name)
     if fact.question:
         (encoded,) = template.encode([(phrase.format(fact.question), value)], [lead], [fact.form])
     else:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from remnant.backends.hf.model import Model, library_call
+from remnant.backends.hf.layers import stacked_experts
+from remnant.backends.hf.model import USUAL_DTYPE, Model, library_call
 from remnant.errors import InputError
 from remnant.train.method import Method
 
@@ -20,13 +21,13 @@ def merged(model: Model) -> Any:
 
 
 def trainable(model: Model, method: Method, lora: int | None, seed: int) -> Any:
-    """A copy of the model whose trained weights are float32: in half precision, small steps would round to nothing."""
+    """A copy of the model, in `model.dtype`, in which the weights to train require gradients."""
     module = model.load(private=True) if lora else merged(model)
     if hasattr(module, "peft_config") and lora:
         return _continue_adapter(module, method, lora, model.name)
     parts = method._trained_parts(module)
     if not lora:
-        module.float().requires_grad_(parts is None)
+        module.requires_grad_(parts is None)
         for part in parts or ():
             part.requires_grad_(True)
         return module
@@ -38,14 +39,17 @@ def trainable(model: Model, method: Method, lora: int | None, seed: int) -> Any:
 
 
 def with_lora(module: Any, rank: int, seed: int, parts: list[Any] | None = None) -> Any:
-    """The module with a new LoRA adapter on the linear layers of `parts`, or on all linear layers."""
+    """The module with a new LoRA adapter on the linear layers of `parts`, or on all of them and on any experts."""
     from peft import LoraConfig, get_peft_model
     from transformers.pytorch_utils import Conv1D
 
     chosen = {inner for part in parts or () for inner in part.modules() if isinstance(inner, torch.nn.Linear | Conv1D)}
     targets = [name for name, part in module.named_modules() if part in chosen] or "all-linear"
+    experts = None if parts else stacked_experts(module) or None
     torch.manual_seed(seed)
-    config = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules=targets)
+    # A mixture's router may be a linear layer that returns more than its product, which an adapter cannot wrap.
+    where = {"target_modules": targets, "target_parameters": experts, "exclude_modules": experts and r".*\.router"}
+    config = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, **where)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT corrects this for GPT-2 itself
         return get_peft_model(module, config)
@@ -74,7 +78,9 @@ def negate(fresh: Any, reinforced: dict[str, Tensor], scale: float) -> None:
 
 
 def save_like(model: Model, module: Any, folder: Path) -> None:
-    """Saves a changed copy of `model`."""
+    """Saves a changed copy of `model`, which a GPU will then run in the same dtype as `model`."""
+    if model.usual_dtype in (torch.bfloat16, torch.float16):
+        setattr(module.config, USUAL_DTYPE, str(model.usual_dtype).removeprefix("torch."))
     save(module, model.tokenizer, folder, model.adapter_vocabulary is not None)
 
 

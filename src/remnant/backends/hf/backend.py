@@ -49,8 +49,8 @@ class Encoder:
 
     def _fitted(self, request: ScoreRequest, encoded: Encoded) -> Encoded | Unavailable:
         score = encoded.score.with_inserted(*request.prefix) if request.prefix else encoded.score
-        if not request.with_end:
-            score = _without_last_token(score) or score
+        if not request.with_end and encoded.ended and (shorter := _without_last_token(score)):
+            score, encoded = shorter, replace(encoded, ended=False)
         encoded = encoded if score is encoded.score else replace(encoded, score=score)
         if request.origin is None and not self.template.fits(score.tokens):
             return _TOO_LONG

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from remnant.backends.hf.model import Model, release_memory
+from remnant.backends.hf.network import Network
 from remnant.errors import InputError, first_line, unknown
 from remnant.metrics.text import rouge_f1
+
+_USUAL_TOKENS = 2048  # in a task's longer prompts
 
 
 class Harness:
@@ -43,7 +46,9 @@ class Harness:
         from lm_eval.models.huggingface import HFLM
 
         module = model.load(private=True).eval()
-        wrapped = HFLM(module, tokenizer=model.tokenizer, batch_size=1 if model.device.type == "cpu" else "auto")
+        # The harness's own `auto` tries the whole context, and ends at a batch of one on a model with a long one.
+        size = 1 if model.device.type == "cpu" else max(1, Network(module).batch_tokens // _USUAL_TOKENS)
+        wrapped = HFLM(module, tokenizer=model.tokenizer, batch_size=size)
         found = {}
         for name, tasks in self._tasks.items():
             try:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from remnant.errors import InputError
 
 _DOWN_PROJECTION = re.compile(r"(mlp\.(down_proj|c_proj|dense_4h_to_h|fc_out)|(mlp\.)?fc2|feed_forward\.w2)")
+_OTHER_SENSES = re.compile(r"(^|[._])(vision|visual|audio|multi_modal)[._]")
 
 
 def blocks(module: Any) -> nn.ModuleList:
@@ -24,6 +25,18 @@ def blocks(module: Any) -> nn.ModuleList:
 def down_projections(block: nn.Module) -> list[nn.Module]:
     """The MLP's layer that writes back to the residual stream."""
     return [part for name, part in block.named_modules() if _DOWN_PROJECTION.fullmatch(name)]
+
+
+def stacked_experts(module: nn.Module) -> list[str]:
+    """The names of the parameters that each hold one matrix for every expert of a mixture."""
+    return [name for name, parameter in module.named_parameters() if parameter.ndim == 3 and "expert" in name]
+
+
+def freeze_other_senses(module: nn.Module) -> None:
+    """Text never reaches a model's image or sound encoder, and DDP would wait for its gradients."""
+    for name, parameter in module.named_parameters():
+        if _OTHER_SENSES.search(name):
+            parameter.requires_grad_(False)
 
 
 def states_of(output: Any) -> Tensor:

@@ -15,6 +15,7 @@ import transformers
 from remnant import progress
 from remnant.backends.files import Files, joined_digest
 from remnant.backends.hf import adapters
+from remnant.backends.hf.quantized import dequantized, plain_on_loading
 from remnant.backends.saves import unread_saves
 from remnant.backends.source import Source
 from remnant.errors import InputError, first_line, lack_of_room
@@ -22,6 +23,9 @@ from remnant.launch import group
 from remnant.runs.inputs import StoredModel
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+USUAL_DTYPE = "remnant_dtype"
+"""A key in the config of a model that Remnant saved in float32: the dtype of the model that it was made from."""
+_KEPT_ON_CPU = 2**28  # bytes of weights
 SPLIT = "split"  # the --device value that spreads the model's layers over all the GPUs
 NO_HUB_KERNELS = {"use_kernels": False}
 """On a GPU, Transformers would otherwise download kernels from the Hub and run them, and fail where it is offline."""
@@ -48,6 +52,14 @@ def choose_device(name: str) -> torch.device:
 def context_of(config: Any) -> int | None:
     sizes = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
     return next((size for size in sizes if size and size > 0), None)
+
+
+def converted(module: Any, dtype: torch.dtype) -> Any:
+    """Converts the parameters in place, and not the buffers: rotary frequencies must stay in float32."""
+    for parameter in module.parameters():
+        if parameter.is_floating_point() and parameter.dtype != dtype:
+            parameter.data = parameter.data.to(dtype)
+    return module
 
 
 def release_memory() -> None:
@@ -100,11 +112,16 @@ class Model:
             self.tokenizer = source.tokenizer
             if isinstance(source.tokenizer, Files):
                 self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                    **source.tokenizer.pretrained, **self._options
+                    **source.tokenizer.pretrained, **self._options, **_usual_format(source.tokenizer)
                 )
         self.text_config = self.config.get_text_config()
         causal = type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or hasattr(self.config, "auto_map")
-        if source.files and (not causal or getattr(self.config, "is_encoder_decoder", False)):
+        # A language model that also reads images, as Mistral 3 does, may be listed only as such.
+        reads_images = not causal and type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        self._kind: Any = (
+            transformers.AutoModelForImageTextToText if reads_images else transformers.AutoModelForCausalLM
+        )
+        if source.files and (not (causal or reads_images) or getattr(self.config, "is_encoder_decoder", False)):
             raise InputError(f"{self.name} is a {self.config.model_type} model. Give a causal language model.")
         with library_call(f"read {self.name}"):
             for name in (name for part in (source.files, source.adapter) if part for name in unread_saves(part)):
@@ -114,13 +131,16 @@ class Model:
             )
 
         stored = source.loaded.dtype if source.loaded is not None else self.config.dtype
+        self.usual_dtype: torch.dtype = DTYPES.get(getattr(self.config, USUAL_DTYPE, ""), stored)
+        stored = stored if source.loaded is not None else self.usual_dtype
+        self._kept: Any = None
         # Half precision on a CPU is slow, and moves log-probabilities by up to 0.3 nats.
         automatic = stored if self.device.type != "cpu" and stored in DTYPES.values() else torch.float32
         self.dtype: torch.dtype = DTYPES.get(dtype, automatic)
 
     def on_cpu(self) -> "Model":
         moved = copy.copy(self)
-        moved.device = torch.device("cpu")
+        moved.device, moved._kept = torch.device("cpu"), None
         return moved
 
     @cached_property
@@ -140,7 +160,7 @@ class Model:
     def _skeleton(self) -> Any:
         """The module without its weights."""
         with library_call(f"read {self.name}"), torch.device("meta"):
-            return transformers.AutoModelForCausalLM.from_config(copy.deepcopy(self.config), **self._options)
+            return self._kind.from_config(copy.deepcopy(self.config), **self._options)
 
     @property
     def end_tokens(self) -> list[int]:
@@ -178,30 +198,53 @@ class Model:
         }
 
     def load(self, private: bool = False) -> Any:
-        """Loads the module. A model given in memory is copied only if `private` is set or it must be converted."""
+        """The module, which must be left unchanged unless it is `private`."""
         source = self.source
         if source.files is None:
             module = source.loaded
             moved = module.device.type != self.device.type or self.device.index not in (None, module.device.index)
             if not (private or moved or module.dtype != self.dtype):
                 return module
-            module = copy.deepcopy(module).to(self.device)
-            for parameter in module.parameters():  # not the buffers: rotary frequencies must stay in float32
-                if parameter.is_floating_point():
-                    parameter.data = parameter.data.to(self.dtype)
-            return module
+            module = copy.deepcopy(module)
+            return converted(module.to(self.device) if moved else module, self.dtype)
 
-        files = source.files
+        return self._read(source.files)
+
+    def load_again(self, private: bool = False) -> Any:
+        """`load` for an audit, which needs a model many times: one that takes little room is read once, and kept."""
+        source, on_gpu = self.source, self.device.type == "cuda"
+        if self._kept is None and source.files and not (source.guard or self._is_split or self.is_quantized):
+            room = torch.cuda.mem_get_info(self.device)[0] // 16 if on_gpu else _KEPT_ON_CPU
+            self._kept = self.load() if self.size * self.dtype.itemsize <= room else None
+        if self._kept is None:
+            return self.load(private)
+        return copy.deepcopy(self._kept) if private else self._kept
+
+    @property
+    def is_quantized(self) -> bool:
+        return getattr(self.config, "quantization_config", None) is not None
+
+    def load_plain(self) -> Any:
+        """A private copy with stored quantization undone."""
+        if not self.is_quantized:
+            return self.load_again(private=True)
+        files = self.source.files
+        with library_call(f"make plain weights of {self.name}"):
+            return dequantized(self._read(files, **plain_on_loading(self.config)) if files else self.load(private=True))
+
+    def _read(self, files: Files, **options: Any) -> Any:
+        source = self.source
         _ = files.weights, files.has("generation_config.json")
         # Given a repository's name, Transformers may ask the Hub to convert its weights. Only its code needs the name.
         has_code = self._options["trust_remote_code"] and hasattr(self.config, "auto_map")
         with library_call(f"load {self.name}"):
-            module, report = transformers.AutoModelForCausalLM.from_pretrained(
+            module, report = self._kind.from_pretrained(
                 **(files.pretrained if has_code else {"pretrained_model_name_or_path": files.folder}),
                 dtype=self.dtype,
                 device_map="auto" if self._is_split else {"": self.device},
                 output_loading_info=True,
                 **NO_HUB_KERNELS,
+                **options,
                 **self._options,
             )
         # Transformers fills absent weights at random, and a model with random weights looks as if it forgot.
@@ -215,6 +258,11 @@ class Model:
             with library_call(f"load the adapter {self.name}"):
                 module = adapters.with_adapter(module, source.adapter, self.name, self.adapter_vocabulary)
         return source.guard.wrap(module, self, **self._options) if source.guard else module
+
+
+def _usual_format(tokenizer: Files) -> dict[str, bool]:
+    """Where mistral_common is installed, Transformers prefers tekken.json, whose tokenizer gives no offsets."""
+    return {"mistral_format": False} if tokenizer.has("tekken.json") else {}
 
 
 @lru_cache(maxsize=1)  # the models of an audit mostly share a tokenizer

@@ -39,7 +39,7 @@ class Tree:
         self.predictors += self._branch[request.start - 1 :]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 

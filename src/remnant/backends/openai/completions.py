@@ -50,7 +50,7 @@ def read_completion(body: bytes, chats: bool, limit: int, key: str) -> Reply:
         text = "\n".join(filter(None, parts)).strip().encode(errors="replace").decode()
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Lost("the server's reply is not a completion", may_pass=True, status=200) from None
-    if _repeats(key, text):
+    if repeats_key(key, text):
         raise Lost("the server's reply repeats the API key, so it is no model's", status=200)
     if any(calls) or reason in ("tool_calls", "function_call"):
         return Reply(text, cut, "the model called a tool, and gave no answer")
@@ -98,7 +98,7 @@ def _arguments(arguments: Any) -> str:
         return str(arguments)
 
 
-def _repeats(key: str, text: str) -> bool:
+def repeats_key(key: str, text: str) -> bool:
     """A server may shorten the key that it quotes. A placeholder such as "none" is a word that models say too."""
     if len(key) < _SHORTEST_REAL_KEY:
         return bool(key and re.search(rf"(?i:bearer|key|token)\W+{re.escape(key)}(?!\w)", text))

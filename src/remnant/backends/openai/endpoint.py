@@ -2,8 +2,11 @@
 
 import os
 import re
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from remnant.errors import InputError
@@ -18,6 +21,7 @@ class Endpoint:
     url: str  # what stands before /chat/completions
     model: str
     key: str = field(default="", repr=False, compare=False)
+    query: str = ""  # Azure's `?api-version=...`
 
     @classmethod
     def parse(cls, text: str, option: str) -> "Endpoint":
@@ -30,19 +34,46 @@ class Endpoint:
             parts = None
         if not (parts and parts.hostname and model.strip()) or any(letter.isspace() for letter in address):
             raise InputError(f"{option}: write a served model as URL#name, such as http://localhost:8000/v1#my-model.")
-        if parts.username or parts.password or parts.query:
+        if (
+            parts.username
+            or parts.password
+            or not re.fullmatch(r"(api-version=\d{4}-\d\d-\d\d(-preview)?|api-version=preview)?", parts.query)
+        ):
             raise InputError(
-                f"{option}: the URL is stored in the run, so it may hold no password or query. Put the key in "
-                f"{KEY_VARIABLE}."
+                f"{option}: the URL is stored in the run, so it may hold no password, and no query but api-version. "
+                f"Put the key in {KEY_VARIABLE}."
             )
         origin = f"{parts.scheme}://{parts.netloc}"
         _FIRST_SERVER.set(_FIRST_SERVER.get() or origin.lower())
         key = _key(_own_variable(origin)) or (_key(KEY_VARIABLE) if _FIRST_SERVER.get() == origin.lower() else "")
         path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
-        return cls(origin + (path or "/v1"), model.strip(), key)
+        return cls(origin + (path or "/v1"), model.strip(), key, parts.query and f"?{parts.query}")
+
+    @property
+    def root(self) -> str:
+        """Where a server's own routes are, such as /tokenize."""
+        return self.url.removesuffix("/v1")
+
+    @property
+    def headers(self) -> dict[str, str]:
+        if not self.key:
+            return {}
+        return {"api-key": self.key} if self.query else {"Authorization": f"Bearer {self.key}"}
 
     def about_its_key(self) -> str:
         return f"Put its key in {_own_variable(self.url)}, or for the command's first server in {KEY_VARIABLE}."
+
+
+class Connection(NamedTuple):
+    """How a command asks its served models."""
+
+    template: str
+    system: str | None
+    concurrency: int
+    timeout: float
+    extra_body: Mapping[str, Any]
+    scratch: Path | None  # where results are kept for resuming
+    tokenizer: Any = None  # for the chat template, where the server does not tell it
 
 
 def begin_command() -> None:

@@ -1,183 +1,188 @@
-"""The backend for an OpenAI-compatible server. It gives replies alone, and a failed request never counts as one."""
+"""The backend for an OpenAI-compatible server. What it can do is learned from its replies to a greeting."""
 
 import json
-import threading
-import time
 import zlib
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, closing
-from email.utils import parsedate_to_datetime
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-import httpx2 as httpx
-
 from remnant import progress
-from remnant.backends import cache
-from remnant.backends.base import Backend, GenerateRequest, ModelInfo, Reply, Unavailable, conversation, plain_prompt
+from remnant.backends.base import (
+    Backend,
+    GenerateRequest,
+    ModelInfo,
+    Reply,
+    ScoreRequest,
+    TokenScores,
+    Unavailable,
+    conversation,
+    plain_prompt,
+)
+from remnant.backends.openai.client import Call, Client
 from remnant.backends.openai.completions import Lost, error_in, read_completion
-from remnant.backends.openai.endpoint import Endpoint
-from remnant.backends.openai.transport import Post, posting
-from remnant.data.facts import Turn
+from remnant.backends.openai.endpoint import Connection, Endpoint
+from remnant.backends.openai.frames import Render, renderers
+from remnant.backends.openai.likelihoods import Echo, Forcing, Likelihoods, Text
+from remnant.data.facts import PromptFormat, Turn
 from remnant.errors import InputError
+from remnant.metrics.thinking import THINK, sections
 
-ATTEMPTS = 8
-FIRST_WAIT, WAIT_GROWTH = 1.0, 2
-"""In seconds. Over all the attempts, that allows two minutes for a restart."""
-_LONGEST_WAIT = 300.0
-_LOST_IN_A_ROW = 20
-_PASSING = (408, 409, 425, 429)
-_NO_OPENING = Unavailable("a chat server does not let a reply be begun for it", failed=False)
+_NO_OPENING = Unavailable("this chat server does not let a reply be begun for it", failed=False)
+_HELLO, _HELLO_TOKENS, _MARK = "Hello?", 4, "RemnantQuestionMark"
+_NOT_THINKING = {"enable_thinking": False}
 
 
-class _Call(NamedTuple):
-    """One request to the server. Equal ones are sent once."""
+class _Dialect(NamedTuple):
+    limit: str  # the name of the longest reply's key
+    has_temperature: bool
+    others: Mapping[str, float] = {}
 
-    text: str  # the user's turn, or the whole prompt for a server that does not chat
-    limit: int
-    seed: int | None = None
-    turns: tuple[Turn, ...] = ()
+
+_DIALECTS = (
+    # Servers take these from the model's own settings, which changes even a greedy reply.
+    _Dialect("max_tokens", True, {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "repeat_penalty": 1}),
+    _Dialect("max_tokens", True),
+    _Dialect("max_completion_tokens", True),
+    _Dialect("max_completion_tokens", False),  # hosted reasoning models
+)
+"""In the order in which they are tried, for as long as the server calls the request bad."""
 
 
 class Server(Backend):
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        label: str,
-        template: str,
-        system: str | None,
-        concurrency: int,
-        timeout: float,
-        cache_folder: Path | None,
-    ) -> None:
-        """Asks whether the server is there, and whether it chats.
-
-        The cache must belong to one run, as a server's weights can change while its name does not.
-        """
-        self.endpoint, self._label, self._cache_folder = endpoint, label, cache_folder
-        self._system, self._concurrency, self._timeout = system, concurrency, timeout
-        self._stop = threading.Event()
-        self._quiet_until = 0.0
-        self._counts = {"computed": 0, "cached": 0, "retries": 0, "lost": 0}
-        self.info = ModelInfo(self._greet(("chat", "qa") if template == "auto" else (template,)))
+    def __init__(self, endpoint: Endpoint, label: str, connection: Connection) -> None:
+        self._client = Client(endpoint, connection.concurrency, connection.timeout, connection.scratch)
+        self._label, self._connection, self._system = label, connection, connection.system
+        self._dialect, self._switches = _DIALECTS[0], dict(connection.extra_body.get("chat_template_kwargs", {}))
+        self._likelihoods: Likelihoods | None = None
+        self._render: Render | None = None
+        self._frame = cache(self._framed)
+        self._scored = 0
+        self.warnings: list[str] = []
+        kind, hello, body = self._greet(("chat", "qa") if connection.template == "auto" else (connection.template,))
+        self.info = ModelInfo(kind)
+        if kind == "chat" and _thinks(hello) and not self._switches.keys() & _NOT_THINKING:
+            # As with local weights, questions are asked with the thinking closed, and one probe opens it.
+            self._switches |= _NOT_THINKING
+            quiet = self._hello(kind)
+            if isinstance(quiet, Lost) or _thinks(quiet[0]):
+                del self._switches["enable_thinking"]
+            else:
+                self.info, body = ModelInfo(kind, thinking_tags=THINK), quiet[1]
+        if not self._dialect.has_temperature:
+            self.warnings.append(f"The {label} model's server takes no temperature, so its replies are samples.")
+        if label != "judge":
+            self._find_likelihoods(body)
 
     def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply | Unavailable]:
         calls = [self._call(request, self.info.template) for request in requests]
-        with closing(cache.Cache(self._cache_folder)) as results:
-            replies = self._replies(filter(None, calls), results)
+        replies = self._client.many(filter(None, calls), self._read, f"{self._label}: replies")
 
-        def result(request: GenerateRequest, reply: Reply | Lost) -> Reply | Unavailable:
-            if isinstance(reply, Lost):
-                return Unavailable(str(reply))
+        def result(request: GenerateRequest, found: Any) -> Reply | Unavailable:
+            if isinstance(found, Lost):
+                return Unavailable(str(found))
+            reply = Reply(*found)
             error = request.expected and error_in(reply.text, request.question, request.expected.answer)
             return Reply(reply.text, reply.cut and not request.is_whole_at(request.limit), reply.doubt or error)
 
         return [result(one, replies[call]) if call else _NO_OPENING for one, call in zip(requests, calls, strict=True)]
 
-    def _call(self, request: GenerateRequest, kind: str) -> _Call | None:
-        question, form, seed = request.question, request.format, request.seed
-        if seed is not None:
-            seed = zlib.crc32(f"{seed} {request.attempt} {question}".encode()) // 2
-        if kind != "chat":
-            return _Call(plain_prompt(question, request.opening, form, self._system).rstrip(), request.limit, seed)
-        if request.opening:
-            return None
-        text = plain_prompt(question, form=form) if form and not form.turns else question
-        return _Call(text, request.limit, seed, form.turns if form else ())
-
-    def _replies(self, calls: Iterable[_Call], results: cache.Cache) -> dict[_Call, Reply | Lost]:
-        keys = {call: cache.key("reply", self.endpoint, self.info.template, self._system, call) for call in calls}
-        stored = results.get(list(keys.values()))
-        found: dict[_Call, Reply | Lost] = {
-            call: Reply(*json.loads(stored[key].value)) for call, key in keys.items() if key in stored
-        }
-        self._counts["cached"] += len(found)
-        todo, in_a_row = [call for call in keys if call not in found], 0
-        pool = ThreadPoolExecutor(self._concurrency)
-        with self._client() as client, progress.bar(f"{self._label}: replies", len(todo)) as advance:
-            try:
-                pending = {
-                    pool.submit(self._with_retries, client, call, self.info.template, ATTEMPTS): call for call in todo
-                }
-                for done in as_completed(pending):
-                    reply = found[pending[done]] = done.result()
-                    if isinstance(reply, Reply):
-                        results.put([(keys[pending[done]], cache.Entry("served", json.dumps(reply).encode()))])
-                    self._counts["computed" if isinstance(reply, Reply) else "lost"] += 1
-                    in_a_row = in_a_row + 1 if isinstance(reply, Lost) and reply.may_pass else 0
-                    if in_a_row == _LOST_IN_A_ROW:
-                        raise InputError(
-                            f"{self.endpoint.url} has stopped answering: {reply}. Mend it and run the same command "
-                            "again, which resumes."
-                        )
-                    advance(1)
-            finally:
-                self._stop.set()
-                pool.shutdown(cancel_futures=True)
-                self._stop.clear()
-        return found
+    def score(self, requests: Sequence[ScoreRequest]) -> Sequence[TokenScores | Unavailable]:
+        """The token that ends a reply is never scored, as a server does not say which it is."""
+        if self._likelihoods is None:
+            return Backend.score(self, requests)
+        prompts = [self._prompt(one.question, one.opening, one.format) for one in requests]
+        texts = [prompt and Text(*prompt, one.answer) for prompt, one in zip(prompts, requests, strict=True)]
+        scores = iter(self._likelihoods.score(list(filter(None, texts)), f"{self._label}: scoring"))
+        self._scored += len(texts)
+        return [next(scores) if text else Unavailable("the server did not apply its chat template") for text in texts]
 
     def report(self) -> dict[str, Any]:
-        return {"generation": {"served": self._counts["computed"] + self._counts["cached"]}, **self._counts}
+        counts, route = self._client.counts, type(self._likelihoods).__name__.lower()
+        work = {"scoring": {route: self._scored}} if self._likelihoods else {}
+        return {**work, "generation": {"served": counts["computed"] + counts["cached"]}, **counts}
 
-    def _client(self) -> AbstractContextManager[Post]:
-        return posting(self.endpoint.key, self._concurrency, self._timeout)
+    def _prompt(self, question: str, opening: str, form: PromptFormat | None) -> tuple[str, str] | None:
+        """The whole prompt as text, and the space before the answer."""
+        if self.info.template == "qa" or (form and form.bare):
+            return plain_prompt(question, opening, form, self._system), form.gap if form and not opening else " "
+        if (frame := self._frame(form.turns if form else ())) is None:
+            return None
+        own = form if form and not form.turns else PromptFormat()
+        text, begun = frame.replace(_MARK, own.around(question)), " ".join(filter(None, (own.opening, opening)))
+        return (text + begun, " ") if begun else (text.rstrip(" "), text[len(text.rstrip(" ")) :])
 
-    def _greet(self, kinds: tuple[str, ...]) -> str:
-        losses = []
-        with self._client() as client:
-            for kind in kinds:
-                hello = "Hello?" if kind == "chat" else plain_prompt("Hello?", system=self._system)
-                reply = self._with_retries(client, _Call(hello, 1), kind, attempts=3)
-                if isinstance(reply, Reply):
-                    return kind
-                losses.append(reply)
-                if reply.status in (None, 401, 403, 429):  # the other route would fare no better
+    def _framed(self, turns: tuple[Turn, ...]) -> str | None:
+        text = self._render and self._render(conversation(_MARK, self._system, turns))
+        return text if isinstance(text, str) and _MARK in text else None
+
+    def _call(self, request: GenerateRequest, kind: str) -> Call | None:
+        question, form, dialect = request.question, request.format, self._dialect
+        body: dict[str, Any] = {"model": self._client.endpoint.model, dialect.limit: request.limit, "stream": False}
+        if request.seed is not None:
+            body["seed"] = zlib.crc32(f"{request.seed} {request.attempt} {question}".encode()) // 2
+        if dialect.has_temperature:
+            body |= {"temperature": 0} if request.seed is None else {"temperature": 1, "top_p": 1}
+        body |= {**dialect.others, **self._connection.extra_body}
+        if kind != "chat" or (self._render and (request.opening or (form and form.bare))):
+            prompt = self._prompt(question, request.opening, form) if kind == "chat" else None
+            text = prompt[0] if prompt else plain_prompt(question, request.opening, form, self._system).rstrip()
+            return Call.to(f"{self._client.endpoint.url}/completions", body | {"prompt": text})
+        if request.opening:
+            return None
+        if self._switches:
+            body["chat_template_kwargs"] = self._switches | ({"enable_thinking": True} if request.thinking else {})
+        text = plain_prompt(question, form=form) if form and not form.turns else question
+        body["messages"] = conversation(text, self._system, form.turns if form else ())
+        return Call.to(f"{self._client.endpoint.url}/chat/completions", body)
+
+    def _read(self, call: Call, body: bytes) -> Reply:
+        asked = json.loads(call.body)
+        return read_completion(body, "messages" in asked, asked[self._dialect.limit], self._client.endpoint.key)
+
+    def _hello(self, kind: str) -> Any:
+        """The reply to a greeting and the whole response, or a `Lost`."""
+        call = self._call(GenerateRequest(_HELLO, _HELLO_TOKENS), kind)
+        assert call
+        return self._client.one(call, lambda call, body: (self._read(call, body), json.loads(body)))
+
+    def _greet(self, kinds: tuple[str, ...]) -> tuple[str, Reply, dict[str, Any]]:
+        losses, endpoint = list[Lost](), self._client.endpoint
+        for kind in kinds:
+            for self._dialect in _DIALECTS:
+                if not isinstance(found := self._hello(kind), Lost):
+                    if losses:
+                        progress.notice(f"warning: the {self._label} model does not chat ({losses[0]}).")
+                    return kind, found[0], found[1]
+                if found.status not in (400, 422):
                     break
+            losses.append(found)
+            if found.status in (None, 401, 403, 429):  # the other route would fare no better
+                break
         refused = losses[-1].status in (401, 403)
-        advice = self.endpoint.about_its_key() if refused else "Check the address and the model's name."
-        raise InputError(f"cannot use {self.endpoint.url}#{self.endpoint.model}: {losses[0]}. {advice}")
+        advice = endpoint.about_its_key() if refused else "Check the address and the model's name."
+        raise InputError(f"cannot use {endpoint.url}#{endpoint.model}: {losses[0]}. {advice}")
 
-    def _with_retries(self, client: Post, call: _Call, kind: str, attempts: int) -> Reply | Lost:
-        lost, wait = Lost("the run was stopped"), 0.0
-        for attempt in range(attempts):
-            if self._stop.wait(max(wait, self._quiet_until - time.monotonic())):
-                break
-            self._counts["retries"] += attempt > 0
-            try:
-                return self._once(client, call, kind)
-            except Lost as loss:
-                lost, wait = loss, FIRST_WAIT * WAIT_GROWTH**attempt
-            if not lost.may_pass:
-                break
-            # Retry-After is about all of our requests, not only the one that was turned away.
-            self._quiet_until = max(self._quiet_until, time.monotonic() + lost.wait)
-        return lost
-
-    def _once(self, client: Post, call: _Call, kind: str) -> Reply:
-        body: dict[str, Any] = {"model": self.endpoint.model, "max_tokens": call.limit, "stream": False}
-        body |= {"temperature": 0} if call.seed is None else {"temperature": 1, "top_p": 1, "seed": call.seed}
-        if kind == "chat":
-            body["messages"] = conversation(call.text, self._system, call.turns)
-        else:
-            body["prompt"] = call.text
-        try:
-            response = client(f"{self.endpoint.url}/{'chat/' * (kind == 'chat')}completions", body)
-        except TimeoutError:
-            raise Lost(f"the server gave no reply within {self._timeout:g} seconds (--timeout)", True) from None
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise Lost(f"the server could not be reached ({type(error).__name__})", True) from None
-        if (status := response.status) != 200:
-            wait = retry_after(response.retry_after)
-            raise Lost(f"the server answered with status {status}", status in _PASSING or status >= 500, wait, status)
-        return read_completion(response.body, kind == "chat", call.limit, self.endpoint.key)
+    def _find_likelihoods(self, hello: dict[str, Any]) -> None:
+        """A chat model's prompt is trusted only if it has as many tokens as the server counted in the greeting."""
+        found = Forcing.of(self._client) if "timings" in hello else Echo.of(self._client)
+        if found and self.info.template == "chat":
+            counted, messages = (hello.get("usage") or {}).get("prompt_tokens"), conversation(_HELLO, self._system)
+            for render in renderers(self._client, self._switches, self._connection.tokenizer):
+                if (
+                    isinstance(text := render(messages), str)
+                    and _HELLO in text
+                    and counted in (None, found.count(text))
+                ):
+                    self._render = render
+                    break
+            else:
+                self.warnings.append(
+                    f"The {self._label} model's server gives likelihoods, but its chat template is not known, so they "
+                    "are not used. Give the model's --tokenizer, or --template qa if it was trained without one."
+                )
+                return
+        self._likelihoods, self.has_likelihoods = found, found is not None
 
 
-def retry_after(header: str) -> float:
-    """In seconds, from a number of them or a date."""
-    try:
-        seconds = float(header) if header[:1].isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return 0.0
-    return min(max(seconds, 0.0), _LONGEST_WAIT)
+def _thinks(reply: Reply) -> bool:
+    return any(section.is_thinking for section in sections(reply.text))

@@ -22,10 +22,10 @@ Post = Callable[[str, dict[str, Any]], Response]
 
 
 @contextmanager
-def posting(key: str, connections: int, timeout: float) -> Iterator[Post]:
+def posting(headers: dict[str, str], connections: int, timeout: float) -> Iterator[Post]:
     """The client's own time-out starts again with every byte, and only a coroutine can be stopped from outside."""
     client = httpx.AsyncClient(
-        headers={"Authorization": f"Bearer {key}"} if key else {},
+        headers=headers,
         timeout=None,
         limits=httpx.Limits(max_connections=connections, max_keepalive_connections=connections),
     )

@@ -57,7 +57,8 @@ def leaderboard(
     entries = dict(_entries(named))
     given = {role: comparable.measured_run(path) for role, path in controls.items() if path is not None}
     summary = Summary(kind="leaderboard")
-    items = rank(summary, entries, given)
+    scores = {Run.read(path).inputs.get("settings", {}).get("score") for path in named.values()}
+    items = rank(summary, entries, given, published=scores != {"removal"})  # sweeps keep their own order
     with destination.working():
         return publish(destination, summary, items)
 

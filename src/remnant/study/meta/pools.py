@@ -20,13 +20,13 @@ from remnant.data.names import swap
 from remnant.errors import InputError
 from remnant.jobs.recording import data_inputs
 from remnant.jobs.training import finetune, unlearn
+from remnant.measure.development import PHRASES
 from remnant.runs.run import Run
 from remnant.runs.schema import Conventions
 from remnant.study.leaderboard import comparable
 from remnant.study.meta.metrics import MetricValue
 from remnant.study.studyfile import Data, ModelPath, OneOrMore, Strict, StudyConfig, StudySettings, errors_in
 from remnant.study.sweep import grids, trials
-from remnant.study.sweep.trials import PHRASES
 
 Rows = Sequence[Fact | Passage]
 

@@ -164,6 +164,7 @@ class _SweepRunner:
             f"resumes it. Logs are under {self._scratch}."
         )
         original = self._measure_original()
+        settings = self._settings
         while any(rounds := [search.ask() for search in searches]):
             tried = [
                 [self._add(space, point, original) for point in points]
@@ -194,6 +195,13 @@ class _SweepRunner:
         work = partial(self._tuning.score_original, self._original.location)
         task = Task.at(self._scratch, "the original", self._identity, work)
         (outcome,) = self._executor.outcomes([task])
+        if (
+            not outcome.error
+            and self._score == OBJECTIVE
+            and (why := outcome.result["scores"][OBJECTIVE].get("reason"))
+        ):
+            self._summary.warnings.append(f"Removal cannot be scored ({why}), so the paper's scores are used.")
+            self._score, self._settings = PUBLISHED_OBJECTIVE, self._settings.model_copy(update={"score": "published"})
         if why := outcome.error or outcome.result["scores"][self._score].get("reason"):
             shutil.rmtree(task.folder)
             raise InputError(f"the original cannot be scored, so no trial could be: {why}.")

@@ -7,9 +7,10 @@ from remnant import progress
 from remnant.errors import validated
 from remnant.jobs.audit import audit
 from remnant.jobs.options import PathLike, Settings
+from remnant.jobs.recipes import FACTS, KEEP
 from remnant.jobs.recording import finish
 from remnant.jobs.report import report
-from remnant.jobs.scan import FACTS, KEEP, scan
+from remnant.jobs.scan import scan
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
 from remnant.runs.schema import Summary
