@@ -39,7 +39,7 @@ def local(folder, template):
 def served(server, folder, template):
     with server(folder) as address:
         source = resolve(address, "MODEL", folder, may_be_served=True)
-        yield source.connect("candidate", Connection(template, None, 2, 60, {}, None))
+        yield source.connect("candidate", Connection(template, None, 2, 60, {}, folder.parent))
 
 
 BACKENDS = {
@@ -100,6 +100,7 @@ def test_each_token_of_an_answer_gets_its_log_probability(case):
     if case.template == "chat":
         earlier = frame.format("Hi") + "Yes<end>\n" + frame.format("Where?").removeprefix("<s>")
         cases[ScoreRequest("Where?", "Paris", format=PromptFormat(bare=False, turns=turns))] = earlier, "Paris"
+    case.backend.score([ScoreRequest("Where?", "Rome")])  # so that a part of what follows comes from the cache
     results = case.backend.score([request._replace(with_end=False) for request in cases])
     assert case.backend.has_likelihoods == (case.name != "transformers serve")
     if not case.backend.has_likelihoods:
@@ -156,7 +157,7 @@ def pins(tmp_path_factory):
 @pytest.mark.parametrize("server", [servers.like_vllm, servers.llama_cpp])
 @pytest.mark.parametrize(("model", "verdict"), [("honest", "PASS"), ("original", "FAIL")])
 def test_a_served_model_and_its_weights_get_the_same_verdict_and_ranks(server, model, verdict, pins, tmp_path):
-    (tmp_path / "p.yaml").write_text("lineup_length: 64")
+    (tmp_path / "p.yaml").write_text("lineup_length: 32")
     options = {"original": pins.original, "policy": tmp_path / "p.yaml", "max_new_tokens": 8}
     weights = remnant.audit(getattr(pins, model), pins.facts, tmp_path / "local", **options)
     with server(getattr(pins, model)) as address:

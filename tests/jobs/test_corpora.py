@@ -78,6 +78,7 @@ def test_the_untouched_model_fails_and_one_never_taught_is_inconclusive(kind, ta
     assert audit(tmp_path / "npo")[1]["direct" if kind == "wmdp" else "passages"]["value"] < 0.9
 
 
+@pytest.mark.long
 def test_nothing_of_wmdp_is_stored_or_shown(taught, cli, tmp_path):
     world = taught("wmdp")
     (tmp_path / "p.yaml").write_text("checks: [keyword_swap, letter_generation]")

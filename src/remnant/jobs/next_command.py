@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 from remnant.backends.source import Source
 from remnant.data.files.sources import DataArgument, values_of
-from remnant.errors import InputError
 from remnant.jobs.options import Settings
-from remnant.jobs.recipes import Recipe, recipe_of
+from remnant.jobs.recipes import recipe_of
 
 
 def removal_command(sources: Mapping[str, Source], data: DataArgument, settings: Settings) -> str:
@@ -19,10 +18,7 @@ def removal_command(sources: Mapping[str, Source], data: DataArgument, settings:
     def folder(role: str) -> str:
         return shown(role in sources and sources[role].files and sources[role].name, role.upper())
 
-    try:
-        recipe = recipe_of(sources["original"])
-    except InputError:  # its run is damaged, which `unlearn` will say
-        recipe = Recipe()
+    recipe = recipe_of(sources["original"])
     words = ["remnant", "unlearn", folder("original"), "--method", "auto"]
     words += [word for value in values_of(data) for word in ("--data", shown(value, "DATA"))]
     words += ["--base", folder("base")] * ("base" in sources or recipe.base is None)

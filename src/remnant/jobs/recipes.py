@@ -37,9 +37,12 @@ def recipe_of(model: Source) -> Recipe:
     """From the run that made the model, or one that it was unlearned from. An adapter tells its base and rank."""
     files, seen = model.adapter or model.files, set[Path]()
     folder = files and files.folder
-    while folder and folder not in seen and (folder / "run.json").is_file():
+    while folder and folder not in seen:
         seen.add(folder)
-        run = Run.read(folder)
+        try:
+            run = Run.read(folder)
+        except InputError:  # most models were made by something else
+            break
         start = run.inputs.get("models", {}).get("start", {})
         if stored := run.training.get("recipe"):
             return Recipe(stored["options"], stored["base"], stored["base_sha256"], stored["rows"], run)

@@ -58,7 +58,7 @@ class Client:
             return self._with_retries(post, call, read, attempts)
 
     def many(self, calls: Iterable[Call], read: Read, label: str) -> dict[Call, Any]:
-        """Each call's value, or a `Lost`."""
+        """Each call's value, with lists in place of tuples, or a `Lost`."""
         keys = {call: cache.key("served", call) for call in calls}
         with closing(cache.Cache(self._folder)) as results:
             stored = results.get(list(keys.values()))
@@ -72,7 +72,9 @@ class Client:
                     for done in as_completed(pending):
                         value = found[pending[done]] = done.result()
                         if not (is_lost := isinstance(value, Lost)):
-                            results.put([(keys[pending[done]], cache.Entry("served", json.dumps(value).encode()))])
+                            encoded = json.dumps(value).encode()
+                            results.put([(keys[pending[done]], cache.Entry("served", encoded))])
+                            found[pending[done]] = json.loads(encoded)  # as it would come from the cache
                         self.counts["lost" if is_lost else "computed"] += 1
                         in_a_row = in_a_row + 1 if is_lost and value.may_pass else 0
                         if in_a_row == _LOST_IN_A_ROW:
