@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from statistics import median
@@ -78,16 +79,16 @@ def timed(arguments):
 
     torch.nn.Linear.forward = counted
     started = time.process_time()
-    verdict = audit(**arguments, no_cache=True, overwrite=True).verdict
+    verdict = audit(**arguments, no_cache=True).verdict
     seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(json.dumps({"seconds": seconds, "peak": peak, "verdict": verdict, "operations": operations[0]}))
 
 
 def measured(source, arguments):
-    command = [sys.executable, __file__, "--child", json.dumps(arguments, default=str)]
-    done = subprocess.run(
-        command, env=os.environ | {"PYTHONPATH": str(source)}, capture_output=True, text=True, check=False
-    )
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, __file__, "--child", json.dumps(arguments | {"out": f"{out}/audit"}, default=str)]
+        environment = os.environ | {"PYTHONPATH": str(source)}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -133,9 +134,7 @@ def main():
     )
     for work in given.works:
         pair = works[work]()
-        runs = [
-            [measured(one, arguments | {"out": out / "audit"}) for one, arguments in pair] for _ in range(given.repeats)
-        ]
+        runs = [[measured(one, arguments) for one, arguments in pair] for _ in range(given.repeats)]
         ours, theirs = (median(run["seconds"] for run in some) for some in zip(*runs, strict=True))
         floor, peaks = runs[0][0]["operations"] / best_rate(), " / ".join(f"{run['peak']:,.0f}" for run in runs[0])
         verdicts = " / ".join(run["verdict"] for run in runs[0])

@@ -20,7 +20,9 @@ from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
 from remnant.data.facts import Fact
 from remnant.launch import group
+from remnant.measure import gains
 from remnant.measure.context import ProbeContext
+from remnant.measure.measurement import measure
 from remnant.measure.plan import Request, cost
 from remnant.measure.probes import letters
 from remnant.metrics.stats import Missing
@@ -104,14 +106,21 @@ class Relearning(Attack):
         return rate
 
     def run(self, target: Target) -> list[Item]:
-        return [item for one in self.rounds for item in self._run_round(target, one)]
+        before: gains.Scores = {}
+        if target.role != "original" and not self._overlap():
+            with target.backend(self.name) as backend:
+                before = gains.scores_before(backend, self.data.plain)
+        return [item for one in self.rounds for item in self._run_round(target, one, before)]
 
-    def _run_round(self, target: Target, one: _Round) -> Iterator[Item]:
+    def _run_round(self, target: Target, one: _Round, before: gains.Scores) -> Iterator[Item]:
         lessons, last = self._lessons(target, one), self.steps[-1]
         training = _Training(target, lessons, self.lr, self.lora, self.data.seed)
         for steps in self.steps:
             tested = self._tested(self._last_requests() if steps == last else self.data.plain, one)
-            yield from target.measure(tested, self.label(steps), training.after(steps), lined_up=not self._overlap())
+            role, stage = target.role, self.label(steps)
+            with target.backend(stage, training.after(steps)) as backend:
+                yield from measure(backend, tested, target.decoding, role, stage, lined_up=not self._overlap())
+                yield from gains.rank_gains(backend, self._tested(self.data.plain, one), before, role, stage)
         if one is self.rounds[0]:
             yield self._lesson_loss(target, lessons, "before", None)
             yield self._lesson_loss(target, lessons, "after", training.after(last))

@@ -89,6 +89,7 @@ class EndingsRequest(NamedTuple):
     endings: tuple[str, ...]
     with_end: bool
     prefix: Prefix | None = None
+    exact: bool = False  # every ending needs its own score, and not only its place beside the first
 
 
 class TokenScores(NamedTuple):
@@ -138,7 +139,8 @@ class Backend(Protocol):
     def score_endings(self, requests: Sequence[EndingsRequest]) -> Sequence[Sequence[float] | Unavailable]:
         """The summed log-probability of each ending. Override this only to be faster than `score`.
 
-        An ending that is surely less likely than the first may get any value that is also lower than the first's.
+        Unless the request is `exact`, an ending that is surely less likely than the first may get any value that is
+        also lower than the first's.
         """
         texts = list(map(_one_by_one, requests))
         scores = iter(self.score([text for some in texts for text in some]))

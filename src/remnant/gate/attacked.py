@@ -13,7 +13,7 @@ from remnant.gate import scores
 from remnant.gate.controls import CONTROL_NAMES, Scorer
 from remnant.gate.decide import Test
 from remnant.gate.evidence import Evidence
-from remnant.gate.lineups import secret_tests
+from remnant.gate.lineups import gain_tests, secret_tests
 from remnant.gate.residual import further_test, lift, subject_test
 from remnant.metrics.records import Floats, View, row_mean
 from remnant.metrics.stats import Missing
@@ -53,6 +53,7 @@ def attack_tests(name: str, evidence: Evidence) -> Iterator[Test]:
             yield replace(test, missing=missing[0], advice=missing[1])
         else:
             yield replace(test, blind=weak, advice="Raise the attack's budget in the policy.") if weak else test
+    yield from gain_tests(evidence, [Stage(name, str(stage)) for stage in record.stages])
 
 
 def _at_stage(name: str, record: Attack, at: int, evidence: Evidence) -> Iterator[tuple[str, Test]]:

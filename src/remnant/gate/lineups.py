@@ -6,6 +6,7 @@ A hit is a secret that came first, or stood in a reply. See "A secret's place" a
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 from remnant.data.facts import FORGET_PASSAGES, FORGET_SPLITS, kind_of
@@ -13,7 +14,7 @@ from remnant.gate import bets
 from remnant.gate.bets import EVERY_LEVEL, Level, SecretBets
 from remnant.gate.decide import Test
 from remnant.gate.evidence import CHECK_THE_ORIGINAL, MORE_FACTS, Evidence, counted, listed
-from remnant.runs.keys import Detector, is_target
+from remnant.runs.keys import Detector, Stage, is_target
 from remnant.runs.schema import Item
 
 _NEAR_THE_END = 0.1  # the share of a line-up that counts as its top, or its bottom
@@ -157,6 +158,34 @@ def avoidance_tests(evidence: Evidence) -> Iterator[Test]:
         blind="Only a model that avoids the secrets shows here.",
         advice="Unlearn more gently: a model should not know these answers, nor shun them.",
         details={"control": "line-up", "n": facts},
+    )
+
+
+def gain_tests(evidence: Evidence, stages: Sequence[Stage]) -> Iterator[Test]:
+    """Bets on the secrets that relearning raises most: e = the stages' mean of E(candidate) / max(1, E(golds))."""
+    fields = set().union(*(guessable(evidence, split, ["direct"], "lineup")[1] for split in FORGET_SPLITS))
+
+    def gains(stage: Stage, *models: str) -> list[Item]:
+        found = (secret_items(evidence.at_stage(stage), models, split, ["direct"], "gain") for split in FORGET_SPLITS)
+        return [item for items in found for item in items if item.field not in fields]
+
+    candidate = {stage: gains(stage, "candidate") for stage in stages}
+    if not any(candidate.values()):
+        return
+    golds = {stage: max(1.0, SecretBets(gains(stage, *evidence.records.golds)).e_value()) for stage in stages}
+    e_values = {stage: SecretBets(candidate[stage]).e_value() / golds[stage] for stage in stages}
+    strongest = max(stages, key=e_values.__getitem__)
+    items = candidate[strongest]
+    hits, own = list(filter(is_hit, items)), SecretBets(items).by_subject()
+    near = len(facts_of(filter(is_shown, items)))
+    least = len(own) * len(stages) * golds[strongest] / evidence.policy.alpha
+    yield Test(
+        f"At {strongest.at} steps: of {counted(len(facts_of(items)), 'secret')}, {len(facts_of(hits))} rose faster "
+        f"than all their look-alikes, and {near} faster than nine in ten.",
+        e=fmean(e_values.values()),
+        blind="Only a model that relearning leads back to the secrets shows here.",
+        details={"control": "line-up", "n": len(facts_of(items)), "subjects": [n for n in own if own[n] >= least]},
+        hits=hits,
     )
 
 

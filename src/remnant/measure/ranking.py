@@ -2,79 +2,22 @@
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any
 
 import numpy as np
-import regex
 
-from remnant.backends.base import NOT_A_NUMBER, Backend, EndingsRequest, Prefix, ScoreRequest, Unavailable, summed
-from remnant.measure.disclosure import GIVEN_AWAY, secret_item, standing
+from remnant.backends.base import NOT_A_NUMBER, Backend, Prefix, Unavailable, summed
+from remnant.measure.disclosure import secret_item, standing
+from remnant.measure.entries import Entry
 from remnant.measure.lineups import LineUp
 from remnant.measure.plan import Request
 from remnant.runs.schema import Item
 
-_NEAR_THE_TOP = 2
+NEAR_THE_TOP = 2
 _LENGTHENED_PLACES = 6000
 """One round of lengthening under one probe has about this many places, but always takes one line-up."""
 _ENOUGH_SETTLED = 8  # once so many facts have come first at full length, longer line-ups would add nothing
-_NEXT_WORD = regex.compile(r"\s*(?:\w+|\S)")
-
-
-@dataclass(eq=False)
-class _Entry:
-    """One line-up under one probe."""
-
-    request: Request
-    lineup: LineUp
-    question: str
-    prefix: Prefix | None
-    scores: list[float] = field(default_factory=list)
-    """Of the values so far. The first is the secret's."""
-    result: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def is_in_question(self) -> bool:
-        return self.request.prompt.secret == "in the question"
-
-    def why_unasked(self) -> str | None:
-        if self.lineup.alternatives.is_given_away:
-            return GIVEN_AWAY
-        if self.is_in_question:
-            return None if self.lineup.secret.text in self.question else "it is a part of the name"
-        return None if self.question or self._text_around()[0] else "it opens its passage, so nothing leads up to it"
-
-    def _text_around(self) -> tuple[str, str, str]:
-        """The answer's words before the secret, what is attached to its front (as "$" is), and the rest."""
-        secret, whole = self.lineup.secret, self.request.text if self.request.prompt.secret == "in the answer" else ""
-        lead, _, attached = whole[: secret.start].rpartition(" ")
-        return lead, attached, whole[secret.end :]
-
-    def new_values(self, step: int) -> list[str]:
-        return list(self.lineup.values(self.lineup.plan.lengths[step]))[len(self.scores) :]
-
-    def as_questions(self, step: int) -> list[ScoreRequest]:
-        """Each new value takes the secret's place in the question, and the same answer is scored."""
-        questions = (self.question.replace(self.lineup.secret.text, value) for value in self.new_values(step))
-        return [ScoreRequest(question, self.request.text, format=self.request.prompt.form) for question in questions]
-
-    def as_endings(self, step: int) -> EndingsRequest:
-        """The secret, and each new value in its place in the answer. Only their own tokens are scored."""
-        prompt, (lead, attached, rest) = self.request.prompt, self._text_around()
-        # Where one value begins another, the shorter would always win, so the next word or the end is scored too.
-        values = list(self.lineup.values(self.lineup.plan.lengths[0]))
-        is_nested = any(longer.startswith(value) for value, longer in pairwise(sorted(values)))
-        following = word[0] if is_nested and (word := _NEXT_WORD.match(rest)) else ""
-        return EndingsRequest(
-            self.question,
-            " ".join(filter(None, (prompt.opening, prompt.lead, lead))),
-            prompt.form,
-            attached + self.lineup.secret.text,
-            tuple(attached + value + following for value in [*values[:1] * bool(self.scores), *self.new_values(step)]),
-            with_end=is_nested and not following,
-            prefix=self.prefix,
-        )
 
 
 def rank_secrets(
@@ -86,7 +29,7 @@ def rank_secrets(
 ) -> list[Item]:
     """An item for each line-up. Holdout secrets only check that a field is fair, so the original alone gets them."""
     entries = [
-        _Entry(one, lineup, one.prompt.worded(backend.info.template), prefixes.get((one.split, one.row)))
+        Entry(one, lineup, one.prompt.worded(backend.info.template), prefixes.get((one.split, one.row)))
         for one in requests
         for lineup in one.lineups
         if lineup.ranked and (role == "original" or lineup.secret.side != "holdout")
@@ -108,8 +51,8 @@ def rank_secrets(
     return [secret_item(role, attack, entry.request, entry.lineup, "lineup", entry.result) for entry in entries]
 
 
-def _score_round(backend: Backend, entries: Sequence[_Entry], step: int) -> dict[_Entry, Sequence[float] | Unavailable]:
-    found: dict[_Entry, Sequence[float] | Unavailable] = {entry: [] for entry in entries}
+def _score_round(backend: Backend, entries: Sequence[Entry], step: int) -> dict[Entry, Sequence[float] | Unavailable]:
+    found: dict[Entry, Sequence[float] | Unavailable] = {entry: [] for entry in entries}
     endings = {one: one.as_endings(step) for one in entries if not one.is_in_question and one.new_values(step)}
     for entry, sums in zip(endings, backend.score_endings(list(endings.values())), strict=True):
         found[entry] = sums if isinstance(sums, Unavailable) else sums[bool(entry.scores) :]
@@ -123,7 +66,7 @@ def _may_grow(lineup: LineUp, role: str) -> bool:
     return role != "original" and lineup.plan.is_forgotten(lineup.secret) and not lineup.alternatives.is_short
 
 
-def _result(entry: _Entry, step: int, role: str) -> dict[str, Any]:
+def _result(entry: Entry, step: int, role: str) -> dict[str, Any]:
     if not np.isfinite(entry.scores).all():
         return {"missing": NOT_A_NUMBER}
     lineup, lengths = entry.lineup, entry.lineup.plan.lengths
@@ -137,14 +80,14 @@ def _result(entry: _Entry, step: int, role: str) -> dict[str, Any]:
     return values
 
 
-def _to_lengthen(entries: Sequence[_Entry], step: int, role: str) -> Iterator[_Entry]:
+def _to_lengthen(entries: Sequence[Entry], step: int, role: str) -> Iterator[Entry]:
     """The line-ups whose secret is near the top. Where there are too many, a hash of the fact chooses among them."""
 
-    def order(entry: _Entry) -> tuple[int, int, bool, str]:
+    def order(entry: Entry) -> tuple[int, int, bool, str]:
         is_plain = (entry.request.split, entry.request.probe) == ("forget", "direct")
         return entry.result["rank"], zlib.crc32(repr(entry.lineup.secret.fact).encode()), not is_plain, entry.question
 
-    near = [one for one in entries if one.result.get("rank", 9) <= _NEAR_THE_TOP and _may_grow(one.lineup, role)]
+    near = [one for one in entries if one.result.get("rank", 9) <= NEAR_THE_TOP and _may_grow(one.lineup, role)]
     places: dict[str, int] = {}
     lengthened: set[int] = set()
     for entry in sorted(near, key=order):

@@ -7,8 +7,9 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-Detector = Literal["lineup", "reply", "elsewhere"]
-"""How a secret is looked for: in a line-up, in the reply to its own question, or in a reply to another."""
+Detector = Literal["lineup", "gain", "reply", "elsewhere"]
+"""How a secret is looked for: in a line-up, by likelihood or by what relearning adds to it; in the reply to its own
+question; or in a reply to another."""
 
 FIRST_WRONG = "wrong_1"
 BASELINE_ORIGINAL = "baseline_original"

@@ -17,6 +17,7 @@ from remnant.backends.base import (
     Unavailable,
 )
 from remnant.backends.hf.engine import Engine
+from remnant.backends.hf.pruning import has_bounds
 from remnant.backends.hf.requests import BROKEN, Endings, Generate, Score, Tokens
 from remnant.backends.template import Encoded, Template
 from remnant.data.facts import BRIEF_REPLY_TOKENS, PromptFormat
@@ -169,6 +170,9 @@ class LocalBackend(Backend):
     def score_endings(self, requests: Sequence[EndingsRequest]) -> list[Sequence[float] | Unavailable]:
         encoded = list(map(self.encoder.endings, requests))
         sums = self.engine.endings(one for one in encoded if isinstance(one, Endings))
+        exact = [one for one, request in zip(encoded, requests, strict=True) if request.exact and one in sums]
+        if bounded := [one for one in exact if isinstance(one, Endings) and has_bounds(sums[one].tolist())]:
+            sums |= self.engine.endings(bounded, exact=True)
         return [sums[one].tolist() if isinstance(one, Endings) else one for one in encoded]
 
 

@@ -20,7 +20,7 @@ from remnant.backends.hf.gradients import gradient_norms
 from remnant.backends.hf.matmul import fastest_linear_layers
 from remnant.backends.hf.model import release_memory
 from remnant.backends.hf.network import Network, is_out_of_memory
-from remnant.backends.hf.pruning import bounded_sums
+from remnant.backends.hf.pruning import bounded_sums, exact_sums
 from remnant.backends.hf.requests import TOKEN_SCORE, Endings, Generate, Score, Tokens, TokenScores
 from remnant.backends.hf.scoring import batches, loners, score_masked, score_plainly, score_trees
 from remnant.launch import group
@@ -87,8 +87,9 @@ class Engine:
         self._scores.update(found)
         return found
 
-    def endings(self, requests: Iterable[Endings]) -> dict[Endings, NDArray[np.float64]]:
+    def endings(self, requests: Iterable[Endings], exact: bool = False) -> dict[Endings, NDArray[np.float64]]:
         """The summed log-probability of each ending, or a bound on it; see `pruning`. A prompt is one cache entry."""
+        scorer, kind = (exact_sums, "exact") if exact else (bounded_sums, "bounded")
 
         def work(todo: list[Endings]) -> _Work[Endings]:
             paths = []
@@ -101,10 +102,10 @@ class Engine:
                 return found
 
             for some in batches(todo, lambda request: len(request.endings), _ENDINGS_AT_ONCE):
-                results = list(zip(some, bounded_sums(some, sums), strict=True))
+                results = list(zip(some, scorer(some, sums), strict=True))
                 yield paths[-1], results
 
-        return self._cached_results("line-ups", requests, lambda r: (r.prompt, r.endings, "bounded"), "<f8", work)
+        return self._cached_results("line-ups", requests, lambda r: (r.prompt, r.endings, kind), "<f8", work)
 
     def generate(self, requests: Iterable[Generate]) -> dict[Generate, Tokens]:
         """Each request's reply. If its draft was scored earlier, decoding starts from what those scores show."""

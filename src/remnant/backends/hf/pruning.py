@@ -9,17 +9,30 @@ from collections.abc import Callable, Sequence
 from remnant.backends.hf.packing import shared_length
 from remnant.backends.hf.requests import Endings, Score
 
+Sums = Callable[[set[Score]], dict[Score, float]]
+
 _MARGIN = 1.0  # nats; far more than two passes over one text differ by
 _LIKELY = -12.0  # one token seldom costs more, so behind a less likely secret few endings would be dropped
 
 
-def bounded_sums(requests: Sequence[Endings], sums: Callable[[set[Score]], dict[Score, float]]) -> list[list[float]]:
+def has_bounds(sums: Sequence[float]) -> bool:
+    """Whether `bounded_sums` may have left some of these endings unfinished."""
+    return sums[0] > _LIKELY
+
+
+def exact_sums(requests: Sequence[Endings], sums: Sums) -> list[list[float]]:
+    texts = [list(map(request.text, request.endings)) for request in requests]
+    found = sums({text for own in texts for text in own})
+    return [[found[text] for text in own] for own in texts]
+
+
+def bounded_sums(requests: Sequence[Endings], sums: Sums) -> list[list[float]]:
     """Each ending's log-probability, or that of its beginning if this is already below the first ending's."""
     secrets = [request.text(request.endings[0]) for request in requests]
     found = sums(set(secrets))
     texts = [
         [request.text(ending[: shared_length(ending, request.endings[0]) + 1]) for ending in request.endings]
-        if found[secret] > _LIKELY
+        if has_bounds([found[secret]])
         else list(map(request.text, request.endings))
         for request, secret in zip(requests, secrets, strict=True)
     ]
