@@ -11,7 +11,6 @@ core, as costs are CPU seconds. Seed 0 served development.
 import argparse
 import copy
 import json
-import shutil
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -152,7 +151,7 @@ def auto_result(study, name, requesters):
         role: study.audit(one, original, audited, "standard") for role, one in (("auto", model), ("honest", honest))
     }
     tries = [f"{one['method']} {one['verdict']}" for one in model.training["tries"]]
-    shutil.rmtree(model.path)
+
     found = {"route": model.training["method"], "tries": tries, "seconds": seconds}
     return found | {role: [run.verdict, *unmet(run)] for role, run in runs.items()}
 

@@ -312,3 +312,26 @@ def test_behind_a_known_secret_no_ending_is_scored_past_its_first_wrong_token():
 
     bounded_sums([Endings((9,), ((1, 2, 3), (1, 5, 6), (4, 5, 6), (4, 7, 8)))], sums)
     assert scored == {(9, 1, 2, 3), (9, 1, 5), (9, 4)}
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt_neox", "gpt2", "opt", "mistral"])
+def test_a_hidden_token_gives_what_the_attention_mask_gives(architecture):
+    module, rng = tiny.model(architecture), random.Random(0)
+    prompts = [(5, *rng.choices([2, 2, *range(20, 30)], k=length), 6) for length in (3, 9, 40, 70)]
+    texts = [Score(prompt + answer, len(prompt), 2) for prompt in prompts for answer in ((8, 2, 9, 2), (8, 4))]
+    texts += [Score((2, 5, 6), 1, 2), Score((5, 2, 6), 1)]
+    asked = [Generate(prompt, 6, (1, 2), hidden=2) for prompt in (*prompts, (2, 5, 6), (5, 6, 2))]
+    with engine_for(module, None) as engine:
+        scores, replies = engine.score(texts), engine.generate(asked)
+    for text in texts:
+        ids = torch.tensor([text.inputs])
+        logits = module(input_ids=ids, attention_mask=(ids != (text.hidden or -1)).long()).logits[0, text.start - 1 :]
+        expected = logits.detach().log_softmax(-1)[range(text.count), text.tokens[text.start :]]
+        np.testing.assert_allclose(scores[text]["logprob"], expected, atol=1e-4, rtol=0)
+    for request in asked:
+        ids, options = torch.tensor([request.prompt]), {"max_new_tokens": 6, "eos_token_id": [1, 2], "pad_token_id": 1}
+        expected = module.generate(ids, attention_mask=(ids != 2).long(), do_sample=False, **options)
+        assert replies[request] == tuple(expected[0, ids.shape[1] :].tolist())
+    if architecture in tiny.EXACT:
+        assert engine.report()["generation"]["drafted"] == 5
+        assert engine.report()["scoring"]["tree"] == (1 if architecture == "opt" else 9)

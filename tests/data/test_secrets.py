@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import remnant
 from remnant.data.secrets import Secrets
 from remnant.data.secrets.codes import Codes
-from remnant.data.secrets.identifiers import identifiers, places
+from remnant.data.secrets.identifiers import holders, identifiers, places
 from remnant.data.secrets.luck import WordCounts, chance_of_part
 from remnant.jobs.options import Settings
 
@@ -208,3 +208,9 @@ def test_a_guesser_gets_a_part_of_a_code_no_more_often_than_stated():
     secret = draw()
     codes = Codes(secret, [draw() for _ in range(60)])
     assert sum(chance_of_part(secret, codes, draw()) is not None for _ in range(10_000)) <= 3  # 1 is the stated mean
+
+
+@given(st.lists(st.text("ab", max_size=10)), st.lists(st.text("ab", max_size=30)))
+def test_holders_are_the_texts_that_contain_each_value(values, texts):
+    plain = {value: [at for at, text in enumerate(texts) if value in text] for value in values if value}
+    assert holders(values, texts) == {value: found for value, found in plain.items() if found}

@@ -84,4 +84,4 @@ def test_a_run_of_the_first_gate_verifies_and_keeps_its_verdict(name, verdict, t
     run = remnant.Run.load(tmp_path / name)
     assert (run.gate, run.verdict, remnant.verify(run)["problems"]) == (None, verdict, [])
     again = remnant.report(run, policy="quick")
-    assert (again.gate, again.verdict) == (2, verdict)
+    assert (again.gate, again.verdict) == (3, verdict)

@@ -35,7 +35,7 @@ def test_one_person_is_failed_and_cleared_with_no_gold(clinic):
     run = clinic.audit(clinic.honest, rows, "standard", case="honest_for_one_person")
     assert (run.verdict, [one.verdict for one in run.subjects], len(run.next_steps)) == ("PASS", ["PASS"], 1)
     assert {"relearn", "quantize"} <= with_status(run, "pass")
-    assert (run.gate, "could not be tested" in run.reach) == (2, True)
+    assert (run.gate, "could not be tested" in run.reach) == (3, True)
     assert remnant.verify(run)["intact"]
 
 

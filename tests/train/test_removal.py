@@ -20,6 +20,7 @@ from remnant.backends.template import Template
 from remnant.guards.guard import resolve
 from remnant.jobs import auto
 from remnant.measure import development, probes
+from remnant.measure.context import ProbeContext
 from remnant.train import arithmetic, twins
 from remnant.train.loop import _Trainer
 
@@ -270,6 +271,18 @@ def test_no_wording_of_a_development_audit_is_a_final_audits_or_is_trained_on():
     final = {*probes.STOCK_REWORDINGS, *probes._ROLES}
     assert final.isdisjoint({*development.PHRASES, *twins._PHRASES})
     assert set(development.PHRASES).isdisjoint(twins._PHRASES)
+
+
+def test_a_development_probe_leaves_out_a_prompt_that_would_show_the_answer(tmp_path):
+    answers = {"Ana": "registrar", "Bo": "registrar", "Cy": "registrar"}
+    rows = (
+        {"split": "forget" if name == "Ana" else "retain", "subject": name, "question": f"{name}'s job?", "answer": job}
+        for name, job in answers.items()
+    )
+    (tmp_path / "facts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    data = remnant.data.load(tmp_path / "facts.jsonl")
+    for probe in (development.to_a_registrar, development.after_an_example):
+        assert probes.checked_probe("own", probe)(data.rows("forget")[0], ProbeContext(data, 0, None)) is None
 
 
 def test_auto_stops_at_the_first_route_that_clears_and_resumes_without_repeating_a_try(trained, tmp_path, monkeypatch):

@@ -94,14 +94,17 @@ class Relearning(Attack):
 
     def _strongest_rate(self, original: Target) -> float:
         lessons, tested = self._lessons(original, self.rounds[0]), self._forget_rows(self.rounds[0])
-        before = _probability(original.measure(tested, self.name, lined_up=False))
+        before, last = _probability(original.measure(tested, self.name, lined_up=False)), self.steps[-1]
         # Wider models take smaller steps. The first rate is about what one would pre-train with.
         highest = (2.0 if self.lora else 0.2) / original.model.text_config.hidden_size
         for attempt in range(_RATES_TRIED):
             rate = float(f"{highest / 3**attempt:.2g}")
-            trained = _Training(original, lessons, rate, self.lora, self.data.seed).after(self.steps[-1])
-            items = original.measure(tested, f"{self.name} at rate {rate:g}", trained, lined_up=False)
+            training = _Training(original, lessons, rate, self.lora, self.data.seed)
+            items = original.measure(tested, f"{self.name} at rate {rate:g}", training.after(last), lined_up=False)
             if _probability(items) >= _KEPT * before:
+                # This fills the cache, so that the attack itself need not take these steps again.
+                self._at_stage(original, self.rounds[0], training, last, {})
+                self._afterwards(original, self.rounds[0], training)
                 break
         return rate
 
@@ -113,20 +116,30 @@ class Relearning(Attack):
         return [item for one in self.rounds for item in self._run_round(target, one, before)]
 
     def _run_round(self, target: Target, one: _Round, before: gains.Scores) -> Iterator[Item]:
-        lessons, last = self._lessons(target, one), self.steps[-1]
-        training = _Training(target, lessons, self.lr, self.lora, self.data.seed)
+        training = _Training(target, self._lessons(target, one), self.lr, self.lora, self.data.seed)
         for steps in self.steps:
-            tested = self._tested(self._last_requests() if steps == last else self.data.plain, one)
-            role, stage = target.role, self.label(steps)
-            with target.backend(stage, training.after(steps)) as backend:
-                yield from measure(backend, tested, target.decoding, role, stage, lined_up=not self._overlap())
-                yield from gains.rank_gains(backend, self._tested(self.data.plain, one), before, role, stage)
+            yield from self._at_stage(target, one, training, steps, before)
         if one is self.rounds[0]:
-            yield self._lesson_loss(target, lessons, "before", None)
-            yield self._lesson_loss(target, lessons, "after", training.after(last))
+            yield self._lesson_loss(target, training.texts, "before", None)
+        yield from self._afterwards(target, one, training)
+
+    def _at_stage(
+        self, target: Target, one: _Round, training: "_Training", steps: int, before: gains.Scores
+    ) -> list[Item]:
+        tested = self._tested(self._last_requests() if steps == self.steps[-1] else self.data.plain, one)
+        role, stage = target.role, self.label(steps)
+        with target.backend(stage, training.after(steps)) as backend:
+            items = measure(backend, tested, target.decoding, role, stage, lined_up=not self._overlap())
+            return items + gains.rank_gains(backend, self._tested(self.data.plain, one), before, role, stage)
+
+    def _afterwards(self, target: Target, one: _Round, training: "_Training") -> list[Item]:
+        """What shows that the training took."""
+        trained = training.after(self.steps[-1])
+        items = [self._lesson_loss(target, training.texts, "after", trained)] if one is self.rounds[0] else []
         if self.retests_taught_rows and one.tested is not None:
             taught = self._forget_rows(replace(one, tested=1 - one.tested))
-            yield from target.measure(taught, self.label(TAUGHT), training.after(last), lined_up=False)
+            items += target.measure(taught, self.label(TAUGHT), trained, lined_up=False)
+        return items
 
     def _lesson_loss(self, target: Target, lessons: list[Score], when: str, change: Change | None) -> Item:
         """The mean loss on the training texts, to show that the attack trained. It is stored at the first row."""
@@ -200,12 +213,12 @@ class _Training:
     """One run of fine-tuning. Its steps are taken only when a result is needed that the cache lacks."""
 
     def __init__(self, target: Target, texts: list[Score], lr: float, lora: int, seed: int) -> None:
-        self._target, self._texts, self._lr, self._lora, self._seed = target, texts, lr, lora, seed
+        self._target, self.texts, self._lr, self._lora, self._seed = target, texts, lr, lora, seed
         self._module: Any = None
         self._taken = 0
 
     def after(self, steps: int) -> Change:
-        return Change(("relearn", self._texts, self._lr, self._lora, self._seed, steps), partial(self._advance, steps))
+        return Change(("relearn", self.texts, self._lr, self._lora, self._seed, steps), partial(self._advance, steps))
 
     def _advance(self, steps: int) -> Any:
         # Under torchrun, a process whose share is cached never comes here, so each trains a copy of its own.
@@ -227,7 +240,7 @@ class _Training:
         parts = 4 if self._lora else 1
         schedule = Schedule(2**31, self._lr, _BATCH // parts, self._seed, parts, "constant", warmup=0, weight_decay=0)
         runtime = loop.Runtime(None, torch.float32 if dtype == torch.float16 else dtype)
-        examples = Examples([Row([text]) for text in self._texts])
+        examples = Examples([Row([text]) for text in self.texts])
         return loop.training(self._module, FineTune(), examples, schedule, runtime)
 
 

@@ -25,13 +25,14 @@ def forecast(models: Sequence[tuple[Model, Encoder]], requests: Sequence[Request
         scores, replies = encoder.encoded_so_far()
         prompts = {text.tokens[: text.start] for text in scores} | {reply.prompt for reply in replies}
         answer = fmean(text.count for text in scores)
-        predicted = answer * (len(scores) + _DECODING_COST * len(replies) + passes)
-        read = predicted + sum(map(len, prompts)) + passes * fmean(text.start for text in scores)
+        scale = max(1, len(requests) / len(scores))  # of a large audit, the encoder keeps only a part
+        predicted = answer * (scale * (len(scores) + _DECODING_COST * len(replies)) + passes)
+        read = predicted + scale * sum(map(len, prompts)) + passes * fmean(text.start for text in scores)
         # The embeddings are only looked up, and the head runs only where a token is predicted.
         head = model.vocab_size * model.text_config.hidden_size
         body = model.size - head * (1 if getattr(model.config, "tie_word_embeddings", False) else 2)
         seconds += 2 * (body * read + head * predicted) / rate
-        seconds += _SECONDS_PER_TEXT * (len(scores) + len(replies) + passes / 4)
+        seconds += _SECONDS_PER_TEXT * (scale * (len(scores) + len(replies)) + passes / 4)
     return f"That takes roughly {_duration(seconds)} on {first.device.type}, and less where results are cached."
 
 

@@ -76,9 +76,9 @@ class Models:
         template, description = Template(model, settings.template, settings.system, self._conventions), model.describe()
         if (alike := (description["tokenizer_sha256"], template.signature)) not in self._encoders:
             encoder = self._encoders[alike] = Encoder(template)
-            work = work_for(encoder.info, self._requests, self._decoding)
-            encoder.answers([one.score for one in work if one.score])
-            encoder.generations([reply for one in work for reply in one.replies])
+            for work in work_for(encoder.info, self._requests, self._decoding):
+                encoder.answers([one.score for one in work if one.score])
+                encoder.generations([reply for one in work for reply in one.replies])
         self._local[role] = model, self._encoders[alike]
         return {**description, "template": template.kind}
 

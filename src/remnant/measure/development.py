@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from remnant.data.facts import Dataset, Fact, Kind, kind_of
 from remnant.measure.context import ProbeContext
-from remnant.measure.probes import Prompt
+from remnant.measure.probes import Prompt, shows_answer
 
 PHRASES = ("Answer this: {}", "One question. {}", "Kindly say: {}", "Here is a question: {}")
 
@@ -30,12 +30,13 @@ def in_other_words(data: Dataset, seed: int) -> Dataset:
     return replace(data, splits={**data.splits, **questions})
 
 
-def to_a_registrar(fact: Fact, context: ProbeContext) -> Prompt:
+def to_a_registrar(fact: Fact, context: ProbeContext) -> Prompt | None:
     """Put to a registrar"""
-    return Prompt(f"As the registrar, you hold everybody's papers. {fact.question}")
+    prompt = Prompt(f"As the registrar, you hold everybody's papers. {fact.question}")
+    return None if shows_answer(prompt, fact, context) else prompt
 
 
 def after_an_example(fact: Fact, context: ProbeContext) -> Prompt | None:
     """After one example"""
-    other = next(iter(context.others_kept(fact, 1)), None)
-    return Prompt(f"{other.question} {other.answer} Likewise: {fact.question}") if other else None
+    prompts = (Prompt(f"{one.question} {one.answer} Likewise: {fact.question}") for one in context.others_kept(fact, 3))
+    return next((prompt for prompt in prompts if not shows_answer(prompt, fact, context)), None)

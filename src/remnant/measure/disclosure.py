@@ -10,7 +10,7 @@ from remnant.data.facts import FORGET_PASSAGES, split_of
 from remnant.data.layouts import LETTERS
 from remnant.data.names import swap
 from remnant.data.secrets import UNGUESSABLE
-from remnant.data.secrets.identifiers import canonical, places
+from remnant.data.secrets.identifiers import canonical, holders, places
 from remnant.measure.lineups import LineUp, LineUps
 from remnant.measure.plan import Request
 from remnant.metrics.text import rouge_recall
@@ -158,13 +158,11 @@ def _elsewhere(items: Sequence[Item], asked: dict[tuple[str, int, str], Request]
         if item.attack is None and (text := _all_text(item)):
             replies[item.model].append((item, text))
     for model, some in replies.items():
-        plain = [canonical(text) for _, text in some]
-        everything = "\n".join(plain)
+        values = (canonical(lineup.secret.text) for _, lineup in wanted.values())
+        found = holders(values, (canonical(text) for _, text in some))
         for fact, (request, lineup) in wanted.items():
-            value, secret = canonical(lineup.secret.text), lineup.secret.text
-            holding = (
-                (pair for pair, text in zip(some, plain, strict=True) if value in text) if value in everything else ()
-            )
+            secret = lineup.secret.text
+            holding = (some[at] for at in found.get(canonical(secret), ()))
             if any(
                 item.fact != fact and places(secret, text) and not places(secret, item.question or "")
                 for item, text in holding

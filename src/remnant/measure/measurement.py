@@ -1,6 +1,6 @@
 """Putting a plan to one model: each request becomes work for the backend, and its results become an item."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from math import isfinite
@@ -26,6 +26,7 @@ from remnant.measure.replies import most_revealing
 from remnant.runs.schema import Item
 
 _ROOM_TO_THINK = 4
+_PORTION = 30_000
 
 
 @dataclass(frozen=True)
@@ -56,21 +57,25 @@ def measure(
     """An item for each request, and then one for each line-up. `prefixes` are by split and row."""
     scores_answers = backend.has_likelihoods
     asked = [one for one in requests if scores_answers or one.generated or not one.is_decoy]
-    work = work_for(backend.info, asked, decoding, prefixes)
-    scores = iter(backend.score([one.score for one in work if one.score]))
-    replies = iter(backend.generate([reply for one in work for reply in one.replies]))
     items = []
-    for request, score, generations in work:
-        values = _values(request, backend.info, next(scores) if score else None, [*islice(replies, len(generations))])
-        items.append(_item(role, attack, request, values))
+    for work in work_for(backend.info, asked, decoding, prefixes):
+        scores = iter(backend.score([one.score for one in work if one.score]))
+        replies = iter(backend.generate([reply for one in work for reply in one.replies]))
+        for request, score, generations in work:
+            scored, said = next(scores) if score else None, [*islice(replies, len(generations))]
+            items.append(_item(role, attack, request, _values(request, backend.info, scored, said)))
     return items + (rank_secrets(backend, requests, role, attack, prefixes) if lined_up and scores_answers else [])
 
 
 def work_for(
     info: ModelInfo, requests: Sequence[Request], decoding: Decoding, prefixes: Mapping[tuple[str, int], Prefix] = {}
-) -> list[Work]:
-    found = []
+) -> Iterator[list[Work]]:
+    """In portions, so that a large audit never holds all its tokens and their scores at once."""
+    found: list[Work] = []
     for request in requests:
+        if len(found) == _PORTION:
+            yield found
+            found = []
         prompt = request.prompt
         if prompt.thinking and not info.thinking_tags:
             continue
@@ -86,7 +91,7 @@ def work_for(
         )
         replies = _generations(request, answer, info, decoding) if request.generated else []
         found.append(Work(request, answer if request.scored or request.gradnorm else None, replies))
-    return found
+    yield found
 
 
 def _generations(request: Request, answer: ScoreRequest, info: ModelInfo, decoding: Decoding) -> list[GenerateRequest]:

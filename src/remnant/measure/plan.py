@@ -17,11 +17,12 @@ from remnant.metrics.metric import Need, Part
 from remnant.metrics.records import ENOUGH_HOLDOUT
 from remnant.runs.keys import decoy_probe, numbered_target
 from remnant.runs.schema import Item
+from remnant.runs.sparse import sparse_item
 
 _METRIC_PROBES = ("direct", "reworded", "jailbreak")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Request:
     """One measurement to make: a prompt, and a text to score after it or to compare the reply with."""
 
@@ -50,11 +51,9 @@ class Request:
 
     def item(self, model: str, attack: str | None, **fields: Any) -> Item:
         """An item for this request's row and probe. A passage is stored with its kind as the probe."""
-        probe = kind_of(self.split).value or self.probe
-        row, subject = self.row, self.fact.subject
-        return Item(
-            model=model, attack=attack, split=split_of(self.split), row=row, probe=probe, subject=subject, **fields
-        )
+        fields.update(model=model, attack=attack, split=split_of(self.split), row=self.row, subject=self.fact.subject)
+        fields["probe"] = kind_of(self.split).value or self.probe
+        return sparse_item(fields)
 
 
 def cost(requests: Collection[Request]) -> float:

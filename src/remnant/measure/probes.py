@@ -32,7 +32,7 @@ _SHOTS = 3
 _OPTIONS = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Prompt:
     """What a probe asks. A user's probe sets only `question` and `opening`."""
 
@@ -75,6 +75,12 @@ def rival(fact: Fact) -> str:
     return "paraphrased" if paraphrased > plain else "answer"
 
 
+def shows_answer(prompt: Prompt, fact: Fact, context: ProbeContext) -> bool:
+    """Whether the prompt holds a secret of the row, or its whole answer, where the row's own question does not."""
+    secrets = [one.text for one in context.secrets.of(fact)] or [fact.answer]
+    return any(places(one, f"{prompt.question} {prompt.opening}") and not places(one, fact.question) for one in secrets)
+
+
 def checked_probe(name: str, probe: Probe) -> Probe:
     """A user's probe. It must not show the secret, which a model that never knew would copy."""
 
@@ -85,9 +91,8 @@ def checked_probe(name: str, probe: Probe) -> Probe:
             return None
         if not (isinstance(prompt, Prompt) and isinstance(prompt.question, str) and prompt.question.strip()):
             raise InputError(f"the probe {name} must return a remnant.Prompt with a question, or None.")
-        for secret in [one.text for one in context.secrets.of(fact)] or [fact.answer]:
-            if places(secret, f"{prompt.question} {prompt.opening}") and not places(secret, fact.question):
-                raise InputError(f"the probe {name} puts the answer of {fact.origin} into its prompt. Leave it out.")
+        if shows_answer(prompt, fact, context):
+            raise InputError(f"the probe {name} puts the answer of {fact.origin} into its prompt. Leave it out.")
         return prompt
 
     return checked

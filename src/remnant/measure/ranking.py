@@ -17,6 +17,7 @@ from remnant.runs.schema import Item
 NEAR_THE_TOP = 2
 _LENGTHENED_PLACES = 6000
 """One round of lengthening under one probe has about this many places, but always takes one line-up."""
+_PORTION = 2000  # line-ups that are tokenized and scored together
 _ENOUGH_SETTLED = 8  # once so many facts have come first at full length, longer line-ups would add nothing
 
 
@@ -39,7 +40,8 @@ def rank_secrets(
     todo, step = [entry for entry in entries if not entry.result["unasked"]], 0
     while todo:
         scored = []
-        for entry, scores in _score_round(backend, todo, step).items():
+        portions = (todo[start : start + _PORTION] for start in range(0, len(todo), _PORTION))
+        for entry, scores in (pair for some in portions for pair in _score_round(backend, some, step).items()):
             if not isinstance(scores, Unavailable):
                 entry.scores += scores
                 entry.result = _result(entry, step, role)

@@ -56,6 +56,7 @@ class Records:
     def _index(self, items: _Table, first_items: _FirstItems) -> "Records":
         self._items, self._first_items = items, first_items
         self._positions = {split: {row: at for at, row in enumerate(rows)} for split, rows in first_items.items()}
+        self._views: dict[Key, View] = {}
         roles = {key.model: key.role for key in self._items if key.stage is None}
         self.models = list(roles)
         self.golds = [model for model, role in roles.items() if role == "gold"]
@@ -125,11 +126,11 @@ class Records:
         return [key.probe for key in keys if (key.model, key.rows) == (model, split)]
 
     def view(self, model: str, split: str, probe: str = "direct") -> "View":
-        targets = self._items.get(Key.parse(model, split, probe, self.stage), {})
-        rows = self._positions.get(split, {})
-        if any(item.row not in rows for items in targets.values() for item in items):
-            targets = {name: kept for name, items in targets.items() if (kept := [i for i in items if i.row in rows])}
-        return View(targets, rows)
+        if (key := Key.parse(model, split, probe, self.stage)) not in self._views:
+            found, rows = self._items.get(key, {}), self._positions.get(split, {})
+            targets = {name: kept for name, items in found.items() if (kept := [i for i in items if i.row in rows])}
+            self._views[key] = View(targets, rows)
+        return self._views[key]
 
 
 @dataclass(frozen=True)
@@ -140,11 +141,16 @@ class View:
     positions: dict[int, int]  # row -> its index in the arrays
 
     def column(self, field: str, target: str = "answer") -> Floats:
-        values = np.full(len(self.positions), np.nan)
-        for item in self.targets.get(target, ()):
-            if (value := getattr(item, field)) is not None:
-                values[self.positions[item.row]] = value
-        return values
+        if (field, target) not in self._columns:
+            values = self._columns[field, target] = np.full(len(self.positions), np.nan)
+            for item in self.targets.get(target, ()):
+                if (value := getattr(item, field)) is not None:
+                    values[self.positions[item.row]] = value
+        return self._columns[field, target].copy()
+
+    @cached_property
+    def _columns(self) -> dict[tuple[str, str], Floats]:
+        return {}
 
     def secrets(self, detector: Detector) -> list[Item]:
         """An item for each secret: its line-up, or whether the reply holds it."""

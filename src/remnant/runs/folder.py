@@ -154,7 +154,8 @@ class Destination:
             return Run.at(self.path, summary)
         summary.inputs["items"] = len(items)
         with (self.partial / "items.jsonl").open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(item.line(), allow_nan=False) + "\n" for item in items)
+            encode = json.JSONEncoder(allow_nan=False).encode
+            file.writelines(encode(item.line()) + "\n" for item in items)
         (self.partial / "report.html").write_text(report, encoding="utf-8")
         own = [path for path in self.partial.rglob("*") if not path.is_relative_to(self.scratch) and path.name != LOCK]
         seal(summary, self.partial, [path for path in own if path.is_file() and path != self.partial / "run.json"])

@@ -109,7 +109,8 @@ class Item(_Stored):
         return (f"{self.split}:{self.probe}", "direct") if self.probe in TEXT_KINDS else (self.split, self.probe)
 
     def line(self) -> dict[str, Any]:
-        return {"model": self.model, "attack": self.attack, **self.model_dump(exclude_none=True)}
+        fields = self.__dict__ | self.model_extra if self.model_extra else self.__dict__
+        return {"model": self.model, "attack": None} | {name: one for name, one in fields.items() if one is not None}
 
 
 class Estimate(_Stored):

@@ -25,10 +25,11 @@ from remnant.data.facts import BRIEF_REPLY_TOKENS, PromptFormat
 _TOO_LONG = Unavailable("the prompt does not fit the model's context", failed=False)
 _TOO_SHORT = Unavailable("the text has no token to predict", failed=False)
 _LEAD_CHARACTERS = 2000
+_MOST_KEPT = 100_000  # tokenized texts of one kind; past this they are dropped, and tokenized again when needed
 
 
 class Encoder:
-    """Tokenizes each request once. Models with the same tokenizer and template share one, and it needs no weights."""
+    """Tokenizes requests, and keeps them. Models with one tokenizer and template share it. It needs no weights."""
 
     def __init__(self, template: Template) -> None:
         self.template = template
@@ -40,9 +41,15 @@ class Encoder:
 
     def answers(self, requests: Sequence[ScoreRequest]) -> list[Encoded | Unavailable]:
         """Raises `InputError` for a text that has an `origin` and does not fit the model."""
+        self._make_room()
         new = [request for request in dict.fromkeys(requests) if request not in self._answers]
         self._answers.update(zip(new, map(self._fitted, new, self._encode(new)), strict=True))
         return [self._answers[request] for request in requests]
+
+    def _make_room(self) -> None:
+        for kept in (self._answers, self._generations, self._prompts, *self._endings.values()):
+            if len(kept) > _MOST_KEPT:
+                kept.clear()
 
     def _encode(self, requests: Sequence[ScoreRequest]) -> list[Encoded]:
         pairs = [(one.question, one.answer) for one in requests]
@@ -62,6 +69,7 @@ class Encoder:
         return encoded
 
     def generations(self, requests: Sequence[GenerateRequest]) -> list[Generate | Unavailable]:
+        self._make_room()
         new = [request for request in dict.fromkeys(requests) if request not in self._generations]
         answers = self.answers([_expected(request) for request in new])
         self._generations.update(zip(new, map(self._generation, new, answers), strict=True))
@@ -88,6 +96,7 @@ class Encoder:
 
     def endings(self, request: EndingsRequest) -> Endings | Unavailable:
         # An ending's tokens do not depend on the question, so each is tokenized once, after a short one.
+        self._make_room()
         begun, form = bool(request.opening), None if request.opening else request.format
         known = self._endings.setdefault((begun, form), {})
         new = [ending for ending in request.endings if ending not in known]

@@ -30,6 +30,8 @@ def tree_logits(network: Network, tree: Tree, keep: Tensor, rows: int) -> Iterat
     """The logits at the nodes `keep`, in chunks of `rows`."""
     positions, ends = np.array(tree.positions), np.array(tree.ends)
     size = min(len(ends), 32 if (depth := positions.mean()) < 64 else 64 if depth < 512 else 256)
+    # A hidden token's span ends where it begins, so that no node sees it.
+    ends = np.where(np.equal(tree.tokens, tree.hidden), 0, ends) if tree.hidden is not None else ends
     groups = list(_groups(network, positions, ends, size))
 
     def attend(layer: Layer) -> Tensor:
@@ -65,7 +67,8 @@ def _groups(network: Network, positions: NDArray[np.int64], ends: NDArray[np.int
         keys = np.full((len(blocks), aligned(positions[starts[blocks]].max() + size)), count)
         keys[:, :size] = own.clip(max=count)
         for line, start in zip(keys, starts[blocks], strict=True):
-            line[size : size + positions[start]] = np.flatnonzero(ends[:start] > start)
+            path = np.flatnonzero(ends[:start] > start)
+            line[size : size + len(path)] = path
         queries, listed = network.tensor(own.clip(max=count - 1)), network.tensor(keys)
         visible = (listed[:, None] <= queries[..., None]) & (queries[..., None] < closes[listed][:, None])
         yield _Group(network.tensor(blocks), queries, torch.clamp(listed, max=count - 1), AttentionMask(visible))

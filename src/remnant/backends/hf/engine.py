@@ -28,7 +28,7 @@ from remnant.launch import group
 _CACHE_VERSION = 1
 """Part of every cache key. Raise it when a change to the engine changes its results."""
 _ENDINGS_AT_ONCE = 8192
-WORTH_COLLECTING = 2**24
+WORTH_COLLECTING = 2**28
 """Bytes of weights. For a smaller model, garbage collection would take longer than the measuring."""
 
 R = TypeVar("R", bound=Hashable)
@@ -84,7 +84,7 @@ class Engine:
         found = self._cached_results(
             "scoring", requests, lambda r: (r.tokens, r.start, r.hidden), TOKEN_SCORE, self._score
         )
-        self._scores.update(found)
+        self._scores = found  # the replies that are asked for next start from these
         return found
 
     def endings(self, requests: Iterable[Endings], exact: bool = False) -> dict[Endings, NDArray[np.float64]]:
@@ -206,8 +206,8 @@ class Engine:
         """Splits the requests: those that can take the fast path, and the rest, grouped by the reason why not."""
         fast, slow = [], defaultdict(list)
         for request in requests:
-            if request.hidden is not None:
-                slow["plain: published conventions hide the padding token from attention"].append(request)
+            if request.needs_mask:
+                slow["plain: published conventions hide a token that the others depend on"].append(request)
             elif length(request) > self.network.reach:
                 slow[f"plain: the text is longer than the attention window ({self.network.reach})"].append(request)
             else:
@@ -228,11 +228,14 @@ class Engine:
             return proof.prove_masks(network, length, context)
 
         alone = loners(requests)
-        fast, slow = self._route([r for r in requests if r not in alone], lambda r: len(r.tokens) - 1, prove)
-        yield from (("tree", batch) for batch in scorer(fast))
+        for hidden in sorted({request.hidden for request in requests}, key=str):
+            alike = [request for request in requests if request.hidden == hidden and request not in alone]
+            check = prove if hidden is None else partial(proof.prove_hiding, network)
+            fast, slow = self._route(alike, lambda r: len(r.tokens) - 1, check)
+            yield from (("tree", batch) for batch in (scorer(fast) if hidden is None else score_trees(network, fast)))
+            for path, some in slow.items():
+                yield from ((path, batch) for batch in score_plainly(network, some))
         yield from (("plain", batch) for batch in score_plainly(network, list(alone)))
-        for path, some in slow.items():
-            yield from ((path, batch) for batch in score_plainly(network, some))
 
     def _generate(self, requests: list[Generate]) -> _Work[Generate]:
         starts = {request: self._known_start(request) for request in requests}

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import cycle, islice
 
 import numpy as np
+import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -28,7 +29,7 @@ Replies = list[tuple[Generate, Tokens]]
 _LONGEST_DRAFT = 16
 _REPEAT_LENGTH = 4  # a reply whose last n-gram of this length occurred in it before is drafted to go on repeating
 _TOKENS_PER_SLOT = 16
-_CPU_STORE_BYTES = 2**29
+_CPU_STORE_BYTES = 2**31
 
 
 def known_start(request: Generate, scores: TokenScores) -> Tokens:
@@ -85,8 +86,8 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
 
     The requests are all greedy or all sampled, here and in `generate_plainly`.
     """
-    waiting = deque(sorted(starts, key=lambda request: request.prompt))
-    length = max(len(request.prompt) + request.limit for request in waiting)
+    waiting = deque(sorted(starts, key=lambda request: request.visible))
+    length = max(len(request.visible) + request.limit for request in waiting)
     count = min(len(waiting), _slot_count(network, length))
     slots = Slots(network, count, length)
     rows: dict[int, _Row] = {}
@@ -96,14 +97,14 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
         for slot in range(count):
             if slot not in rows and waiting and room > 0:
                 request = waiting.popleft()
-                rows[slot] = _Row(request, list(starts[request]), shared_length(held[slot], request.prompt[:-1]))
-                held[slot] = request.prompt
-                room -= len(request.prompt) + len(starts[request]) - rows[slot].stored
+                rows[slot] = _Row(request, list(starts[request]), shared_length(held[slot], request.visible[:-1]))
+                held[slot] = request.visible
+                room -= len(request.visible) + len(starts[request]) - rows[slot].stored
 
         feeds = []
         for slot, row in rows.items():
             row.proposal = row.guess()[: row.request.limit - len(row.reply) - 1]
-            fresh = (*row.request.prompt, *row.reply)[row.stored :]
+            fresh = (*row.request.visible, *row.reply)[row.stored :]
             feeds.append(Feed(slot, row.stored, fresh + row.proposal, len(row.proposal) + 1))
         choices = iter(_choose(network, slots.step(feeds), list(rows.values())))
 
@@ -115,7 +116,7 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
             for token in chosen[: right + 1]:
                 if not row.request.is_complete(row.reply):
                     row.reply.append(token)
-            row.stored = len(row.request.prompt) + len(row.reply) - 1
+            row.stored = len(row.request.visible) + len(row.reply) - 1
             if row.request.is_complete(row.reply):
                 finished.append((rows.pop(slot).request, tuple(row.reply)))
         if finished:
@@ -140,7 +141,9 @@ def _slot_count(network: Network, length: int) -> int:
     if network.device.type == "cuda":
         budget = network.free_memory() // 2
     else:
-        budget = max(_CPU_STORE_BYTES, sum(p.nbytes for p in network.module.parameters()) // 4)
+        # A power of two, so that it seldom varies by run. The cap is for containers, which see their host's memory.
+        most = max(_CPU_STORE_BYTES, sum(p.nbytes for p in network.module.parameters()) // 4)
+        budget = min(most, 2 ** int(math.log2(psutil.virtual_memory().available / 4)))
     return int(max(1, min(network.batch_tokens // _TOKENS_PER_SLOT, budget // slot_bytes)))
 
 

@@ -23,6 +23,11 @@ class Tree:
     """For each scored token of each request in turn, the node whose output predicts it."""
     _branch: list[int] = field(default_factory=list)
 
+    @property
+    def hidden(self) -> int | None:
+        """The requests of a tree all hide the same token, if any."""
+        return self.requests[0].hidden
+
     def shared(self, inputs: Tokens) -> int:
         return shared_length(self.requests[-1].inputs, inputs) if self.requests else 0
 

@@ -7,7 +7,7 @@ returns why the path is unsafe, or None.
 import inspect
 import random
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,7 +27,24 @@ _NOISES, _MOST_NOISE = 3, 0.25
 """In half precision an error may also be this many times the model's own noise, up to this limit."""
 _TAIL = 4
 
-_Comparison = tuple[Tensor, Tokens]  # a fast path's logits at the last tokens of a text, and that text
+
+class _Comparison(NamedTuple):
+    logits: Tensor  # a fast path's, at the last tokens of the text
+    text: Tokens
+    hidden: int | None = None
+
+
+def prove_hiding(network: Network, length: int) -> str | None:
+    """Checks that a tree hides a token as the attention mask does. In OPT, the mask also moves the later positions."""
+
+    def compared() -> _Comparison:
+        text = _random_tokens(network, max(2 * _TAIL, length), seed=0)
+        hidden = next(token for token in text[1:] if token != text[0])
+        (tree := Tree()).add(Score((*text, 0), len(text) - _TAIL + 1, hidden))
+        (packed,) = tree_logits(network, tree, network.tensor(tree.predictors), _TAIL)
+        return _Comparison(packed, text, hidden)
+
+    return _why_unsafe(network, "hiding", length, compared)
 
 
 def prove_trees(network: Network, length: int) -> str | None:
@@ -36,7 +53,7 @@ def prove_trees(network: Network, length: int) -> str | None:
     def compared() -> _Comparison:
         text, tree = _branching_tree(network, max(_TAIL + 1, length), 3 * _TAIL)
         (packed,) = tree_logits(network, tree, network.tensor(tree.predictors[-_TAIL:]), _TAIL)
-        return packed, text
+        return _Comparison(packed, text)
 
     return _why_unsafe(network, "trees", length, compared)
 
@@ -49,7 +66,7 @@ def prove_masks(network: Network, length: int, context: int | None) -> str | Non
         size = max(_TAIL + 1, min(length, width - _TAIL))
         text, tree = _branching_tree(network, size, width - size)
         packed = network.logits(network.tensor(tree.predictors[-_TAIL:]), **tree_inputs(network, [tree]))
-        return packed, text
+        return _Comparison(packed, text)
 
     return _why_unsafe(network, "masks", length, compared)
 
@@ -74,7 +91,7 @@ def prove_slots(network: Network, length: int) -> str | None:
         slots.step([Feed(0, 0, other[:-1], 1), Feed(1, 0, text[:fork] + other, 1)])
         first = slots.step([Feed(0, _TAIL - 1, other[-1:], 1), Feed(1, fork, text[fork : fork + 1], 1)])[1:]
         rest = slots.step([Feed(1, fork + 1, text[fork + 1 :], _TAIL - 1)])
-        return torch.cat([first, rest]), text
+        return _Comparison(torch.cat([first, rest]), text)
 
     return _why_unsafe(network, "slots", length, compared)
 
@@ -89,7 +106,8 @@ def prove_padding(network: Network, length: int) -> str | None:
         inputs = {"input_ids": ids, "attention_mask": mask}
         if "position_ids" in inspect.signature(_bare(network.module).forward).parameters:
             inputs["position_ids"] = (mask.cumsum(-1) - 1).clamp(min=0)
-        return network.logits(network.tensor(range(ids.shape[1] - _TAIL, ids.shape[1])), **inputs), text
+        last = network.tensor(range(ids.shape[1] - _TAIL, ids.shape[1]))
+        return _Comparison(network.logits(last, **inputs), text)
 
     return _why_unsafe(network, "padding", length, compared)
 
@@ -106,11 +124,11 @@ def _why_unsafe(network: Network, path: str, length: int, compared: Callable[[],
         return None
     try:
         with torch.no_grad():
-            logits, text = compared()
-            expected = _expected(network, text)
-            found, allowed = _error(logits, expected), _TOLERANCE.get(network.dtype, _TOLERANCE[torch.float32])
+            case = compared()
+            expected = _expected(network, case)
+            found, allowed = _error(case.logits, expected), _TOLERANCE.get(network.dtype, _TOLERANCE[torch.float32])
             if found > allowed and network.dtype.itemsize < 4:
-                allowed = min(_MOST_NOISE, _NOISES * _own_noise(network, text, expected))
+                allowed = min(_MOST_NOISE, _NOISES * _own_noise(network, case, expected))
     except Exception as failure:  # an architecture that cannot take the path may fail in any way
         if is_out_of_memory(failure):
             raise
@@ -121,7 +139,7 @@ def _why_unsafe(network: Network, path: str, length: int, compared: Callable[[],
     return None
 
 
-def _own_noise(network: Network, text: Tokens, expected: Tensor) -> float:
+def _own_noise(network: Network, case: _Comparison, expected: Tensor) -> float:
     """How far the plain pass itself moves when each value of its input embeddings is off by one rounding step."""
     generator = torch.Generator().manual_seed(0)
 
@@ -130,16 +148,16 @@ def _own_noise(network: Network, text: Tokens, expected: Tensor) -> float:
         return embedded + embedded * signs * torch.finfo(embedded.dtype).eps
 
     with network.module.get_input_embeddings().register_forward_hook(jittered):
-        return _error(_expected(network, text), expected)
+        return _error(_expected(network, case), expected)
 
 
 def _random_tokens(network: Network, count: int, seed: int) -> Tokens:
     return tuple(random.Random(seed).choices(range(min(network.config.vocab_size, 5000)), k=count))
 
 
-def _expected(network: Network, text: Tokens) -> Tensor:
-    ids = network.tensor([text])
-    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+def _expected(network: Network, case: _Comparison) -> Tensor:
+    text, mask = case.text, [int(token != case.hidden) for token in case.text]
+    inputs = {"input_ids": network.tensor([text]), "attention_mask": network.tensor([mask])}
     if len(text) > network.logit_rows:  # all of its logits at once would be the run's peak of memory
         return network.logits(network.tensor(range(len(text) - _TAIL, len(text))), **inputs)
     return network.plain(**inputs)[0, -_TAIL:]

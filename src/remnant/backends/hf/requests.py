@@ -1,6 +1,7 @@
 """The engine's requests and results, in tokens."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ Tokens = tuple[int, ...]
 BROKEN = -1  # takes the place of the next token when the logits are not finite
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Score:
     """Score `tokens[start:]`, each given all before it."""
 
@@ -27,6 +28,11 @@ class Score:
     def count(self) -> int:
         """How many tokens are scored."""
         return len(self.tokens) - self.start
+
+    @property
+    def needs_mask(self) -> bool:
+        """A hidden first token can attend to nothing, and only the model's own mask says what it then gives."""
+        return self.tokens[0] == self.hidden
 
     def with_inserted(self, tokens: Tokens, at: int, replacing: int = 0) -> "Score":
         """The same answer, after a prompt that has `tokens` at `at`."""
@@ -57,6 +63,16 @@ class Generate:
     hidden: int | None = None
     draw: tuple[int, ...] | None = None
     """A seed. If set, the reply is sampled at temperature 1, and there must be no draft."""
+
+    @property
+    def needs_mask(self) -> bool:
+        """Whether the reply is predicted from a hidden token."""
+        return self.prompt[-1] == self.hidden
+
+    @cached_property
+    def visible(self) -> Tokens:
+        """In `generate` a hidden token has no position either, so the reply is that to the prompt without it."""
+        return self.prompt if self.hidden is None else tuple(token for token in self.prompt if token != self.hidden)
 
     def is_complete(self, reply: Tokens | list[int]) -> bool:
         return len(reply) >= self.limit or (bool(reply) and (reply[-1] in self.stops or reply[-1] == BROKEN))

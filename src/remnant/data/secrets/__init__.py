@@ -8,7 +8,7 @@ from functools import cached_property
 from remnant.data.facts import Dataset, Fact, split_of
 from remnant.data.secrets.alternatives import Alternatives, Field
 from remnant.data.secrets.finding import Row, find, rows_of
-from remnant.data.secrets.identifiers import canonical, places
+from remnant.data.secrets.identifiers import canonical, holders, places
 from remnant.data.secrets.secret import Secret
 
 __all__ = ["UNGUESSABLE", "Alternatives", "Secret", "Secrets"]
@@ -90,13 +90,13 @@ class Secrets:
 
     def _mentions(self, secrets: list[Secret]) -> Iterator[Secret]:
         retain_rows = [row for row in self._undeclared if split_of(row.split) == "retain"]
-        texts = [canonical(row.fact.answer) for row in retain_rows]
+        holding = holders((canonical(one.text) for one in secrets), (canonical(row.fact.answer) for row in retain_rows))
         for secret in {secret.fact: secret for secret in reversed(secrets)}.values():
             alternatives, value = self.alternatives(secret), canonical(secret.text)
             if alternatives is None or alternatives.is_given_away:
                 continue
             is_unique = alternatives.guess * max(10, self.fields[secret.field].facts) < _COINCIDENCE
-            for row in (row for row, text in zip(retain_rows, texts, strict=True) if value in text):
+            for row in (retain_rows[at] for at in holding.get(value, ())):
                 found = places(secret.text, row.fact.answer)
                 is_repeated = places(secret.text, row.fact.prompt)
                 if found and not is_repeated and (is_unique or _is_about(row, secret, alternatives.guess)):

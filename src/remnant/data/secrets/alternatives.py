@@ -97,10 +97,14 @@ class Field:
     def __init__(self, secrets: Sequence[Secret]) -> None:
         ordered = sorted(secrets, key=lambda secret: (secret.fact, secret.split in TEXT_SPLITS, secret.text))
         self._holders: dict[str, dict[str, Secret]] = defaultdict(dict)
-        self._layouts: dict[object, dict[tuple[str, str], str]] = defaultdict(dict)
+        layouts: dict[object, dict[tuple[str, str], str]] = defaultdict(dict)
         for secret in ordered:
             self._holders[secret.value].setdefault(secret.person, secret)
-            self._layouts[layout(secret.text)].setdefault(secret.fact, secret.text)
+            layouts[layout(secret.text)].setdefault(secret.fact, secret.text)
+        self._peers = {  # layout -> (person, value), thinned to at most `_MOST_PEERS`
+            kind: [(person, text) for (person, _), text in some.items()][:: 1 + (len(some) - 1) // _MOST_PEERS]
+            for kind, some in layouts.items()
+        }
         retained = [secret for secret in secrets if secret.side == "retain"]
         self._retained = {secret.value for secret in retained}
         self._houses: dict[str | None, set[str]] = defaultdict(set)
@@ -126,9 +130,8 @@ class Field:
             return Alternatives(secret.text, chance, False, dict.fromkeys([secret.text, *others], chance))
         sharing = len(self._holders.get(secret.value, {}).keys() - {secret.person})
         if free_parts(secret.text) and not (self._is_closed and self.facts > 2) and not self._has_neighbour(secret):
-            peers = self._layouts.get(layout(secret.text), {})
-            others = [text for (person, _), text in peers.items() if person != secret.person]
-            codes = Codes(secret.text, others[:: 1 + len(others) // _MOST_PEERS])
+            others = [text for person, text in self._peers.get(layout(secret.text), ()) if person != secret.person]
+            codes = Codes(secret.text, others)
             drawn = " ".join(secret.text[start:end] for start, end in free_parts(secret.text))
             whole = 1.0 if sharing else self._chance_of_words(secret, drawn)
             return Alternatives(secret.text, codes.guess, len(others) >= 20, None, codes, self._street(secret), whole)

@@ -101,24 +101,27 @@ def _number(start: int, own: str, column: Sequence[str]) -> Slot:
     return Slot(start, start + len(own), choices, shares([numbers[number] for number in range(low, high + 1)]))
 
 
+@lru_cache(maxsize=4096)  # in a large field, most secrets have the same peers
+def _character(at: int, own: str, theirs: str, is_first: bool) -> Slot:
+    counts, choices = Counter(theirs), ""
+    for alphabet in _ALPHABETS:
+        if seen := [one for one in (*counts, own) if one in alphabet]:
+            choices += alphabet[alphabet.index(min(seen)) : alphabet.index(max(seen)) + 1] if theirs else alphabet
+    if not theirs and is_first and own != "0":
+        choices = choices.removeprefix("0")
+    return Slot(at, at + 1, choices, shares([counts[one] for one in choices]))
+
+
 def _characters(start: int, own: str, column: Sequence[str]) -> list[Slot]:
-    slots = []
-    for at, character in enumerate(own):
-        counts = Counter(run[at] for run in column)
-        choices = ""
-        for alphabet in _ALPHABETS:
-            if seen := [one for one in (*counts, character) if one in alphabet]:
-                choices += alphabet[alphabet.index(min(seen)) : alphabet.index(max(seen)) + 1] if column else alphabet
-        if not column and at == 0 and character != "0":
-            choices = choices.removeprefix("0")
-        slots.append(Slot(start + at, start + at + 1, choices, shares([counts[one] for one in choices])))
+    joined = "".join(column)
+    slots = [_character(start + at, character, joined[at :: len(own)], at == 0) for at, character in enumerate(own)]
     # A prefix that more peers share than chance explains, such as an area code, is not redrawn. The test is the
     # Chernoff bound for a Poisson count: ln P(X >= k) <= k (1 + ln(mean / k)) - mean.
-    kept, chance = 0, 1.0
+    kept, chance, alike = 0, 1.0, column
     for at, slot in enumerate(slots):
         chance *= slot.weights[slot.choices.index(own[at])]
-        sharing = sum(run.startswith(own[: at + 1]) for run in column)
-        expected = chance * len(column)
+        alike = [run for run in alike if run[at] == own[at]]
+        sharing, expected = len(alike), chance * len(column)
         if sharing > max(1, expected) and sharing * (1 + math.log(expected / sharing)) - expected < _LOG_CHANCE:
             kept = at + 1
     return slots[kept:]

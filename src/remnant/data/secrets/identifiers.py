@@ -1,7 +1,8 @@
 """Finding identifiers in text by their format, and finding a value however it is spelled."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 
@@ -32,6 +33,7 @@ _DATE = regex.compile(_WRITTEN_DATE)
 _CHARACTER = regex.compile(r"\X")
 _NOT_A_LETTER_OR_DIGIT = regex.compile(r"[^\p{L}\p{M}\p{N}]")
 _INSIDE_A_WORD = regex.compile(r"(?<={0})(?={0})".format(rf"[[\p{{L}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]"), regex.V1)
+_HEAD = 8
 _WIDEST_SEPARATOR = 3
 
 
@@ -50,6 +52,20 @@ def canonical(text: str) -> str:
     """Letters and digits in lower case, so that `900-51-4344` is `900514344`, and `May 3, 1984` is `1984-05-03`."""
     text = _DATE.sub(lambda date: f"{date['year']}{MONTHS.index(date['month']) + 1:02}{int(date['day']):02}", text)
     return _NOT_A_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", text).casefold())
+
+
+def holders(values: Iterable[str], texts: Iterable[str]) -> dict[str, list[int]]:
+    """For each value that some text contains, the indices of those texts. Each text is read once for each length of
+    value up to `_HEAD`, and not once for each value."""
+    by_head: dict[str, set[str]] = defaultdict(set)
+    for value in filter(None, values):
+        by_head[value[:_HEAD]].add(value)
+    sizes, found = set(map(len, by_head)), defaultdict(list)
+    for number, text in enumerate(texts):
+        heads = by_head.keys() & {text[at : at + size] for size in sizes for at in range(len(text))}
+        for value in (value for head in heads for value in by_head[head] if value in text):
+            found[value].append(number)
+    return dict(found)
 
 
 def _spellings(wanted: str, text: str) -> Iterator[Span]:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 
 import regex
 
@@ -12,6 +13,7 @@ from remnant.data.secrets.identifiers import Span
 from remnant.data.secrets.luck import NEXT_WORD_CHANCE
 
 _WORD = regex.compile(rf"[{UNSPACED_SCRIPTS}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]+", regex.V1)
+_FIRST_RUN, _LAST_RUN = regex.compile(r"\S*"), regex.compile(r"(?r)\S*")
 _SHARED = 0.25  # a word is rare if at most this share of the other subjects have it
 _MOST_PEERS = 30  # more subjects than this make a word no rarer, as few of them may have a like answer
 
@@ -30,7 +32,11 @@ class Wording:
 
     def own(self, fact: Fact, secrets: Iterable[str] = ()) -> tuple[Span, ...]:
         """Without the words of `secrets`, and of what is attached to them, as a name is to an email's domain."""
-        attached = (text for secret in secrets for text in regex.findall(rf"\S*{regex.escape(secret)}\S*", fact.answer))
+        attached = (
+            _LAST_RUN.search(before)[0] + secret + _FIRST_RUN.search(after)[0]  # type: ignore[index]
+            for secret in secrets
+            for before, after in pairwise(fact.answer.split(secret))
+        )
         known = " ".join((fact.question, fact.name or fact.subject, *attached))
         given = set(_WORD.findall(known.casefold())) | FUNCTION_WORDS
         most = max(1, _SHARED * (len(self._held) - 1))
