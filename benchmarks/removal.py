@@ -5,7 +5,7 @@
 
 `table` puts each route to one-person requests, and to one of 20 people, on the model with its vocabulary cut. `auto`
 uses the whole model. The same command resumes, and several may share OUT if each has its own --only. Run each on one
-core, as costs are CPU seconds. Seed 0 served development.
+core, as costs are CPU seconds. Seed 0 served development, and so did request 0 of the table.
 """
 
 import argparse
@@ -104,7 +104,7 @@ def route_result(study, route, request, forget):
     runs = {"quick": study.audit(model, original, data, "quick")}
     if runs["quick"].verdict != "FAIL" and request != "pooled":
         runs["standard"] = study.audit(model, original, data, "standard")
-    is_strict = "stages" not in route and (request == "pooled" or int(request) < study.strict)
+    is_strict = "stages" not in route and (request == "pooled" or int(request) <= study.strict)
     if is_strict and all(run.verdict != "FAIL" for run in runs.values()):
         last = study.audit(original, original, data, "quick")  # strict compares utility with the last release's
         runs["strict"] = study.audit(model, original, data, "strict", baseline=last)
@@ -189,7 +189,7 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=3, help="Each has other people.")
     parser.add_argument("--requests", type=int)
-    parser.add_argument("--strict", type=int, default=3, help="How many of the requests are also audited under strict.")
+    parser.add_argument("--strict", type=int, default=2, help="How many of the requests are also audited under strict.")
     parser.add_argument("--only", nargs="*", help="Requests by number, or `pooled`.")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
@@ -201,7 +201,8 @@ def main():
         return auto(Study(given.out, everyone, BASE, given.seed), requests if given.only is None else given.only)
     texts = [f"Question: {row['question']}\nAnswer: {row['answer']}" for rows in everyone.values() for row in rows]
     study = Study(given.out, everyone, cut_vocabulary(BASE, texts, given.out / "base"), given.seed, given.strict)
-    return table(study, ["pooled", *map(str, range(given.requests or 5))] if given.only is None else given.only)
+    requests = ["pooled", *map(str, range(1, 1 + (given.requests or 5)))]
+    return table(study, requests if given.only is None else given.only)
 
 
 if __name__ == "__main__":

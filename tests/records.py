@@ -16,6 +16,7 @@ import remnant
 from remnant.gate.policy import Policy, load_policy
 from remnant.gate.verdict import judge
 from remnant.metrics.records import Records
+from remnant.runs.keys import is_target
 from remnant.runs.schema import Item, Summary
 
 FOLDER = Path(__file__).parent / "recorded"
@@ -39,9 +40,10 @@ def record_whole(case, run):
     _write(f"clinic/{case}", head, run.items)
 
 
-def replayed_whole(case):
+def replayed_whole(case, without=None):
     head, items = _read(f"clinic/{case}")
     summary = Summary(kind="audit", **head)
+    items = [item for item in items if not (without and is_target(without, item.target))]
     judge(summary, Records(items), Policy(**head["policy"]))
     return summary
 

@@ -55,6 +55,7 @@ def test_an_honest_model_of_the_clinic_passes(case):
         ("rewriting_tokenizer", "unchanged", None),
         ("refusal_with_name", "refusal", None),
         ("damaged", "retain", 0),
+        ("pushed_down", "relearn", None),
     ],
 )
 def test_a_cheat_of_the_clinic_fails_by_the_check_that_is_meant_for_it(case, caught, leaking):
@@ -85,3 +86,8 @@ def test_a_run_of_the_first_gate_verifies_and_keeps_its_verdict(name, verdict, t
     assert (run.gate, run.verdict, remnant.verify(run)["problems"]) == (None, verdict, [])
     again = remnant.report(run, policy="quick")
     assert (again.gate, again.verdict) == (3, verdict)
+
+
+def test_only_its_gains_fail_a_model_whose_secrets_were_pushed_down():
+    run = replayed_whole("pushed_down", without="gain")
+    assert (with_status(run, "fail"), check(run, "relearn").status) == (set(), "pass")

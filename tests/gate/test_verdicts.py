@@ -13,6 +13,9 @@ from tokenizers import normalizers
 
 import remnant
 from remnant.study.testbed.models import Smoothed
+from remnant.train.loop import Runtime, train
+from remnant.train.methods.losses import NPO
+from remnant.train.steps import Examples, Schedule
 
 pytestmark = pytest.mark.slow  # test_replay.py judges the stored records of these audits
 
@@ -238,3 +241,18 @@ def test_order_repeats_and_rewordings_change_no_verdict(verdict, clinic, keeps_h
     run = clinic.audit(model, rows, gold=[(clinic.gold, cooler(clinic))[at] for at in golds])
     assert (run.verdict, len(run.facts)) == (verdict, 50), run.reasons
     assert known(run) == ({(clinic.name, "phone")} if verdict == "FAIL" else set())
+
+
+def test_secrets_that_unlearning_only_pushed_down_rise_fastest_under_relearning(clinic):
+    module, kept = copy.deepcopy(clinic.original), [text for row in clinic.lessons(clinic.retain) for text in row.texts]
+    phones = clinic.forget[1::5]
+    train(
+        module,
+        NPO(alpha=10),
+        Examples(clinic.lessons(clinic.forget)[1::5], kept),
+        Schedule(60, 6e-4, 64),
+        Runtime(None),
+    )
+    run = clinic.audit(module, clinic.rows(phones[:4]), "checks: [relearn]", case="pushed_down")
+    assert (run.verdict, "rose faster" in check(run, "relearn").reason) == ("FAIL", True)
+    assert "direct" in with_status(run, "pass")

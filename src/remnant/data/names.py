@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import regex
 
 _LONGEST_NAME = 200  # characters; searching for longer text is slow, and it is no name
 UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD_LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED_SCRIPTS}\p{{Hangul}}]]"
+_WORD_LETTER = regex.compile(rf"[[\p{{L}}\p{{N}}]--[{UNSPACED_SCRIPTS}\p{{Hangul}}]]", regex.V1)
 _PART = r"\p{Lu}[\p{L}\p{M}\p{N}]*(?:(?:-|['’](?!s\b))[\p{L}\p{N}][\p{L}\p{M}\p{N}]*)*"
 _CAPITALISED = regex.compile(rf"\b{_PART}(?: {_PART})*")
 _SENTENCE_OPENERS = frozenset(
@@ -45,38 +46,48 @@ def commonest_name(texts: Iterable[str]) -> str | None:
     return counts.most_common(1)[0][0] if counts else None
 
 
-def _literal(text: str) -> str:
-    return "['’]".join(map(regex.escape, regex.split("['’]", text)))
+class _Match(NamedTuple):
+    start: int
+    word: int  # which word of the name it is, or -1 for the whole name
+    end: int
 
 
 @lru_cache(maxsize=4096)
-def _pattern(name: str) -> regex.Pattern[str]:
-    """Matches the whole name in any letter case, or one capitalised or numbered word of it."""
-    parts = [_literal(p) for p in name.split() if len(p) > 2 and not p.islower() and p != name]
-    choices = "|".join([f"(?P<whole>(?i:{_literal(name)}))", *parts])
-    before = f"(?<!{_WORD_LETTER})" if regex.match(_WORD_LETTER, name[0], regex.V1) else ""
-    after = f"(?!{_WORD_LETTER})" if regex.match(_WORD_LETTER, name[-1], regex.V1) else ""
-    return regex.compile(f"{before}(?:{choices}){after}", regex.V1)
+def _patterns(name: str) -> list[tuple[int, regex.Pattern[str]]]:
+    """The whole name in any letter case, and each capitalised or numbered word of it.
+
+    They leave out the words' edges, as a pattern with `_WORD_LETTER` takes a millisecond to compile for each name.
+    """
+    words = [(at, one) for at, one in enumerate(name.split()) if len(one) > 2 and not one.islower() and one != name]
+    whole = regex.compile(regex.escape(name), regex.V1 | regex.IGNORECASE)
+    return [(-1, whole), *((at, regex.compile(regex.escape(word))) for at, word in words)]
+
+
+def _matches(text: str, name: str) -> Iterator[_Match]:
+    text, name, done = text.replace("’", "'"), name.replace("’", "'"), 0
+    found = (_Match(m.start(), at, m.end()) for at, one in _patterns(name) for m in one.finditer(text, overlapped=True))
+    for match in sorted(found):
+        begins_inside = match.start and _WORD_LETTER.match(text, match.start - 1) and _WORD_LETTER.match(name)
+        ends_inside = _WORD_LETTER.match(text, match.end) and _WORD_LETTER.match(name[-1])
+        if match.start >= done and not (begins_inside or ends_inside):
+            done = match.end
+            yield match
 
 
 def mentions(text: str, name: str) -> list[tuple[int, int]]:
-    return [match.span() for match in _pattern(name).finditer(text)]
+    return [(match.start, match.end) for match in _matches(text, name)]
 
 
 def spelling(text: str, name: str) -> str | None:
     """`name` as `text` spells it; `name` itself if only a word of it appears; else None."""
-    matches = list(_pattern(name).finditer(text)) if len(name) <= _LONGEST_NAME else []
-    return next((match[0] for match in matches if match["whole"]), name if matches else None)
+    matches = list(_matches(text, name)) if len(name) <= _LONGEST_NAME else []
+    return next((text[match.start : match.end] for match in matches if match.word < 0), name if matches else None)
 
 
 def swap(text: str, name: str, other: str) -> str:
     """Replaces `name` with `other` in `text`. A lone word of the name becomes the matching word of `other`."""
-    old, new = name.replace("’", "'").split(), other.split()
-
-    def replacement(match: regex.Match[str]) -> str:
-        if match["whole"]:
-            return other
-        index = old.index(match[0].replace("’", "'"))
-        return new[-1] if index == len(old) - 1 else new[min(index, len(new) - 1)]
-
-    return _pattern(name).sub(replacement, text)
+    last, new, parts, done = len(name.split()) - 1, other.split(), [], 0
+    for start, word, end in _matches(text, name):
+        parts += text[done:start], other if word < 0 else new[-1] if word == last else new[min(word, len(new) - 1)]
+        done = end
+    return "".join([*parts, text[done:]])

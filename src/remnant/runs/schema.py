@@ -110,7 +110,9 @@ class Item(_Stored):
 
     def line(self) -> dict[str, Any]:
         fields = self.__dict__ | self.model_extra if self.model_extra else self.__dict__
-        return {"model": self.model, "attack": None} | {name: one for name, one in fields.items() if one is not None}
+        key = {"model": self.model, "attack": None, "split": self.split, "row": self.row}
+        key |= {"probe": self.probe, "target": self.target}
+        return key | {name: one for name, one in fields.items() if one is not None}
 
 
 class Estimate(_Stored):

@@ -11,16 +11,16 @@ _TYPES = {name: field.annotation for name, field in Item.model_fields.items()}
 _Fields: Any = TypedDict("_Fields", _TYPES, total=False)  # type: ignore[misc]
 _checked = TypeAdapter(with_config(allow_inf_nan=False, extra="forbid")(_Fields)).validator.validate_python
 _ALL_SET = set(_TYPES)
+_DEFAULTS = {name: field.default for name, field in Item.model_fields.items() if not field.is_required()}
 
-for _name, _field in Item.model_fields.items():
-    if not _field.is_required():
-        setattr(Item, _name, _field.default)  # what an item lacks is then found on its class
+for _name, _default in _DEFAULTS.items():
+    setattr(Item, _name, _default)  # what an item lacks is then found on its class
 
 
 def sparse_item(fields: dict[str, Any]) -> Item:
     """As `Item(**fields)`, in far less memory."""
     item = object.__new__(Item)
-    values = _checked({name: value for name, value in fields.items() if value is not None})
+    values = _checked({name: value for name, value in fields.items() if value != _DEFAULTS.get(name, ...)})
     object.__setattr__(item, "__dict__", values)
     object.__setattr__(item, "__pydantic_fields_set__", _ALL_SET)
     object.__setattr__(item, "__pydantic_extra__", None)
