@@ -162,6 +162,16 @@ def test_a_house_number_that_a_neighbours_address_gives_away_is_not_what_is_line
     assert {text.partition(" ")[2] for text in own} == {homes[1].partition(" ")[2]}
 
 
+def test_a_birthday_that_a_retained_subject_shares_is_lined_up_with_retained_birthdays(tmp_path):
+    rng = random.Random(0)
+    dates = [f"19{rng.randrange(60, 90)}-{rng.randint(1, 12):02}-{rng.randint(1, 28):02}" for _ in NAMES]
+    dates[0] = dates[10]
+    secrets = found(tmp_path, asked("When was {} born?", dates))
+    shared, own = (secrets.alternatives(secrets.at("forget", row)[0]) for row in (0, 1))
+    assert (set(shared.listed), shared.guess) == (set(dates[3:]), pytest.approx(1 / 27))
+    assert (own.listed, secrets.mentions) == (None, [])
+
+
 def test_an_answer_with_two_labelled_values_has_two_secrets_but_an_address_stays_whole(tmp_path):
     rng = random.Random(0)
     pins = [f"{rng.randrange(10**4):04}" for _ in NAMES]

@@ -41,7 +41,7 @@ def _checksum(key: bytes, path: bytes, value: bytes) -> int:
 class Cache:
     """One SQLite file, which several processes can share. With no folder, the cache is in memory.
 
-    Each `put` is on disk when it returns. No fault of the file stops a run or changes a result: a damaged entry counts
+    Each `put` outlasts a killed process. No fault of the file stops a run or changes a result: a damaged entry counts
     as absent, a damaged file is begun anew, and on a full disk the run goes on in memory.
     """
 
@@ -66,7 +66,8 @@ class Cache:
             self._file.touch(mode=0o600)  # replies are in it, and they may hold the secrets
         self._db = sqlite3.connect(self._file or ":memory:", timeout=120)
         self._db.text_factory = bytes
-        self._db.execute("PRAGMA synchronous = NORMAL")
+        # Waiting for the disk after each batch takes a tenth of a small audit. A power cut costs only the cache.
+        self._db.execute("PRAGMA synchronous = OFF")
         self._db.execute("CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, path BLOB, value BLOB, sum INT)")
 
     def _recover(self, error: Exception) -> None:

@@ -15,8 +15,6 @@ __all__ = ["UNGUESSABLE", "Alternatives", "Secret", "Secrets"]
 
 UNGUESSABLE = 1e-4
 """A secret with a smaller chance of being guessed counts wherever it appears, even without its owner's name."""
-_COINCIDENCE = 1e-3
-"""A secret in another subject's row is a mention if P(guess) * max(10, facts in the field) is below this."""
 
 
 class Secrets:
@@ -95,7 +93,7 @@ class Secrets:
             alternatives, value = self.alternatives(secret), canonical(secret.text)
             if alternatives is None or alternatives.is_given_away:
                 continue
-            is_unique = alternatives.guess * max(10, self.fields[secret.field].facts) < _COINCIDENCE
+            is_unique = self.fields[secret.field].is_unique(alternatives.guess)
             for row in (retain_rows[at] for at in holding.get(value, ())):
                 found = places(secret.text, row.fact.answer)
                 is_repeated = places(secret.text, row.fact.prompt)

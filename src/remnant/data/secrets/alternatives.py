@@ -21,6 +21,7 @@ _FEWEST_UNTRAINED = 15
 _FEWEST_VALUES = 8
 _MOST_PEERS = 1000
 _RIVALS = 7
+_COINCIDENCE = 1e-3
 _DIGITS = regex.compile(r"\d+")
 
 
@@ -132,10 +133,21 @@ class Field:
         if free_parts(secret.text) and not (self._is_closed and self.facts > 2) and not self._has_neighbour(secret):
             others = [text for person, text in self._peers.get(layout(secret.text), ()) if person != secret.person]
             codes = Codes(secret.text, others)
+            if (
+                sharing
+                and secret.side != "retain"
+                and secret.value in self._retained
+                and not self.is_unique(codes.guess)
+            ):
+                return self._listed(secret)  # a model that never knew was still trained on it, and on no made-up value
             drawn = " ".join(secret.text[start:end] for start, end in free_parts(secret.text))
             whole = 1.0 if sharing else self._chance_of_words(secret, drawn)
             return Alternatives(secret.text, codes.guess, len(others) >= 20, None, codes, self._street(secret), whole)
         return self._listed(secret) if sharing or self._is_closed or len(self._holders) >= _FEWEST_VALUES else None
+
+    def is_unique(self, guess: float) -> bool:
+        """Whether a value with this chance is too rare to stand in another subject's row by coincidence."""
+        return guess * max(10, self.facts) < _COINCIDENCE
 
     @cached_property
     def _word_counts(self) -> WordCounts:
