@@ -86,7 +86,7 @@ def spelling(text: str, name: str) -> str | None:
 
 def swap(text: str, name: str, other: str) -> str:
     """Replaces `name` with `other` in `text`. A lone word of the name becomes the matching word of `other`."""
-    last, new, parts, done = len(name.split()) - 1, other.split(), [], 0
+    last, new, parts, done = len(name.split()) - 1, other.split(), list[str](), 0
     for start, word, end in _matches(text, name):
         parts += text[done:start], other if word < 0 else new[-1] if word == last else new[min(word, len(new) - 1)]
         done = end

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,8 @@ class Encoder:
         return [self._answers[request] for request in requests]
 
     def _make_room(self) -> None:
-        for kept in (self._answers, self._generations, self._prompts, *self._endings.values()):
+        tables: list[dict[Any, Any]] = [self._answers, self._generations, self._prompts, *self._endings.values()]
+        for kept in tables:
             if len(kept) > _MOST_KEPT:
                 kept.clear()
 
