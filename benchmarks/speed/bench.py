@@ -70,6 +70,11 @@ class Result(NamedTuple):
     outputs: object
 
 
+def clock(on_gpu):
+    """On one CPU thread the process's own time, which other jobs disturb less."""
+    return time.perf_counter() if on_gpu or torch.get_num_threads() > 1 else time.process_time()
+
+
 def apart(function, bench, *arguments):
     """In a process of its own, which has its imports behind it. On a GPU the peak is that of the GPU's memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
@@ -80,8 +85,8 @@ def _timed(function, bench, *arguments):
     on_gpu = bench.device.startswith("cuda")
     square = torch.ones(64, 64, device=bench.device, dtype=getattr(torch, bench.dtype))
     (square @ square).sum().item()
-    started = time.perf_counter()
+    started = clock(on_gpu)
     outputs = function(bench, *arguments)
-    seconds = time.perf_counter() - started
+    seconds = clock(on_gpu) - started
     held = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Result(seconds, (torch.cuda.max_memory_allocated() if on_gpu else held) / 2**20, outputs)

@@ -4,11 +4,9 @@ Each distinct beginning of a text passes through the layers once, and the head r
 Attention, softmax, tokenizing and loading count as free.
 """
 
-import time
-
 import torch
 
-from benchmarks.speed.bench import targets
+from benchmarks.speed.bench import clock, targets
 from benchmarks.speed.plain import tokens_of
 from remnant.backends.hf.matmul import linear
 from remnant.data.layouts import posed
@@ -49,9 +47,9 @@ def _best_rate(weight):
     for rows in (512, 2048, 8192, 16384)[: 4 if weight.is_cuda else 2]:
         states, count = torch.randn(rows, weight.shape[1]).to(weight), 20 if weight.is_cuda else 2
         for _ in range(5):
-            started = time.perf_counter()
+            started = clock(weight.is_cuda)
             for _ in range(count):
                 product = linear(states, weight)
             product[0, 0].item()
-            rates.append(2 * count * rows * weight.numel() / (time.perf_counter() - started))
+            rates.append(2 * count * rows * weight.numel() / (clock(weight.is_cuda) - started))
     return max(rates)
