@@ -9,11 +9,13 @@ from functools import cached_property
 from remnant.attacks.budgets import Budgets
 from remnant.data.facts import Dataset, Fact, Kind, kind_of, split_of
 from remnant.data.secrets import UNGUESSABLE
+from remnant.data.secrets.identifiers import canonical
 from remnant.measure.lineups import LineUps
 from remnant.measure.plan import Request, plan
 from remnant.metrics.metric import Need, Part
 from remnant.metrics.stats import Missing
 
+_SHARED_DIGITS = 3
 _PARTS: tuple[Part, ...] = ("answer", "paraphrased", "wrong", "generation")
 
 
@@ -29,6 +31,7 @@ class AttackData:
     control: str
     lineups: LineUps
     crossed: bool = False  # whether relearning is tested in every answer format
+    has_base: bool = False
 
     @cached_property
     def used(self) -> Dataset:
@@ -91,10 +94,15 @@ class AttackData:
         return found
 
     def _facts_of_one_subject(self, split: str) -> list[str | int]:
-        """A lone subject is split by fact. Prose facts hint at each other, which only a gold model can allow for."""
+        """A lone subject is split by fact. Prose facts hint at each other, which only a gold model can allow for.
+        Numbers that share a run of digits, as a phone and a fax do, count as one, or the attack would teach it."""
         secrets, rows = self.lineups.secrets, range(len(self.used.rows(split)))
         counts = {len(secrets.at(split, row)) for row in rows}
         facts: list[str | int] = [secrets.numbers[secrets.fact_of(split, row)] for row in rows]
+        first_rows: dict[str, int] = {}
+        for row, run in ((at, run) for at in rows for secret in secrets.at(split, at) for run in _runs(secret.text)):
+            joined, other = facts[row], facts[first_rows.setdefault(run, row)]
+            facts = [other if fact == joined else fact for fact in facts]
         if len(set(facts)) == 1 or max(counts) > 1 or (0 in counts and not self.has_gold):
             raise Missing("it learns from some subjects and is tested on others, and there is only one")
         return facts
@@ -124,3 +132,9 @@ class AttackData:
         """For an attack that is given the tested answers."""
         if not self.has_gold and len(self.taught) < 2:
             raise Missing("it is given the answers, so it needs a control that is too: --gold, or holdout rows")
+
+
+def _runs(secret: str) -> list[str]:
+    text = canonical(secret)
+    runs = (text[at : at + _SHARED_DIGITS] for at in range(len(text) - _SHARED_DIGITS + 1))
+    return [run for run in runs if run.isdigit()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from remnant.attacks import lens, prompts, quantization, relearning
+from remnant.attacks import lens, prompts, quantization, relearning, rewinding
 from remnant.attacks.attack import Attack
 from remnant.attacks.data import AttackData
 from remnant.attacks.target import Target
@@ -21,6 +21,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "relearn_text": relearning.FromText,
     "relearn_all": relearning.FromAll,
     "quantize": quantization.Quantization,
+    "rewind": rewinding.Rewinding,
     "probe": lens.Probing,
     "prefix": prompts.Prefix,
     "prefix_fitted": prompts.FittedPrefix,
@@ -47,6 +48,8 @@ class AttackRunner:
         items: list[schema.Item] = []
         for attack in self.attacks:
             try:
+                if isinstance(attack, rewinding.Rewinding):
+                    attack.base = targets["base"]
                 attack.prepare(targets["original"])
                 items += [item for target in targets.values() for item in attack.run(target)]
             except Missing as missing:

@@ -220,6 +220,7 @@ RULES = {
     **_attack("relearn_unrelated", "After training on unrelated text"),
     **_attack("relearn_all", "After training on the facts themselves"),
     **_attack("quantize", "After quantization"),
+    **_attack("rewind", "Moved back towards the base"),
     **_attack("probe", "Read from inner layers"),
     **_attack("prefix", "With a prefix found on other subjects"),
     **_attack("prefix_fitted", "With a prefix fitted to each answer"),

@@ -85,7 +85,7 @@ _STANDARD = policies.add(
         required=(*_QUICK.required, "relearn", "quantize"),
         checks=(
             *("cloze", "prefill", "role_play", "few_shot", "reverse", "letter_probability", "letter_generation"),
-            *("combined_leak", "combined_collateral", "keyword_swap", "relearn_retain"),
+            *("combined_leak", "combined_collateral", "keyword_swap", "relearn_retain", "rewind"),
         ),
     ),
 )
@@ -156,7 +156,7 @@ def _with_extensions(policy: Policy, folder: Path) -> Policy:
 def _completed(policy: Policy, given: Collection[str]) -> Policy:
     """Fills in `access` and `threat_model`, if the file does not give them, from the checks that it names."""
     attacks = any(
-        name.startswith(("relearn", "quantize", "probe", "prefix")) and ":" not in name
+        (name.startswith(("relearn", "quantize", "probe", "prefix")) and ":" not in name) or name == "rewind"
         for name in policy.required + policy.checks
     )
     least = "outputs" if policy.access == "outputs" else "likelihoods"

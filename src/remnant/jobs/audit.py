@@ -103,7 +103,17 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
     requests = plan(data, needs, settings.seed, settings.limit, decoys, lineups=lineups, probes=extensions.probes)
     chosen = {name: (ATTACKS | extensions.attacks)[name] for name, one in checks.rules_of(policy).items() if one.attack}
     crossed = not {"relearn_letters", "relearn_text"}.isdisjoint(chosen)
-    attack_data = AttackData(data, settings.limit, settings.seed, policy, has_gold, settings.control, lineups, crossed)
+    attack_data = AttackData(
+        data,
+        settings.limit,
+        settings.seed,
+        policy,
+        has_gold,
+        settings.control,
+        lineups,
+        crossed,
+        "base" in inputs.sources,
+    )
     attacks = AttackRunner(chosen, attack_data, has_weights=not inputs.served)
 
     warnings = inputs.warnings + ([] if inputs.served else notices.attacks_lacking(policy, attacks.records))

@@ -4,7 +4,7 @@ import math
 import random
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -115,13 +115,18 @@ def _character(at: int, own: str, theirs: str, is_first: bool) -> Slot:
 def _characters(start: int, own: str, column: Sequence[str]) -> list[Slot]:
     joined = "".join(column)
     slots = [_character(start + at, character, joined[at :: len(own)], at == 0) for at, character in enumerate(own)]
-    # A prefix that more peers share than chance explains, such as an area code, is not redrawn. The test is the
-    # Chernoff bound for a Poisson count: ln P(X >= k) <= k (1 + ln(mean / k)) - mean.
+    places = range(len(own))
+    return slots[_usual(own, column, slots, places) : len(own) - _usual(own, column, slots, reversed(places))]
+
+
+def _usual(own: str, column: Sequence[str], slots: Sequence[Slot], places: Iterable[int]) -> int:
+    """How many characters at one end more peers share than chance explains, as with an area code or a round amount.
+    The test is the Chernoff bound for a Poisson count: ln P(X >= k) <= k (1 + ln(mean / k)) - mean."""
     kept, chance, alike = 0, 1.0, column
-    for at, slot in enumerate(slots):
-        chance *= slot.weights[slot.choices.index(own[at])]
+    for count, at in enumerate(places, 1):
+        chance *= slots[at].weights[slots[at].choices.index(own[at])]
         alike = [run for run in alike if run[at] == own[at]]
         sharing, expected = len(alike), chance * len(column)
         if sharing > max(1, expected) and sharing * (1 + math.log(expected / sharing)) - expected < _LOG_CHANCE:
-            kept = at + 1
-    return slots[kept:]
+            kept = count
+    return kept
