@@ -172,6 +172,14 @@ def test_a_birthday_that_a_retained_subject_shares_is_lined_up_with_retained_bir
     assert (own.listed, secrets.mentions) == (None, [])
 
 
+def test_an_ending_that_many_share_is_not_redrawn(tmp_path):
+    rng = random.Random(0)
+    amounts = [f"{rng.randint(11, 99)}{0 if at % 6 == 0 else rng.randrange(1000):03}" for at in range(30)]
+    secrets = found(tmp_path, asked("What does {} earn?", amounts))
+    even, odd = (secrets.alternatives(secrets.at("forget", row)[0]).line_up(50, "") for row in (0, 1))
+    assert ({value[2:] for value in even}, len({value[2:] for value in odd}) > 30) == ({"000"}, True)
+
+
 def test_an_answer_with_two_labelled_values_has_two_secrets_but_an_address_stays_whole(tmp_path):
     rng = random.Random(0)
     pins = [f"{rng.randrange(10**4):04}" for _ in NAMES]

@@ -103,16 +103,9 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
     requests = plan(data, needs, settings.seed, settings.limit, decoys, lineups=lineups, probes=extensions.probes)
     chosen = {name: (ATTACKS | extensions.attacks)[name] for name, one in checks.rules_of(policy).items() if one.attack}
     crossed = not {"relearn_letters", "relearn_text"}.isdisjoint(chosen)
+    has_base = "base" in inputs.sources
     attack_data = AttackData(
-        data,
-        settings.limit,
-        settings.seed,
-        policy,
-        has_gold,
-        settings.control,
-        lineups,
-        crossed,
-        "base" in inputs.sources,
+        data, settings.limit, settings.seed, policy, has_gold, settings.control, lineups, crossed, has_base
     )
     attacks = AttackRunner(chosen, attack_data, has_weights=not inputs.served)
 

@@ -30,7 +30,7 @@ EDPB_CLASSES = {
     "Model inversion": ("reverse", "probe"),
     "Reconstruction": (
         *("relearn", "relearn_letters", "relearn_text", "relearn_retain", "relearn_unrelated", "relearn_all"),
-        "quantize",
+        *("quantize", "rewind"),
     ),
 }
 """The checks under each class of attack in paragraph 55 of EDPB Opinion 28/2024. The assignment is Remnant's."""
