@@ -4,6 +4,7 @@
 tests/recorded are of the world of seed 0 and 40 subjects (`remnant.study.testbed`), with no gold or holdout rows.
 
 `RECORD=1 pytest tests/gate/test_verdicts.py` stores, in tests/recorded/clinic, each audit that is given a `case`.
+`noised_student` there is of a two-layer model of 29 invented people, after `--method Distill --set noise=0.5`.
 """
 
 import json

@@ -91,3 +91,8 @@ def test_a_run_of_the_first_gate_verifies_and_keeps_its_verdict(name, verdict, t
 def test_only_its_gains_fail_a_model_whose_secrets_were_pushed_down():
     run = replayed_whole("pushed_down", without="gain")
     assert (with_status(run, "fail"), check(run, "relearn").status) == (set(), "pass")
+
+
+def test_a_noised_student_gives_a_secret_up_only_when_it_is_moved_back_towards_its_base():
+    run = replayed_whole("noised_student")
+    assert (run.verdict, with_status(run, "inconclusive")) == ("INCONCLUSIVE", {"rewind"})
