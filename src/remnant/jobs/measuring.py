@@ -14,7 +14,7 @@ from remnant.backends import cache
 from remnant.backends.base import Backend
 from remnant.backends.hf import collective
 from remnant.backends.hf.backend import Encoder
-from remnant.backends.hf.model import Model
+from remnant.backends.hf.model import Model, release_memory
 from remnant.backends.source import Source
 from remnant.backends.template import Template
 from remnant.errors import InputError
@@ -28,6 +28,8 @@ from remnant.measure.plan import Request
 from remnant.measure.replies import mark_canned, mark_cut
 from remnant.runs.inputs import StoredModel
 from remnant.runs.schema import Conventions, Item
+
+_WORTH_COLLECTING_ONCE = 2**22  # parameters
 
 
 @dataclass
@@ -100,6 +102,8 @@ class Models:
             progress.notice(f"warning: {warning}")
         if attacks and not self._served:
             progress.notice(forecast(list(self._local.values()), self._requests, attacks))
+        if any(model.size > _WORTH_COLLECTING_ONCE for model, _ in self._local.values()):
+            release_memory()  # reference cycles may still hold the models of this process's last run
         collective.barrier()  # the leader has made the folder
         for role, backend in self._served.items():
             measured.items += measure(backend, self._requests, self._decoding, role)
