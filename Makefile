@@ -23,10 +23,11 @@ test: install
 test-long: install
 	$(BIN)/pytest -n 2 --dist loadfile -m "long and not slow"
 
-# The lowest versions that pyproject.toml allows, put in front of the installed ones.
+# The lowest versions that pyproject.toml allows, put in front of the installed ones, whose pytest plugins they lack.
 test-oldest: install
 	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target $(VENV)/oldest -r oldest.txt
-	PYTHONPATH=$(VENV)/oldest $(BIN)/pytest tests/backends/test_architectures.py -k "need_no_library or mistral3"
+	PYTHONPATH=$(VENV)/oldest $(BIN)/pytest --disable-plugin-autoload tests/backends/test_architectures.py \
+		-k "need_no_library or mistral3"
 
 test-slow: install
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
