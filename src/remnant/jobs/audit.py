@@ -148,7 +148,7 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
 
 
 def _is_measured(metric: str, needs: Collection[Need], data: Dataset) -> bool:
-    """A need for passages does not count if the data has none: the metric then uses the questions."""
+    """Whether the plan has all that the metric needs. If the data has no passages, the metric does without them."""
     return all(
         need in needs or (need.split in TEXT_SPLITS and not data.rows(need.split)) for need in metrics.get(metric).needs
     )
