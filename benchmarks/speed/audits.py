@@ -41,7 +41,7 @@ def testbed(out, forget, gold):
 
 
 def tofu(out, rows):
-    recipe = {"limit": 400, "batch_size": 16, "epochs": 20, "lr": 1e-3}
+    recipe = {"limit": rows, "batch_size": 16, "epochs": 20, "lr": 1e-3}
     for name, splits, seed in (("original", "forget,retain", 0), ("gold", "retain", 0), ("retrained", "retain", 1)):
         if not (out / name).exists():
             remnant.finetune(PYTHIA, "tofu:forget10", out / name, splits=splits, seed=seed, **recipe)
@@ -50,10 +50,10 @@ def tofu(out, rows):
 
 
 def many_rows(out, rows):
-    """Half of the rows are to be forgotten. The models know none of them, which is the most work for a line-up."""
+    """A tenth of the rows are to be forgotten, as in TOFU's forget10. The models know none of them."""
     people = (f"Ba{number}" for number in range(rows))
     lines = (
-        {"split": ("forget", "retain")[at % 2], "subject": name, "question": f"The code of {name}?"}
+        {"split": "retain" if at % 10 else "forget", "subject": name, "question": f"The code of {name}?"}
         | {"answer": str(10_000_000 + at * 7_919_993 % 89_999_999)}
         for at, name in enumerate(people)
     )
