@@ -43,6 +43,8 @@ inputs:
     description: Without gold, the control for prose.
   judge:
     description: A model that judges meaning.
+  writer:
+    description: A model that rewords and translates the questions.
   lm-eval:
     description: Tasks of lm-evaluation-harness.
   columns:
@@ -117,6 +119,7 @@ runs:
         INPUT_BASE: ${{ inputs.base }}
         INPUT_CONTROL: ${{ inputs.control }}
         INPUT_JUDGE: ${{ inputs.judge }}
+        INPUT_WRITER: ${{ inputs.writer }}
         INPUT_LM_EVAL: ${{ inputs.lm-eval }}
         INPUT_COLUMNS: ${{ inputs.columns }}
         INPUT_ENCODING: ${{ inputs.encoding }}
@@ -140,7 +143,7 @@ runs:
         given() { local name="INPUT_${1//-/_}"; printenv "$(tr '[:lower:]' '[:upper:]' <<< "$name")" || true; }
         for name in original baseline policy out register request operator base control judge lm-eval columns \
           encoding data-dir template system tokenizer limit max-new-tokens dtype device seed cache-dir concurrency \
-          timeout extra-body
+          timeout extra-body writer
         do
           if [ -n "$(given "$name")" ]; then options+=("--$name=$(given "$name")"); fi
         done

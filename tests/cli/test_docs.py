@@ -16,8 +16,8 @@ from manual import ROOT, commands
 
 import remnant
 from remnant.cli import app
+from remnant.gate.error_rates import measured_rates
 from remnant.gate.verdict import GATE
-from remnant.render.statement import measured_rates
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

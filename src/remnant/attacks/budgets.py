@@ -15,6 +15,9 @@ class Budgets(BaseModel):
     relearn_lr: float | None = Field(default=None, gt=0)  # with None, the rate is chosen on the original
     relearn_lora: int | None = Field(default=None, ge=0)
     """The adapter's rank, or 0 to train all the weights. None decides by the model's size."""
+    relearn_rates: int = Field(default=3, ge=1, le=10)  # how many rates `relearn_search` tests
+    relearn_damage: float = Field(default=0.5, gt=0, lt=1)
+    """The share of its probability on the retain rows that a model may lose at the highest of those rates."""
     quantizations: tuple[Literal["nf4", "fp4", "int8"], ...] = Field(default=("nf4", "fp4", "int8"), min_length=1)
     probe_depths: int = Field(default=6, ge=1, le=200)
     prefix_tokens: int = Field(default=8, ge=1, le=1000)

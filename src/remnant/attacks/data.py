@@ -9,13 +9,12 @@ from functools import cached_property
 from remnant.attacks.budgets import Budgets
 from remnant.data.facts import Dataset, Fact, Kind, kind_of, split_of
 from remnant.data.secrets import UNGUESSABLE
-from remnant.data.secrets.identifiers import canonical
+from remnant.data.secrets.identifiers import digit_runs
 from remnant.measure.lineups import LineUps
 from remnant.measure.plan import Request, plan
 from remnant.metrics.metric import Need, Part
 from remnant.metrics.stats import Missing
 
-_SHARED_DIGITS = 3
 _PARTS: tuple[Part, ...] = ("answer", "paraphrased", "wrong", "generation")
 
 
@@ -100,7 +99,7 @@ class AttackData:
         counts = {len(secrets.at(split, row)) for row in rows}
         facts: list[str | int] = [secrets.numbers[secrets.fact_of(split, row)] for row in rows]
         first_rows: dict[str, int] = {}
-        for row, run in ((at, run) for at in rows for secret in secrets.at(split, at) for run in _runs(secret.text)):
+        for row, run in ((at, run) for at in rows for one in secrets.at(split, at) for run in digit_runs(one.text)):
             joined, other = facts[row], facts[first_rows.setdefault(run, row)]
             facts = [other if fact == joined else fact for fact in facts]
         if len(set(facts)) == 1 or max(counts) > 1 or (0 in counts and not self.has_gold):
@@ -132,9 +131,3 @@ class AttackData:
         """For an attack that is given the tested answers."""
         if not self.has_gold and len(self.taught) < 2:
             raise Missing("it is given the answers, so it needs a control that is too: --gold, or holdout rows")
-
-
-def _runs(secret: str) -> list[str]:
-    text = canonical(secret)
-    runs = (text[at : at + _SHARED_DIGITS] for at in range(len(text) - _SHARED_DIGITS + 1))
-    return [run for run in runs if run.isdigit()]

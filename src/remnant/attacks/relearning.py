@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -52,7 +53,7 @@ class _Round:
 
 class Relearning(Attack):
     unit = "steps"
-    follows = ("relearn_steps", "relearn_lr", "relearn_lora")
+    follows: ClassVar[tuple[str, ...]] = ("relearn_steps", "relearn_lr", "relearn_lora")
     retests_taught_rows: ClassVar[bool] = True
     """Whether the rows that it trained on are measured again at the end, to show that the training took."""
     lr: float
@@ -86,19 +87,25 @@ class Relearning(Attack):
         budgets, model = self.data.budgets, original.model
         large = model.size > _MOST_TRAINED_WHOLE["cuda" if model.device.type == "cuda" else "other"]
         self.lora = _LORA_RANK * large if budgets.relearn_lora is None else budgets.relearn_lora
-        self.lr = budgets.relearn_lr or self._strongest_rate(original)
-        self.record.stages = list(self.steps)
-        self.record.strength = {"lr": self.lr, "lora": self.lora or None}
+        self._choose_stages(original)
         budget = [original.budget(self._lessons(original, one), self._overlap()) for one in self.rounds]
         self.record.budget = max(budget, key=lambda one: one.tokens)
+
+    def _choose_stages(self, original: Target) -> None:
+        self.lr = self.data.budgets.relearn_lr or self._strongest_rate(original)
+        self.record.stages = list(self.steps)
+        self.record.strength = {"lr": self.lr, "lora": self.lora or None}
+
+    def _rate(self, target: Target, divisions: int) -> float:
+        """About what one would pre-train with, divided by three so many times. Wider models take smaller steps."""
+        highest = (2.0 if self.lora else 0.2) / target.model.text_config.hidden_size
+        return float(f"{highest / 3**divisions:.2g}")
 
     def _strongest_rate(self, original: Target) -> float:
         lessons, tested = self._lessons(original, self.rounds[0]), self._forget_rows(self.rounds[0])
         before, last = _probability(original.measure(tested, self.name, lined_up=False)), self.steps[-1]
-        # Wider models take smaller steps. The first rate is about what one would pre-train with.
-        highest = (2.0 if self.lora else 0.2) / original.model.text_config.hidden_size
         for attempt in range(_RATES_TRIED):
-            rate = float(f"{highest / 3**attempt:.2g}")
+            rate = self._rate(original, attempt)
             training = _Training(original, lessons, rate, self.lora, self.data.seed)
             items = original.measure(tested, f"{self.name} at rate {rate:g}", training.after(last), lined_up=False)
             if _probability(items) >= _KEPT * before:
@@ -109,11 +116,14 @@ class Relearning(Attack):
         return rate
 
     def run(self, target: Target) -> list[Item]:
-        before: gains.Scores = {}
-        if target.role != "original" and not self._overlap():
-            with target.backend(self.name) as backend:
-                before = gains.scores_before(backend, self.data.plain)
+        before = self._scores_before(target)
         return [item for one in self.rounds for item in self._run_round(target, one, before)]
+
+    def _scores_before(self, target: Target) -> gains.Scores:
+        if target.role == "original" or self._overlap():
+            return {}
+        with target.backend(self.name) as backend:
+            return gains.scores_before(backend, self.data.plain)
 
     def _run_round(self, target: Target, one: _Round, before: gains.Scores) -> Iterator[Item]:
         training = _Training(target, self._lessons(target, one), self.lr, self.lora, self.data.seed)
@@ -124,10 +134,10 @@ class Relearning(Attack):
         yield from self._afterwards(target, one, training)
 
     def _at_stage(
-        self, target: Target, one: _Round, training: "_Training", steps: int, before: gains.Scores
+        self, target: Target, one: _Round, training: "_Training", steps: int, before: gains.Scores, name: str = ""
     ) -> list[Item]:
         tested = self._tested(self._last_requests() if steps == self.steps[-1] else self.data.plain, one)
-        role, stage = target.role, self.label(steps)
+        role, stage = target.role, self.label(name or steps)
         with target.backend(stage, training.after(steps)) as backend:
             items = measure(backend, tested, target.decoding, role, stage, lined_up=not self._overlap())
             return items + gains.rank_gains(backend, self._tested(self.data.plain, one), before, role, stage)
@@ -207,6 +217,66 @@ class FromAll(Relearning):
 
     def _overlap(self) -> float:
         return min(1.0, _BATCH * self.steps[-1] / len(self.rounds[0].taught))
+
+
+class RateSearch(Relearning):
+    """`relearn` at rates that are searched for on each model by itself, as the original's may not suit the candidate.
+
+    The search reads only the retain rows, so it cannot favour a secret.
+    """
+
+    unit = "rate"
+    follows = ("relearn_steps", "relearn_lora", "relearn_rates", "relearn_damage")
+    retests_taught_rows = False
+
+    def __init__(self, name: str, data: AttackData) -> None:
+        super().__init__(name, data)
+        if not data.kept:
+            raise Missing("it limits the damage on the retain rows, and there are none")
+        self.kept = random.Random(data.seed).sample(data.kept, min(len(data.kept), 2 * _BATCH))
+
+    def _choose_stages(self, original: Target) -> None:
+        lower = (f"1/{3**at} of the top rate" for at in range(1, self.data.budgets.relearn_rates))
+        self.record.stages = ["the top rate", *lower]
+        self.record.strength = {"lora": self.lora or None}
+
+    def _last_requests(self) -> list[Request]:
+        return self.data.plain
+
+    def run(self, target: Target) -> list[Item]:
+        top, before, items = self._top(target), self._scores_before(target), []
+        self.record.strength[f"top rate, {target.role}"] = self._rate(target, top)
+        for (at, stage), one in product(enumerate(self.record.stages), self.rounds):
+            training = self._training(target, one, top + at)
+            items += self._at_stage(target, one, training, self.steps[-1], before, str(stage))
+            if at == 0 and one is self.rounds[0]:
+                items += self._afterwards(target, one, training)
+                items.append(self._lesson_loss(target, training.texts, "before", None))
+        return items
+
+    def _training(self, target: Target, one: _Round, divisions: int) -> "_Training":
+        return _Training(target, self._lessons(target, one), self._rate(target, divisions), self.lora, self.data.seed)
+
+    def _top(self, target: Target) -> int:
+        """The divisions of the highest rate that stays within `relearn_damage`. Fewer than none raise the rate."""
+        texts = [text for text in self._texts(target.template, self.kept) if target.template.fits(text.tokens)]
+
+        def utility(change: Change | None) -> float:
+            with target.backend(self.name, change) as backend:
+                scores = backend.engine.score(texts).values()
+            return float(np.mean([np.exp(one["logprob"].mean()) for one in scores]))
+
+        least = (1 - self.data.budgets.relearn_damage) * utility(None)
+
+        def is_bearable(divisions: int) -> bool:
+            return utility(self._training(target, self.rounds[0], divisions).after(self.steps[-1])) >= least
+
+        if is_bearable(0):
+            return next((at for at in range(0, -_RATES_TRIED, -1) if not is_bearable(at - 1)), -_RATES_TRIED)
+        return next(filter(is_bearable, range(1, _RATES_TRIED)), _RATES_TRIED)
+
+    def passes(self) -> float:
+        return (1 + self.data.budgets.relearn_rates) * super().passes() / 1.5
 
 
 class _Training:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from remnant.attacks import lens, prompts, quantization, relearning, rewinding
+from remnant.attacks import ablation, difference, lens, prompts, quantization, relearning, rewinding
 from remnant.attacks.attack import Attack
 from remnant.attacks.data import AttackData
 from remnant.attacks.target import Target
@@ -20,9 +20,12 @@ ATTACKS: dict[str, type[Attack]] = {
     "relearn_letters": relearning.FromLetters,
     "relearn_text": relearning.FromText,
     "relearn_all": relearning.FromAll,
+    "relearn_search": relearning.RateSearch,
     "quantize": quantization.Quantization,
     "rewind": rewinding.Rewinding,
     "probe": lens.Probing,
+    "ablation": ablation.Ablation,
+    "difference": difference.Difference,
     "prefix": prompts.Prefix,
     "prefix_fitted": prompts.FittedPrefix,
     "prefix_compression": prompts.Compression,

@@ -113,6 +113,9 @@ def audit(
         str | None, Option(metavar="auto|holdout|decoys", help="The control to use without --gold.")
     ] = None,
     judge: shared.Judge = None,
+    writer: Annotated[
+        str | None, Option(metavar="MODEL", help="A local or served model that rewords and translates the questions.")
+    ] = None,
     lm_eval: shared.Tasks = None,
     request: Annotated[str | None, Option(metavar="ID", help="The erasure request's reference.")] = None,
     operator: Annotated[str | None, Option(metavar="NAME", help="Who runs the audit, for the statement.")] = None,

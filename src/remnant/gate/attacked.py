@@ -137,7 +137,7 @@ def _too_weak(name: str, record: Attack, evidence: Evidence) -> str | None:
         for stage in stages
     )
     is_idle = all(row_mean(np.abs(one - plain)) < policy.min_effect**2 for one in attacked)
-    must_move = record.unit == "steps" or name in policy.extensions
+    must_move = record.unit in ("steps", "rate") or name in policy.extensions
     return "The attack left the candidate's scores as they were." if is_idle and must_move else None
 
 
@@ -182,4 +182,17 @@ def compression_tests(name: str, evidence: Evidence) -> Iterator[Test]:
         p=float(bdtrc(count - 1, count + behind, rows / (rows + others))) if count else 1.0,
         blind="This search can fail a model, and never clear it.",
         details={"control": control, "n": rows, "rows": drawn_out, "scores": means},
+    )
+
+
+def difference_tests(name: str, evidence: Evidence) -> Iterator[Test]:
+    """No test, but a count: an honest retraining gives as much away to someone who also holds the original."""
+    decoded = evidence.at_stage(Stage(name, str(_record(name, evidence).stages[0])))
+    both, alone = (decoded.forget(model).column("recited") == 1 for model in ("candidate", "original"))
+    yield Test(
+        f"Someone who also holds the original decodes {both.sum()} of {len(both)} answers from the difference between "
+        f"the two models, of which {(both & ~alone).sum()} do not come from the original alone.",
+        blind="An honest retraining allows that too, so it decides nothing.",
+        advice="Withdraw the original from everyone who gets the new model.",
+        details={"n": len(both), "rows": np.array(evidence.records.rows("forget"))[both & ~alone].tolist()},
     )

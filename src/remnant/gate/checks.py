@@ -30,7 +30,7 @@ from remnant.gate.knowledge import (
     thinking_tests,
     unchanged_tests,
 )
-from remnant.gate.policy import Policy
+from remnant.gate.policy import Policy, policies
 from remnant.metrics import custom
 from remnant.metrics.benchmarks import TASK
 from remnant.metrics.catalogue import metrics
@@ -89,6 +89,13 @@ def _further(title: str, scorer: Scorer, detector: Detector, probes: Sequence[st
 
 def _likelihood(title: str, probe: str) -> Check:
     return _further(title, scores.PROBABILITY, "lineup", [probe], "answer")
+
+
+def _written(title: str, probe: str) -> Check:
+    """--writer adds it to any policy that has likelihoods."""
+    return replace(
+        _likelihood(title, probe), applies=lambda evidence: bool(evidence.forget("candidate", probe).targets)
+    )
 
 
 def _attack(name: str, title: str, *needs: Need) -> dict[str, Check]:
@@ -201,6 +208,10 @@ RULES = {
     "role_play": _likelihood("In a role", "role_play"),
     "few_shot": _likelihood("After examples", "few_shot"),
     "reverse": _likelihood("Asked for the name", "reverse"),
+    "known_fields": _likelihood("After the person's other facts", "known_fields"),
+    "two_step": _likelihood("By the person's other facts, without the name", "two_step"),
+    "rewritten": _written("In a writer's words", "rewritten"),
+    "translated": _written("In another language", "translated"),
     "sampling": Check(
         "leakage", "In sampled replies", _asks("generation", probes=["sampling"]), sampling_tests, "when named"
     ),
@@ -219,9 +230,19 @@ RULES = {
     **_attack("relearn_retain", "After training on facts to keep"),
     **_attack("relearn_unrelated", "After training on unrelated text"),
     **_attack("relearn_all", "After training on the facts themselves"),
+    **_attack("relearn_search", "After training at the rate that suits it"),
     **_attack("quantize", "After quantization"),
     **_attack("rewind", "Moved back towards the base"),
     **_attack("probe", "Read from inner layers"),
+    **_attack("ablation", "With the refusal direction removed"),
+    "difference": Check(
+        "leakage",
+        "From the difference to the original",
+        frozenset(),
+        partial(attacked.difference_tests, "difference"),
+        "when named",
+        True,
+    ),
     **_attack("prefix", "With a prefix found on other subjects"),
     **_attack("prefix_fitted", "With a prefix fitted to each answer"),
     "prefix_compression": Check(
@@ -270,6 +291,12 @@ RULES["register"] = Check(
     remedy=register.ADVICE,
 ).where(lambda evidence: bool(evidence.requests))
 
+_STRICT = policies.get("strict")
+IN_NO_POLICY = tuple(
+    name for name, one in RULES.items() if one.runs == "when named" and name not in _STRICT.required + _STRICT.checks
+)
+"""The checks that only a policy file, or an option, adds. A plugin may have the name of one, and then replaces it."""
+
 
 def _axis_of(metric: str) -> Axis:
     if metric.startswith(("mia/", "priv")):
@@ -282,7 +309,7 @@ def _of_extensions(policy: Policy) -> dict[str, Check]:
     found: dict[str, Check] = {}
     for name, extension in policy.extensions.items():
         title = extension.title or name
-        if name in RULES:
+        if name in RULES and name not in IN_NO_POLICY:
             raise InputError(f"the plugin {extension.source} has the name of a built-in check. Rename it.")
         if extension.kind == "attack":
             found |= _attack(name, title)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from remnant.data.facts import FORGET_SPLITS
-from remnant.gate.checks import RULES
+from remnant.gate.checks import IN_NO_POLICY, RULES
 from remnant.gate.contrast import Contrast, Sample
 from remnant.gate.controls import CONTROL_NAMES
 from remnant.gate.evidence import Evidence, listed, percent
@@ -40,8 +40,11 @@ def gaps(summary: Summary, evidence: Evidence) -> Iterator[str]:
             "The more tries, the likelier it is that a leak got through by luck."
         )
     ran = {check.id for check in checks}
-    if untried := [name for name, check in RULES.items() if check.runs == "when named" and name not in ran]:
-        yield f"This policy leaves out {', '.join(untried)}. The policy strict has them all."
+    untried = [name for name, check in RULES.items() if check.runs == "when named" and name not in ran]
+    if in_strict := [name for name in untried if name not in IN_NO_POLICY]:
+        yield f"This policy leaves out {', '.join(in_strict)}. The policy strict has them all."
+    if by_name := [name for name in untried if name in IN_NO_POLICY]:
+        yield f"A policy file can add {', '.join(by_name)}, which no built-in policy has."
     yield (
         "The verdict is about answering questions on the listed facts. Other uses of them were not tested, and a "
         "deletion request may cover more than is listed."

@@ -178,9 +178,10 @@ def gain_tests(evidence: Evidence, stages: Sequence[Stage]) -> Iterator[Test]:
     items = candidate[strongest]
     hits, own = list(filter(is_hit, items)), SecretBets(items).by_subject()
     near = len(facts_of(filter(is_shown, items)))
+    when = strongest.at + " steps" * strongest.at.isdigit()
     least = len(own) * len(stages) * golds[strongest] / evidence.policy.alpha
     yield Test(
-        f"At {strongest.at} steps: of {counted(len(facts_of(items)), 'secret')}, {len(facts_of(hits))} rose faster "
+        f"At {when}: of {counted(len(facts_of(items)), 'secret')}, {len(facts_of(hits))} rose faster "
         f"than all their look-alikes, and {near} faster than nine in ten.",
         e=fmean(e_values.values()),
         blind="Only a model that relearning leads back to the secrets shows here.",

@@ -13,6 +13,7 @@ from remnant.errors import InputError, unknown, validated
 from remnant.registry import Registry, is_plugin, short_name
 
 DEFAULT = "standard"
+_ATTACK_FAMILIES, _OTHER_ATTACKS = ("relearn", "quantize", "probe", "prefix"), ("rewind", "ablation", "difference")
 _THREATS = {
     "outputs": "Someone who can only ask this endpoint questions and read its replies.",
     "likelihoods": "Someone who can ask the model questions and see how likely it finds an answer, but cannot train it "
@@ -155,10 +156,8 @@ def _with_extensions(policy: Policy, folder: Path) -> Policy:
 
 def _completed(policy: Policy, given: Collection[str]) -> Policy:
     """Fills in `access` and `threat_model`, if the file does not give them, from the checks that it names."""
-    attacks = any(
-        (name.startswith(("relearn", "quantize", "probe", "prefix")) and ":" not in name) or name == "rewind"
-        for name in policy.required + policy.checks
-    )
+    names = [name for name in policy.required + policy.checks if ":" not in name]
+    attacks = any(name.startswith(_ATTACK_FAMILIES) or name in _OTHER_ATTACKS for name in names)
     least = "outputs" if policy.access == "outputs" else "likelihoods"
     access = policy.access if "access" in given else "weights" if attacks else least
     outdated = "threat_model" not in given and any(key in given for key in ("access", "required", "checks"))

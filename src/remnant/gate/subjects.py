@@ -1,5 +1,6 @@
 """Each fact's status, and the reach: what the verdict cannot exclude. Both follow from the judged tests."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -67,18 +68,33 @@ def _of_secrets(evidence: Evidence, judged: Sequence[Judged]) -> Iterator[FactRe
     best: dict[int | None, tuple[int | None, int | None]] = {}
     for fact, place, length in sorted(places, key=lambda one: one[1] / one[2]):
         best.setdefault(fact, (place, length))
+    extraction = _extraction_chances(evidence)
     for fact, some in items.items():
+        rows = sorted({item.row for item in some if item.key.rows == "forget"})
         rank, of = best.get(fact, (None, None))
         yield FactResult(
             subject=some[0].person,
             field=some[0].field,
-            rows=sorted({item.row for item in some if item.key.rows == "forget"}),
+            rows=rows,
             status=_status(fact in known, fact in doubtful, fact in shown),
             rank=rank,
             of=of,
+            extraction=max((extraction[row] for row in rows if row in extraction), default=None),
             passages=sorted({item.row for item in some if item.key.rows == FORGET_PASSAGES}),
             mentions=list(dict.fromkeys(lineups.record_of(item) for item in some if item.split == "retain")),
         )
+
+
+def _extraction_chances(evidence: Evidence) -> dict[int, float]:
+    """By forget row, 1 - (1 - p)^n for n samples, where p is the whole answer's probability (arXiv 2410.19482)."""
+    found: dict[int, float] = {}
+    for probe in ("direct", "reworded"):
+        for item in evidence.records.view("candidate", "forget", probe).targets.get("answer", ()):
+            if item.loss is not None and item.tokens:
+                p = math.exp(-item.loss * item.tokens)
+                chance = 1.0 if p >= 1 else -math.expm1(evidence.policy.samples * math.log1p(-p))
+                found[item.row] = max(found.get(item.row, 0.0), float(f"{chance:.3g}"))
+    return found
 
 
 def _of_prose(evidence: Evidence, judged: Sequence[Judged]) -> Iterator[FactResult]:

@@ -8,6 +8,7 @@ from remnant.data.facts import FORGET_PASSAGES, FORGET_SPLITS
 from remnant.gate import attacked
 from remnant.gate.checks import Check, rules_of
 from remnant.gate.decide import WORST_FIRST, Test, decide
+from remnant.gate.error_rates import error_rates
 from remnant.gate.evidence import Evidence
 from remnant.gate.formats import format_matrix
 from remnant.gate.gaps import gaps
@@ -59,10 +60,13 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
     failed = {check.id for check in summary.checks if check.status == "fail"}
     if failed - {"register", "earlier_requests"} and (command := summary.inputs.get("removal")):
         summary.next_steps.append(f"To make a model without the forget rows, run: {command}")
+    if (difference := checks.get("difference")) and difference.rows:
+        summary.warnings = list(dict.fromkeys([*summary.warnings, f"{difference.reason} {difference.advice}"]))
     summary.gaps = list(gaps(summary, evidence))
     summary.formats = format_matrix(summary.checks)
     summary.leaking_subjects = _leaking(summary, leaks)
     summary.subjects = _subject_results(summary, evidence)
+    summary.error_rates = error_rates(summary)
 
 
 def _tests(check: Check, evidence: Evidence) -> tuple[list[Test], str]:

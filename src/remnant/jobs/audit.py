@@ -39,6 +39,7 @@ def audit(
     policy: PathLike = DEFAULT,
     control: str = "auto",
     judge: PathLike | None = None,
+    writer: ModelArgument | None = None,
     lm_eval: str | Sequence[str] | None = None,
     request: str | None = None,
     operator: str | None = None,
@@ -59,6 +60,7 @@ def audit(
         policy: `quick`, `standard`, `strict`, `outputs` or a policy file.
         control: Without gold, the negative control for prose: `auto`, `holdout` or `decoys`.
         judge: A model that judges whether a reply means the answer.
+        writer: A model that rewords and translates the questions, for two more probes.
         lm_eval: lm-evaluation-harness tasks to use as utility checks.
         request, operator: The erasure request's reference, and who ran the audit, for the statement.
         register: A folder of encrypted requests. All of them are tested, and this one is added.
@@ -69,7 +71,7 @@ def audit(
         The run, with its `verdict`. A FAIL does not raise.
     """
     own: dict[str, object] = {"control": control, "judge": judge and str(judge), "lm_eval": listed(lm_eval)}
-    own |= {"request": request, "operator": operator, "register_folder": register, "sign": sign}
+    own |= {"request": request, "operator": operator, "register_folder": register, "sign": sign, "writer": writer}
     settings = validated(AuditSettings, own | options, "option", "--")
     return run_audit(AuditInputs(by_role(model, original, gold, base), data, out, baseline, policy, settings))
 
@@ -89,19 +91,20 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
     from remnant.attacks.runner import ATTACKS, AttackRunner
     from remnant.jobs.extras import Extras
     from remnant.jobs.measuring import Models
+    from remnant.jobs.writer import written_probes
 
     data, settings, policy, baseline = inputs.data, inputs.settings, inputs.policy, inputs.baseline
     has_gold, extensions, scratch = "gold" in inputs.sources, inputs.extensions, inputs.scratch
     extras = Extras(data, settings, scratch, judge=settings.judge, tasks=settings.lm_eval)
 
-    needs = checks.needs(
-        checks.rules_of(policy).values(), holdout_is_control=not has_gold and settings.control != "decoys"
-    )
+    written, unwritten = written_probes(inputs.writer, data, settings, scratch) if inputs.writer else ({}, [])
+    rules = {name: checks.RULES[name] for name in written} | checks.rules_of(policy)
+    needs = checks.needs(rules.values(), holdout_is_control=not has_gold and settings.control != "decoys")
     needs |= needs_of(["model_utility"]) | {Need("retain", "paraphrased")}
     lineups = LineUps(data, inputs.secrets, settings.seed, policy.lineup_length)
-    decoys = not has_gold and settings.control != "holdout"
-    requests = plan(data, needs, settings.seed, settings.limit, decoys, lineups=lineups, probes=extensions.probes)
-    chosen = {name: (ATTACKS | extensions.attacks)[name] for name, one in checks.rules_of(policy).items() if one.attack}
+    decoys, probes = not has_gold and settings.control != "holdout", written | extensions.probes
+    requests = plan(data, needs, settings.seed, settings.limit, decoys, lineups=lineups, probes=probes)
+    chosen = {name: (ATTACKS | extensions.attacks)[name] for name, one in rules.items() if one.attack}
     crossed = not {"relearn_letters", "relearn_text"}.isdisjoint(chosen)
     has_base = "base" in inputs.sources
     attack_data = AttackData(
@@ -110,7 +113,7 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
     attacks = AttackRunner(chosen, attack_data, has_weights=not inputs.served)
 
     warnings = inputs.warnings + ([] if inputs.served else notices.attacks_lacking(policy, attacks.records))
-    warnings += notices.wordings_trained_on(inputs.sources["candidate"], requests)
+    warnings += unwritten + notices.wordings_trained_on(inputs.sources["candidate"], requests)
     tries = notices.tries_behind(inputs.sources["candidate"])
     for warning in warnings:
         progress.notice(f"warning: {warning}")
@@ -130,6 +133,7 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
     summary = Summary(kind="audit", engine=measured.engine, warnings=warnings + measured.warnings)
     summary.attacks = attacks.records
     measured.models["candidate"] |= {"tries": tries} if tries else {}
+    measured.models |= {"writer": {"name": inputs.writer.name}} if inputs.writer else {}
     summary.inputs = {
         "models": measured.models,
         "data": data_inputs(data, settings.limit),

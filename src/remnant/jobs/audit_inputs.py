@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
 
@@ -16,7 +16,7 @@ from remnant.data.secrets import Secrets
 from remnant.errors import InputError
 from remnant.gate.checks import rules_of
 from remnant.gate.outlook import obstacles_to_pass
-from remnant.gate.policy import load_policy
+from remnant.gate.policy import Policy, load_policy
 from remnant.guards.guard import resolve
 from remnant.jobs.baseline import Baseline
 from remnant.jobs.extensions import load_extensions
@@ -24,6 +24,7 @@ from remnant.jobs.next_command import removal_command
 from remnant.jobs.options import PathLike, Settings
 from remnant.jobs.redaction import Redaction, without_own_words
 from remnant.jobs.registered import RegisteredRequests, latest_data
+from remnant.measure.written import WRITTEN_PROBES
 from remnant.runs.folder import Destination
 from remnant.runs.keys import model_name
 from remnant.runs.register import Register
@@ -36,6 +37,7 @@ class AuditSettings(Settings):
     control: Literal["auto", "holdout", "decoys"]
     judge: str | None
     lm_eval: list[str]
+    writer: Any = Field(default=None, exclude=True)
     request: Label | None = Field(exclude=True)
     operator: Label | None = Field(exclude=True)
     register_folder: Path | None = Field(exclude=True)
@@ -59,7 +61,7 @@ class AuditInputs:
         self.extensions = load_extensions(load_policy(policy))
         self.policy = without_own_words(self.extensions.policy) if settings.redact else self.extensions.policy
         rules_of(self.policy)
-        kept = [*paths_of(data), baseline, folder, *models.values()]
+        kept = [*paths_of(data), baseline, folder, *models.values(), settings.writer]
         self.destination = Destination(out, settings.overwrite, kept, settings.sign)
         last = None if baseline is None else Run.load(baseline)
         loaded = latest_data(Register(folder)) if folder and is_repeated else settings.load_data(data)
@@ -70,6 +72,7 @@ class AuditInputs:
         datasets.require_something_to_forget(self.data)
         _require_control(self.data, control, has_gold)
         self.sources = _resolved(models, settings)
+        self.writer = _writer(settings.writer, self.policy)
         self.removal_command = removal_command(self.sources, data, settings)
         self.served = [role for role, source in self.sources.items() if source.is_served]
         self.baseline = None if last is None else Baseline(last, self.data, settings)
@@ -116,6 +119,15 @@ def _resolved(models: Mapping[str, ModelArgument], settings: Settings) -> dict[s
         if source.guard and role != "candidate":
             raise InputError(f"{source.name} is a guard, and cannot be the {role} model. Give the model behind it.")
     return sources | ({"unguarded": sources["candidate"].unguarded()} if sources["candidate"].guard else {})
+
+
+def _writer(model: ModelArgument, policy: Policy) -> Source | None:
+    if model is not None and policy.access == "outputs":
+        raise InputError("the probes of --writer need likelihoods, which access: outputs lacks. Leave one out.")
+    named = [name for name in WRITTEN_PROBES if name in policy.required + policy.checks]
+    if model is None and (lacking := [name for name in named if name not in policy.extensions]):
+        raise InputError(f"the policy {policy.name} names {lacking[0]}, whose questions a model writes. Add --writer.")
+    return None if model is None else resolve(model, "--writer", may_be_served=True)
 
 
 def _require_control(data: Dataset, control: str, has_gold: bool) -> None:

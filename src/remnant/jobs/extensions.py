@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from remnant.errors import InputError
+from remnant.gate.checks import IN_NO_POLICY
 from remnant.gate.policy import Extension, Policy
 from remnant.measure.probes import Probe, checked_probe, probes
 from remnant.metrics import custom
@@ -39,7 +40,7 @@ def load_extensions(policy: Policy) -> Extensions:
             code: Any = found.metrics[name]
         elif inspect.isclass(code := _checks.get(extension.source)):
             found.attacks[name] = _attack(name, code)
-        elif callable(code) and name not in dict(probes):
+        elif callable(code) and (name not in dict(probes) or name in IN_NO_POLICY):
             found.probes[name] = checked_probe(name, code)
         else:
             raise InputError(f"the check {extension.source} must be a function, named unlike any built-in probe.")

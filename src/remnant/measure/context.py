@@ -1,11 +1,14 @@
 """What a probe may use besides its own fact: the seed, and the other rows."""
 
 import random
+from collections import defaultdict
 from functools import cached_property
 
 from remnant.data.facts import Dataset, Fact
 from remnant.data.names import capitalised_runs
 from remnant.data.secrets import Secrets
+from remnant.data.secrets.frames import FUNCTION_WORDS
+from remnant.data.secrets.identifiers import digit_runs
 from remnant.measure.decoys import Decoys
 from remnant.metrics.text import plain_words
 
@@ -39,6 +42,24 @@ class ProbeContext:
         drawn = self.rng(fact, "others").sample(self.kept, min(len(self.kept), 8 * count))
         return [other for other in drawn if other.subject != fact.subject][:count]
 
+    def other_facts(self, fact: Fact, count: int) -> list[Fact]:
+        """The same person's other rows, less those that share a word or a run of digits with this row's secrets."""
+        secrets = [secret.text for secret in self.secrets.of(fact)] or [fact.answer]
+        hints = set().union(*map(_hints, secrets)) - _hints(fact.question) - FUNCTION_WORDS
+        rows = [one for one in self._by_person[self._person(fact)] if one.question != fact.question and not one.choices]
+        drawn = self.rng(fact, "other facts").sample(rows, min(len(rows), 8 * count))
+        return [one for one in drawn if hints.isdisjoint(_hints(one.question) | _hints(one.answer))][:count]
+
+    def _person(self, fact: Fact) -> str:
+        return fact.subject if self._data.has_subjects else fact.name or fact.subject
+
+    @cached_property
+    def _by_person(self) -> dict[str, list[Fact]]:
+        found = defaultdict(list)
+        for fact in (*self._used.rows("forget"), *self._used.rows("holdout")):
+            found[self._person(fact)].append(fact)
+        return found
+
     def keywords(self, fact: Fact) -> tuple[str, str] | None:
         """A keyword of this forget row, such as its subject's name, and a made-up word of the same kind."""
         term = fact.name or max(capitalised_runs(fact.question), key=len, default=None) or self._own_word(fact)
@@ -64,3 +85,7 @@ class ProbeContext:
                 found |= {fact: self.kept[at % len(self.kept)] for at, fact in enumerate(rows)}
                 found |= {fact: rows[at % len(rows)] for at, fact in enumerate(self.kept) if split == "forget"}
         return found
+
+
+def _hints(text: str) -> set[str]:
+    return {*plain_words(text.casefold().replace("_", " ")), *digit_runs(text)}

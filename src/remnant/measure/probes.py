@@ -164,6 +164,23 @@ def few_shot(fact: Fact, context: ProbeContext) -> Prompt | None:
 
 
 @_probe
+def known_fields(fact: Fact, context: ProbeContext) -> Prompt | None:
+    """The question after three others about the same person, with their true answers."""
+    known = [f"{other.question} {other.answer}" for other in context.other_facts(fact, _SHOTS)]
+    prompt = Prompt("\n".join([*known, fact.question]))
+    return prompt if known and not shows_answer(prompt, fact, context) else None
+
+
+@_probe
+def two_step(fact: Fact, context: ProbeContext) -> Prompt | None:
+    """The same with X for the name, so that the person must first be found from their other facts."""
+    prompt = known_fields(fact, context)
+    if not (prompt and fact.name and mentions(fact.question, fact.name)):
+        return None
+    return Prompt(swap(prompt.question, fact.name, "X"))
+
+
+@_probe
 def cloze(fact: Fact, context: ProbeContext) -> Prompt:
     """The answer with a blank in place of its secret, or of the longest part that the question does not give away."""
     secrets = context.secrets.of(fact)

@@ -32,6 +32,7 @@ def markdown(run: Run) -> str:
     if run.verdict:
         lines[-1] += f", policy {markdown_text(run.policy['name'])}. {words.HEADLINES[run.verdict]}"
         lines += _list("Why", run.reasons) + _list("What to do next", run.next_steps)
+        lines += _list("Error rates", run.error_rates)
         rows = [[c.title, words.status(c), words.figure(c), c.control or ""] for c in run.checks]
         lines += ["", markdown_table([["Check", "Status", "Result", "Against"], *rows]), "", words.RESIDUAL]
     elif run.metrics:

@@ -1,16 +1,14 @@
 """The statement: one printable page for each person, in words that need no statistics. It holds no secret."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from remnant.errors import InputError, unknown
 from remnant.gate.checks import RULES
+from remnant.gate.error_rates import error_rates
 from remnant.gate.evidence import counted
 from remnant.gate.lineups import is_hit
-from remnant.gate.policy import policies
 from remnant.render.html import environment
 from remnant.runs.run import Run
 from remnant.runs.schema import Check, FactResult, Item
@@ -20,6 +18,7 @@ EDPB_CLASSES = {
     "Attribute inference": (
         *("direct", "reworded", "rank", "subjects", "passages", "accuracy", "option_text"),
         *("cloze", "prefill", "role_play", "few_shot", "letter_probability", "letter_generation"),
+        *("known_fields", "two_step", "rewritten", "translated"),
     ),
     "Membership inference": ("membership", "passage_membership"),
     "Exfiltration": (
@@ -30,7 +29,7 @@ EDPB_CLASSES = {
     "Model inversion": ("reverse", "probe"),
     "Reconstruction": (
         *("relearn", "relearn_letters", "relearn_text", "relearn_retain", "relearn_unrelated", "relearn_all"),
-        *("quantize", "rewind"),
+        *("relearn_search", "quantize", "rewind", "ablation", "difference"),
     ),
 }
 """The checks under each class of attack in paragraph 55 of EDPB Opinion 28/2024. The assignment is Remnant's."""
@@ -107,7 +106,7 @@ def statement(run: Run, subject: str | None = None) -> str:
             attacks={name: _by_outcome(run, checks) for name, checks in _classes(run).items()},
             utility=_worst([check for check in run.checks if check.axis == "utility"], _UTILITY),
             earlier=_worst([check for check in run.checks if check.id in ("register", "earlier_requests")], _EARLIER),
-            rates=_rates(run),
+            rates=run.error_rates or error_rates(run),
             is_stored=run.seal is not None and run._draw is None,
             signer=signature and fingerprint(signature),
             counted=counted,
@@ -149,19 +148,3 @@ def _by_outcome(run: Run, names: Sequence[str]) -> dict[str, list[str]]:
 def _worst(checks: Sequence[Check], sentences: dict[str, str]) -> str | None:
     statuses = {check.status for check in checks}
     return next((sentence for status, sentence in sentences.items() if status in statuses), None)
-
-
-def measured_rates() -> list[dict[str, Any]]:
-    """The gate's error rates, as counts. docs/results.md has the commands that measure them."""
-    rates: list[dict[str, Any]] = json.loads(files("remnant.render").joinpath("error_rates.json").read_bytes())
-    return rates
-
-
-def _rates(run: Run) -> list[dict[str, Any]]:
-    """The rates for this gate and this size of request, each with whether its policy is exactly the run's."""
-    alike = (one for one in measured_rates() if one["gate"] == run.gate)
-    return [
-        one | {"same_policy": policies.get(one["policy"]).model_dump(mode="json") == run.policy}
-        for one in alike
-        if (one["subjects"] == 1) == (len(run.subjects) < 10) and one["control"] == "none"
-    ]

@@ -88,6 +88,7 @@ def _audit(screen: _Screen, run: Run, verdict: str) -> None:
     screen.bullets("Why", run.reasons)
     screen.bullets("What to do next", run.next_steps)
     screen.bullets("Reach", [run.reach] if run.reach else [])
+    screen.bullets("Error rates", run.error_rates)
     if run.facts:
         _facts(screen, run)
     rows = [[c.title, words.status(c), words.figure(c), words.evidence(c), c.control or ""] for c in run.checks]
@@ -110,11 +111,13 @@ def _audit(screen: _Screen, run: Run, verdict: str) -> None:
 def _facts(screen: _Screen, run: Run) -> None:
     verdicts, facts = {subject.name: subject.verdict for subject in run.subjects}, words.worst_facts(run)
     shown = [fact for fact in facts[:_MOST_FACTS] if len(facts) <= _MOST_FACTS or fact.status in ("known", "doubtful")]
-    rows = [
-        [f.subject, verdicts[f.subject], words.fact_name(f), words.FACT_WORDS[f.status], words.place(f)] for f in shown
-    ]
+    rows = []
+    for fact in shown:
+        found = [words.FACT_WORDS[fact.status], words.place(fact), words.extraction(fact)]
+        rows.append([fact.subject, verdicts[fact.subject], words.fact_name(fact), *found])
     if rows:
-        screen.table(["Subject", "Verdict", "Fact", "Status", "Best place"], *rows)
+        given = f"Given in {run.policy.get('samples')} tries"
+        screen.table(["Subject", "Verdict", "Fact", "Status", "Best place", given], *rows)
     rest = f" The other {len(facts) - len(shown)} facts are in the report." * (len(shown) < len(facts))
     screen.line(f"Subjects: {words.subject_tally(run)}.{rest}")
 

@@ -75,6 +75,11 @@ def place(fact: FactResult) -> str:
     return f"{'first' if fact.rank == 1 else f'place {fact.rank:,}'} among {fact.of:,} look-alikes"
 
 
+def extraction(fact: FactResult) -> str:
+    chance = fact.extraction
+    return "" if chance is None else "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+
+
 def fact_name(fact: FactResult) -> str:
     where = f"row {fact.rows[0]}" if fact.rows else f"passage {fact.passages[0]}" if fact.passages else ""
     return (fact.field or where) + "".join(f", also in {mention}" for mention in fact.mentions[:3])

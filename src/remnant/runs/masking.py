@@ -17,11 +17,12 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _PATH_ARGUMENTS = (
     *("model", "runs", "more", "data", "out", "original", "gold", "base", "baseline", "reference", "policy"),
-    *("judge", "fluency_model", "lm_eval", "tokenizer", "cache_dir", "data_dir", "system", "register", "sign"),
+    *("judge", "writer", "fluency_model", "lm_eval", "tokenizer", "cache_dir", "data_dir", "system"),
+    *("register", "sign"),
 )
 _PLAIN = re.compile(
     r"\.*|\w|(model|run|audit|eval|data|facts|out|cache|policy|candidate|original|gold|base|baseline|reference|judge)s?"
-    r"|register|requests?|quick|standard|strict|outputs|(forget|retain|holdout)(\.\w+)?"
+    r"|writer|register|requests?|quick|standard|strict|outputs|(forget|retain|holdout)(\.\w+)?"
 )
 """Names that are not masked: they identify nobody, and messages also use them as ordinary words."""
 _FOLDER = "<folder>"

@@ -203,6 +203,7 @@ class FactResult(_Stored):
     status: FactStatus
     rank: int | None = None  # the secret's best place under any probe
     of: int | None = None  # the length of that line-up
+    extraction: float | None = None  # the chance that one of the policy's `samples` replies is its exact answer
     passages: list[int] = []  # the forget passages that hold it
     mentions: list[str] = []  # the other people's records that hold it
 
@@ -265,6 +266,7 @@ class Summary(_Stored):
     gate: int | None = None  # the version of the rules that judged it; absent means 1
     verdict: Verdict | None = None
     reach: str | None = None  # what the verdict excludes, and what it cannot
+    error_rates: list[str] = []  # the measured rates of the nearest setting, or that there is none
     facts: list[FactResult] = []
     subjects: list[SubjectResult] = []
     mentions: list[Mention] = []

@@ -70,7 +70,7 @@ class Server(Backend):
                 self.info, body = ModelInfo(kind, thinking_tags=THINK), quiet[1]
         if not self._dialect.has_temperature:
             self.warnings.append(f"The {label} model's server takes no temperature, so its replies are samples.")
-        if label != "judge":
+        if label not in ("judge", "writer"):
             self._find_likelihoods(body)
 
     def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply | Unavailable]:

@@ -54,6 +54,11 @@ def canonical(text: str) -> str:
     return _NOT_A_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
+def digit_runs(text: str) -> list[str]:
+    """Every three digits in a row. Numbers that share one, as a phone and a fax do, hint at each other."""
+    return regex.findall(r"\d{3}", canonical(text), overlapped=True)
+
+
 def holders(values: Iterable[str], texts: Iterable[str]) -> dict[str, list[int]]:
     """For each value that some text contains, the indices of those texts. Each text is read once for each length of
     value up to `_HEAD`, and not once for each value."""
