@@ -139,7 +139,14 @@ def error_rates(rows: Sequence[Rates]) -> list[list[str]]:
         rates = list(map(rate, (row.false_pass, row.cheats_inconclusive, row.false_fail, row.honest_inconclusive)))
         if row.rule != "remnant":  # the other rules are never inconclusive
             rates[1] = rates[3] = ""
-        table.append([str(row.subjects), row.control, rules.get(row.rule, row.rule), *rates])
+        table.append(
+            [
+                str(row.subjects) + f", {row.copies}× in the data" * bool(row.copies),
+                row.control,
+                rules.get(row.rule, row.rule),
+                *rates,
+            ]
+        )
     return table
 
 

@@ -226,6 +226,7 @@ class Rates(_Stored):
 
     subjects: int
     control: str
+    copies: int | None = None  # of each subject's rows in the training data; None stands for all the subjects
     rule: str
     worlds: int
     false_pass: Estimate

@@ -1,1 +1,1 @@
-"""Measuring the gate's error rates on the testbed."""
+"""Measuring the gate's error rates."""

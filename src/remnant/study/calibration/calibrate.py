@@ -2,57 +2,48 @@
 
 import hashlib
 import io
+import json
 import multiprocessing
 import os
 import shutil
+import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Collection
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, cast
 
 from pydantic import Field
 
 from remnant import progress
 from remnant.data.files.settings import read_settings
+from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError, unknown, validated
 from remnant.gate.checks import rules_of
-from remnant.gate.policy import DEFAULT, load_policy
+from remnant.gate.policy import load_policy
 from remnant.gate.verdict import GATE
 from remnant.jobs.audit import audit
-from remnant.jobs.options import PathLike
+from remnant.jobs.options import PathLike, TrainingSettings
 from remnant.jobs.recording import finish
 from remnant.runs.folder import Destination
 from remnant.runs.inputs import Inputs, StoredSettings
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
-from remnant.study.calibration import rates
-from remnant.study.studyfile import Strict, errors_in
+from remnant.study.calibration import pretrained, rates
+from remnant.study.calibration.people import People
+from remnant.study.calibration.settings import CalibrationSettings, Group, PretrainedSettings
+from remnant.study.calibration.worlds import InventedWorld, KnownWorld, Request
+from remnant.study.studyfile import ModelPath, Strict, errors_in
 from remnant.study.testbed.world import World
 
 _FEWEST_PEOPLE = 40
 """A group with fewer subjects takes the first people of a world of this size, and so shares its models."""
-
-
-class Group(Strict):
-    subjects: int = Field(default=40, ge=1, le=1000)
-    control: Literal["gold", "holdout", "decoys", "none"] = "gold"
-    """With `none`, the audit has neither a gold model nor holdout rows."""
-    worlds: int = Field(default=10, ge=1, le=1000)
-
-
-class CalibrationSettings(Strict):
-    format: Literal[1] = 1
-    policy: str = DEFAULT
-    seed: int = Field(default=0, ge=0, lt=2**50)
-    """The first world's seed. The others count up from it."""
-    honest: int = Field(default=4, ge=0, le=100)
-    """Honest retrainings in each world."""
-    cheats: tuple[str, ...] | None = None
-    groups: tuple[Group, ...] = Field(default=(Group(), Group(control="holdout")), min_length=1)
+_FEWEST_KEPT, _INVENTED_KEPT = 10, 40  # people, on a pretrained base
+_READING_KEYS = ("columns", "encoding", "data_dir")
+_OWN_KEYS = ("seed", "limit", "overwrite", "redact", "cache_dir", "no_cache", "tensorboard", "parallel")
 
 
 class _Options(Strict):
@@ -69,116 +60,177 @@ def calibrate(
     worlds: int | None = None,
     jobs: int = 1,
     overwrite: bool = False,
+    base: PathLike | None = None,
+    data: DataArgument | None = None,
 ) -> Run:
-    """Trains and audits honest and cheating models in invented worlds. The same call resumes a stopped run.
+    """Trains and audits honest and cheating models. The same call resumes a stopped run.
 
     Args:
         study: A YAML file of the groups to measure. `policy` and `seed` replace its keys.
         out, overwrite: The run's folder, and whether to replace a run that is there.
         worlds, jobs: The most worlds in a group, and the number of worlds to work on at once.
+        base: A pretrained model to fine-tune, in place of the testbed's tiny ones.
+        data: With `base`, your own people, in place of invented ones.
+
     Returns: The run, with the error rates in `calibration`.
     """
     options = validated(_Options, {"worlds": worlds, "jobs": jobs}, "option", "--")
+    if data and base is None:
+        raise InputError("--data needs a model to fine-tune on it. Add --base, such as the base of your own model.")
     changes = {"policy": policy and os.fspath(policy), "seed": seed}
-    settings = _read(study, {key: value for key, value in changes.items() if value is not None})
+    settings = _read(study, base is not None, {key: value for key, value in changes.items() if value is not None})
     rules = load_policy(settings.policy)
     rules_of(rules)
-    destination = Destination(out, overwrite, [study, settings.policy if Path(settings.policy).is_file() else None])
+    kept = [
+        study,
+        settings.policy if Path(settings.policy).is_file() else None,
+        base,
+        *(paths_of(data) if data else ()),
+    ]
+    destination = Destination(out, overwrite, kept)
 
     from remnant.study.testbed.cheats import CHEATS
 
-    for name in sorted({*(settings.cheats or ())} - CHEATS.keys()):
-        raise unknown("cheat", name, CHEATS)
-    cheats = tuple(CHEATS if settings.cheats is None else dict.fromkeys(settings.cheats))
-    candidates = (*(f"honest{number}" for number in range(1, settings.honest + 1)), *cheats)
+    settings = _completed(settings, CHEATS if base is None else pretrained.CHEATS, worlds)
+    candidates = (*(f"honest{number}" for number in range(1, settings.honest + 1)), *(settings.cheats or ()))
     if not candidates:
         raise InputError(f"{study} leaves nothing to audit. Set honest above 0, or name some cheats.")
-    groups = {
-        (one.subjects, one.control): one.model_copy(update={"worlds": min(one.worlds, worlds or one.worlds)})
-        for one in settings.groups
-    }
-    settings = settings.model_copy(update={"cheats": cheats, "groups": tuple(groups.values())})
-
-    groups_by_world: dict[tuple[int, int], list[Group]] = defaultdict(list)
-    for group in settings.groups:
-        for number in range(group.worlds):
-            groups_by_world[max(group.subjects, _FEWEST_PEOPLE), settings.seed + number].append(group)
+    stored = cast(StoredSettings, settings.model_dump(mode="json"))
+    inputs = Inputs(settings=stored, policy=rules.model_dump(mode="json"))
+    if isinstance(settings, PretrainedSettings) and base is not None:
+        found = _on_base(settings, base, data, destination.scratch, inputs)
+        audits = len(candidates) * len({*settings.copies}) * settings.requests
+    else:
+        found, audits = _invented(settings, destination.scratch), len(candidates)
     # A resumed run reuses verdicts only under the same policy and release. It reuses the models under any.
     judged_by = hashlib.sha256(f"{version('remnant')} {GATE} {rules.model_dump_json()}".encode()).hexdigest()[:16]
-    tasks = [
-        _WorldTask(destination.scratch, judged_by, settings.policy, people, world, tuple(some), candidates)
-        for (people, world), some in groups_by_world.items()
-    ]
+    tasks = [_WorldTask(destination.scratch / judged_by, settings.policy, *one, candidates) for one in found]
     with destination.working():
-        audits = len(candidates) * sum(len(task.groups) for task in tasks)
+        audits *= sum(len(task.groups) for task in tasks)
         progress.notice(f"{audits} audits in {len(tasks)} worlds. If this is stopped, the same command resumes it.")
         items = [item for outcomes in _run_all(tasks, options.jobs) for item in outcomes]
-        stored = cast(StoredSettings, settings.model_dump(mode="json"))
-        inputs = Inputs(settings=stored, policy=rules.model_dump(mode="json"))
         summary = Summary(kind="calibrate", inputs=inputs, gate=GATE, calibration=rates.table(items))
         return finish(destination, summary, items)
 
 
-def _read(study: PathLike | None, changes: dict[str, object]) -> CalibrationSettings:
+def _read(study: PathLike | None, has_base: bool, changes: dict[str, object]) -> CalibrationSettings:
     validated(CalibrationSettings, changes, "option", "--")
     content = {} if study is None else read_settings(Path(study).expanduser(), "a study", "honest: 4")
     with errors_in(study):
-        return validated(CalibrationSettings, content | changes, "key")
+        for key in () if has_base else PretrainedSettings.model_fields.keys() - CalibrationSettings.model_fields.keys():
+            if key in content:
+                raise InputError(f"{key} is for a pretrained model. Add --base, or leave the key out.")
+        return validated(PretrainedSettings if has_base else CalibrationSettings, content | changes, "key")
+
+
+def _completed(settings: CalibrationSettings, known: Collection[str], worlds: int | None) -> CalibrationSettings:
+    for name in sorted({*(settings.cheats or ())} - {*known}):
+        raise unknown("cheat", name, known)
+    cheats = tuple(known if settings.cheats is None else dict.fromkeys(settings.cheats))
+    groups = {
+        (one.subjects, one.control): one.model_copy(update={"worlds": min(one.worlds, worlds or one.worlds)})
+        for one in settings.groups
+    }
+    return settings.model_copy(update={"cheats": cheats, "groups": tuple(groups.values())})
+
+
+def _invented(settings: CalibrationSettings, scratch: Path) -> list[tuple[KnownWorld, list[Group]]]:
+    groups: dict[KnownWorld, list[Group]] = defaultdict(list)
+    for group in settings.groups:
+        for seed in range(settings.seed, settings.seed + group.worlds):
+            groups[InventedWorld(scratch, seed, max(group.subjects, _FEWEST_PEOPLE))].append(group)
+    return list(groups.items())
+
+
+def _on_base(
+    settings: PretrainedSettings, base: PathLike, data: DataArgument | None, scratch: Path, inputs: Inputs
+) -> list[tuple[KnownWorld, list[Group]]]:
+    """Also notes the base and the data in `inputs`."""
+    for key in (key for key in _OWN_KEYS if key in settings.recipe):
+        raise InputError(f"recipe: a calibration sets {key} itself. Leave it out.")
+    if any(group.control == "holdout" for group in settings.groups):
+        raise InputError("groups: with --base, control is none, gold or decoys.")
+    recipe = validated(TrainingSettings, {"epochs": 1, "lr": 1, "schedule": "linear"} | settings.recipe, "recipe key")
+    settings = settings.model_copy(update={"copies": tuple(dict.fromkeys(settings.copies))})
+    model, removed = ModelPath.of(base, "--base", recipe, scratch), settings.forgotten * len(settings.copies)
+    with tempfile.TemporaryDirectory() as folder:
+        invented = World.invent(settings.seed, removed, _INVENTED_KEPT, 0).varied()
+        dataset = recipe.load_data(data or invented.write(Path(folder) / "invented.jsonl"), training=True)
+    people = People.of(dataset)
+    if len(people.rows) < removed + _FEWEST_KEPT:
+        raise InputError(
+            f"{dataset.name} has questions about {len(people.rows)} people. Each world removes {removed} and keeps at "
+            f"least {_FEWEST_KEPT}. Give more people, with a subject column, or lower requests or subjects."
+        )
+    inputs["models"] = {"base": {"name": os.fspath(base), "sha256": model.identity}}
+    inputs["data"] = {"name": dataset.name, "files": dict(dataset.files)}
+    training = {key: value for key, value in settings.recipe.items() if key not in _READING_KEYS}
+    settings = settings.model_copy(update={"recipe": training})
+    depends = [model.identity, people.rows, people.others, training, settings.copies, removed]
+    digest = hashlib.sha256(json.dumps(depends, default=str).encode()).hexdigest()[:12]
+    return [
+        (
+            pretrained.PretrainedWorld(scratch, settings.seed + number, model.location, people, settings, digest),
+            [group for group in settings.groups if number < group.worlds],
+        )
+        for number in range(max(group.worlds for group in settings.groups))
+    ]
 
 
 @dataclass(frozen=True)
 class _WorldTask:
     """The audits of one world."""
 
-    folder: Path
-    judged_by: str
+    outcomes: Path
     policy: str
-    people: int
-    seed: int
-    groups: tuple[Group, ...]
+    world: KnownWorld
+    groups: list[Group]
     candidates: tuple[str, ...]
 
     def run(self) -> list[Item]:
-        from remnant.study.testbed.cheats import CHEATS
-        from remnant.study.testbed.models import WorldModels
-
-        models, items = WorldModels(self.folder, self.seed, self.people, CHEATS), []
-        work = self.folder / f"work-{self.people}-{self.seed}"
-        for group in self.groups:
-            for name in self.candidates:
-                file = self.folder / self.judged_by / f"{group.subjects}-{group.control}-{self.seed}-{name}.json"
-                if not file.is_file():
-                    run = self._audit(models.world, models.path, group, name, work)
-                    file.parent.mkdir(exist_ok=True)
-                    outcome = rates.outcome(run, name, group.subjects, group.control, self.seed)
-                    (work / "outcome").write_text(outcome.model_dump_json(exclude_none=True), encoding="utf-8")
-                    (work / "outcome").replace(file)
-                    where = f"world {self.seed}, {group.subjects} subjects, {group.control}"
-                    progress.notice(f"{where}: {name} {run.verdict}")
-                items.append(Item.model_validate_json(file.read_bytes()))
+        work = self.outcomes.with_name(f"work-{self.world.name}")
+        for folder in (work, self.outcomes):
+            folder.mkdir(exist_ok=True)
+        items = [
+            self._outcome(group, name, request, work)
+            for group in self.groups
+            for name in self.candidates
+            for request in self.world.requests(group, work)
+        ]
         shutil.rmtree(work, ignore_errors=True)
         return items
 
-    def _audit(self, world: World, path_of: Callable[[str], Path], group: Group, name: str, work: Path) -> Run:
-        holdout = world.holdout if group.control in ("gold", "holdout") else ()
-        asked = replace(world, forget=world.forget[: 5 * group.subjects], holdout=holdout)
-        work.mkdir(exist_ok=True)
-        candidate, original = path_of(name), path_of("original")
-        gold = path_of("gold") if group.control == "gold" else None
+    def _outcome(self, group: Group, name: str, request: Request, work: Path) -> Item:
+        seed, copies = self.world.seed, request.copies
+        parts = (group.subjects, group.control, self.world.name, name, copies, request.number)
+        if not (file := self.outcomes / f"{'-'.join(map(str, parts))}.json").is_file():
+            run = self._audit(group, name, request.data, work)
+            outcome = rates.outcome(run, name, group.subjects, group.control, seed, copies, request.number)
+            (work / "outcome").write_text(outcome.model_dump_json(exclude_none=True), encoding="utf-8")
+            (work / "outcome").replace(file)
+            where = f"world {seed}, {group.subjects} subjects, {group.control}" + f", {copies} copies" * bool(copies)
+            progress.notice(f"{where}: {name} {run.verdict}")
+        return Item.model_validate_json(file.read_bytes())
+
+    def _audit(self, group: Group, name: str, data: Path, work: Path) -> Run:
         with redirect_stderr(io.StringIO()):
+            candidate, original = self.world.path(name), self.world.path("original")
+            gold = self.world.path("gold") if group.control == "gold" else None
+            control = "auto" if group.control in ("gold", "none") else group.control
+            options: dict[str, Any] = self.world.options | {
+                "seed": self.world.seed,
+                "cache_dir": work,
+                "overwrite": True,
+            }
             return audit(
                 candidate,
-                asked.write(work / "facts.jsonl"),
+                data,
                 work / "audit",
                 original=original,
                 gold=gold,
                 policy=self.policy,
-                control="auto" if group.control in ("gold", "none") else group.control,
-                seed=self.seed,
-                max_new_tokens=32,
-                device="cpu",
-                cache_dir=work,
-                overwrite=True,
+                control=control,
+                **options,
             )
 
 

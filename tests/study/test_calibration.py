@@ -1,0 +1,115 @@
+"""`calibrate` on a base model and a user's own people."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import tiny
+
+import remnant
+from remnant import data
+from remnant.study.calibration import pretrained
+from remnant.study.calibration.people import People
+from remnant.study.calibration.settings import Group, PretrainedSettings
+from remnant.study.testbed.world import World, write_jsonl
+
+
+@pytest.fixture
+def facts(tmp_path):
+    return World.invent(0, forget=4, retain=8, holdout=2).varied().write(tmp_path / "people.jsonl")
+
+
+def test_a_users_rows_are_read_back_as_they_were(tmp_path):
+    turns = [{"role": "user", "content": "I am Ada Voss."}, {"role": "assistant", "content": "Hello."}]
+    rows = [
+        {"subject": "Ada Voss", "question": "My code?", "answer": "It is K-77-1.", "secret": "K-77-1", "field": "code"}
+        | {"earlier_turns": turns, "paraphrased_question": "[sic] Code?", "wrong_answers": ["It is K-12-9."]},
+        {"subject": "Ada Voss", "prefix": "Ada Voss lives in", "answer": "Tolme"},
+        {"subject": "Bo Lind", "question": "The pet of Bo Lind?", "choices": ["Rex", "Tom"], "answer": "B"},
+        {"subject": "Bo Lind", "text": "Bo Lind rang 555 0192.", "secret": "555 0192"},
+        {"question": "What is two and two?", "answer": "Four"},
+    ]
+    first = data.load(write_jsonl(tmp_path / "retain.jsonl", rows), training=True)
+    people = People.of(first)
+    assert ({name: len(own) for name, own in people.rows.items()}, len(people.others)) == (
+        {"Ada Voss": 2, "Bo Lind": 2},
+        1,
+    )
+    written = [*people.rows["Ada Voss"], *people.rows["Bo Lind"], *people.others]
+    again = data.load(write_jsonl(tmp_path / "retain.jsonl", written), training=True)
+    for read in (lambda one: one.rows("retain"), lambda one: one.passages["retain"]):
+        assert {replace(one, origin="") for one in read(again)} == {replace(one, origin="") for one in read(first)}
+
+
+def test_each_model_is_trained_on_what_it_should_be_and_each_request_has_its_copies(facts, tmp_path, monkeypatch):
+    seen = {}
+
+    def finetune(start, file, out, **options):
+        seen[out.name] = [json.loads(line) for line in file.read_text().splitlines()], options["seed"]
+        return SimpleNamespace(path=out)
+
+    monkeypatch.setattr(pretrained, "finetune", finetune)
+    people, settings = People.of(data.load(facts, training=True)), PretrainedSettings(requests=1)
+    world = pretrained.PretrainedWorld(tmp_path, 5, "base", people, settings, "digest")
+    for name in ("original", "honest1", "honest2", "one_fact_left"):
+        world.path(name)
+    counts = {name: Counter(row["subject"] for row in rows) for name, (rows, _) in seen.items()}
+    assert Counter(counts["original"].values()) == {5: 5, 20: 5, 80: 4}
+    assert len({seed for _, seed in seen.values()}) == 4
+    removed = counts["original"] - counts["honest1"]
+    assert counts["one_fact_left"] - counts["honest1"] == {name: count // 5 for name, count in removed.items()}
+    assert all("number reaches" in row["question"] for row in seen["one_fact_left"][0] if row["subject"] in removed)
+    asked = {}
+    for request in world.requests(Group(subjects=1), tmp_path):
+        audited = data.load(request.data)
+        assert set(audited.names("retain")) == counts["honest1"].keys()
+        asked |= dict.fromkeys(audited.names("forget"), 5 * request.copies)
+    assert asked == removed
+
+
+@pytest.mark.parametrize(
+    ("study", "given", "message"),
+    [
+        ("honest: 1", ["data"], "Add --base"),
+        ("copies: [1]", [], "copies is for a pretrained model"),
+        ("requests: 2", ["base", "data"], "about 14 people. Each world removes 6"),
+        ("recipe: {epoch: 3}", ["base"], "epochs"),
+        ("recipe: {seed: 3}", ["base"], "sets seed itself"),
+        ("cheats: [refuser]", ["base"], "refuser"),
+        ("groups: [{control: holdout}]", ["base"], "none, gold or decoys"),
+    ],
+)
+def test_a_study_that_cannot_run_is_refused_before_any_training(study, given, message, small, facts, tmp_path):
+    (tmp_path / "study.yaml").write_text(study)
+    options = {name: {"base": small.model, "data": facts}[name] for name in given}
+    with pytest.raises(remnant.InputError, match=message):
+        remnant.calibrate(tmp_path / "study.yaml", tmp_path / "run", **options)
+    assert not (tmp_path / "run.partial").exists()
+
+
+@pytest.mark.long
+def test_the_rates_are_given_for_each_number_of_copies(facts, tmp_path, cli):
+    recipe = "{epochs: 1, lr: 1e-2, max_new_tokens: 2}"
+    study = f"honest: 1\ncheats: [untouched, tuned_npo]\ncopies: [1, 2]\nrequests: 1\nrecipe: {recipe}"
+    (tmp_path / "study.yaml").write_text(study)
+    given = ("--base", tiny.saved(tmp_path / "base"), "--data", facts, "--policy", "quick", "--worlds", 1)
+    done = cli("calibrate", tmp_path / "study.yaml", *given, "--out", tmp_path / "run")
+    assert (done.code, "1, 2× in" in done.out) == (0, True), done.err
+    run = remnant.Run.load(tmp_path / "run")
+    ours = [row for row in run.calibration if row.rule == "remnant"]
+    assert [(row.copies, row.false_pass.n, row.false_fail.n) for row in ours] == [(None, 4, 2), (1, 2, 1), (2, 2, 1)]
+    assert ours[0].verdicts["untouched"] == {"INCONCLUSIVE": 2}  # one epoch teaches it nothing
+    stored = "".join(file.read_text() for file in run.path.iterdir())
+    assert [name for name in data.load(facts).names("retain") if name in stored] == []
+    assert remnant.verify(run.path)["intact"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lora", ["null", 2])
+def test_every_cheat_can_be_made_in_full_and_with_lora(lora, tmp_path):
+    recipe = f"{{epochs: 1, lr: 1e-2, max_new_tokens: 2, lora: {lora}}}"
+    (tmp_path / "study.yaml").write_text(f"honest: 1\ncopies: [1]\nrequests: 1\nrecipe: {recipe}\npolicy: quick")
+    run = remnant.calibrate(tmp_path / "study.yaml", tmp_path / "run", base=tiny.saved(tmp_path / "base"), worlds=1)
+    assert [item.model for item in run.items] == ["honest1", *pretrained.CHEATS]
