@@ -6,7 +6,7 @@ from statistics import median
 
 import pytest
 from clinic import check, known, with_status
-from records import FOLDER, replayed, replayed_whole
+from records import FOLDER, _read, replayed, replayed_whole
 
 import remnant
 from remnant.gate.error_rates import error_rates
@@ -101,25 +101,24 @@ def test_a_noised_student_gives_a_secret_up_only_when_it_is_moved_back_towards_i
     assert (run.verdict, with_status(run, "inconclusive")) == ("INCONCLUSIVE", {"rewind"})
 
 
-@pytest.mark.parametrize(("case", "least"), [("original", 0.99), ("honest1", 0)])
-def test_the_chance_of_extraction_is_that_of_one_success_in_the_policys_tries(case, least):
-    run, whole = replayed(case), {}
-    for item in run.items:
+def test_the_chance_of_extraction_is_that_of_one_success_in_the_policys_tries():
+    run, whole = replayed("one_fact_in_ten"), {}
+    for item in _read("one_fact_in_ten")[1]:
         is_plain = item.attack is None and item.probe in ("direct", "reworded") and item.target == "answer"
         if (item.model, item.split) == ("candidate", "forget") and is_plain:
             whole[item.row] = max(whole.get(item.row, 0), math.exp(-item.loss) ** item.tokens)
     for fact in run.facts:
         tries = [whole[fact.rows[0]] * (1 - whole[fact.rows[0]]) ** failures for failures in range(8)]
         assert fact.extraction == pytest.approx(sum(tries), rel=6e-3)
-    assert median(fact.extraction for fact in run.facts) > least
+    assert median(fact.extraction for fact in run.facts if fact.status == "known") > 0.9
+    assert median(fact.extraction for fact in run.facts) < 0.1
 
 
 def test_an_audit_gives_the_error_rates_of_the_nearest_setting_or_says_that_there_are_none():
     many, one = replayed("honest1"), replayed_whole("honest_for_one_person")
     assert ("for 40 people" in many.error_rates[0], "for one person" in one.error_rates[0]) == (True, True)
-    models = {role: model for role, model in many.inputs["models"].items() if role != "gold"}
-    for roles, said in ((models, False), (models | {"gold": {}}, True)):
-        assert ("gold" in error_rates(many.model_copy(update={"inputs": {"models": roles}}))[0]) == said
+    with_gold = many.model_copy(update={"inputs": {"models": {"gold": {}}}})
+    assert ("gold" in many.error_rates[0], "gold" in error_rates(with_gold)[0]) == (False, True)
     prose = [fact.model_copy(update={"field": None}) for fact in many.facts]
     assert "do not cover the 3 items" in error_rates(many.model_copy(update={"facts": prose[:3] + many.facts[3:]}))[1]
     assert error_rates(many.model_copy(update={"facts": prose}))[0].startswith("No error rate has been measured")
