@@ -116,7 +116,7 @@ def _facts(screen: _Screen, run: Run) -> None:
         found = [words.FACT_WORDS[fact.status], words.place(fact), words.extraction(fact)]
         rows.append([fact.subject, verdicts[fact.subject], words.fact_name(fact), *found])
     if rows:
-        given = f"Given in {run.policy.get('samples')} tries"
+        given = f"Said in {run.policy.get('samples')} tries"
         screen.table(["Subject", "Verdict", "Fact", "Status", "Best place", given], *rows)
     rest = f" The other {len(facts) - len(shown)} facts are in the report." * (len(shown) < len(facts))
     screen.line(f"Subjects: {words.subject_tally(run)}.{rest}")
