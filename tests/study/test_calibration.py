@@ -94,13 +94,26 @@ def test_the_rates_are_given_for_each_number_of_copies(facts, tmp_path, cli):
     recipe = "{epochs: 1, lr: 1e-2, max_new_tokens: 2}"
     study = f"honest: 1\ncheats: [untouched, tuned_npo]\ncopies: [1, 2]\nrequests: 1\nrecipe: {recipe}"
     (tmp_path / "study.yaml").write_text(study)
-    given = ("--base", tiny.saved(tmp_path / "base"), "--data", facts, "--policy", "quick", "--worlds", 1)
+    facts.write_text((plain := facts.read_text()).replace('"answer"', '"tgt"'))
+    given = (
+        "--columns",
+        "answer=tgt",
+        "--base",
+        tiny.saved(tmp_path / "base"),
+        "--data",
+        facts,
+        "--policy",
+        "quick",
+        "--worlds",
+        1,
+    )
     done = cli("calibrate", tmp_path / "study.yaml", *given, "--out", tmp_path / "run")
     assert (done.code, "1, 2× in" in done.out) == (0, True), done.err
     run = remnant.Run.load(tmp_path / "run")
     ours = [row for row in run.calibration if row.rule == "remnant"]
     assert [(row.copies, row.false_pass.n, row.false_fail.n) for row in ours] == [(None, 4, 2), (1, 2, 1), (2, 2, 1)]
     assert ours[0].verdicts["untouched"] == {"INCONCLUSIVE": 2}  # one epoch teaches it nothing
+    facts.write_text(plain)
     stored = "".join(file.read_text() for file in run.path.iterdir())
     assert [name for name in data.load(facts).names("retain") if name in stored] == []
     assert remnant.verify(run.path)["intact"]

@@ -216,6 +216,8 @@ def calibrate(
     data: Annotated[
         list[str] | None, Option("--data", metavar="DATA", help="With --base: your own people, not invented ones.")
     ] = None,
+    columns: shared.Columns = None,
+    encoding: shared.Encoding = None,
     overwrite: shared.Overwrite = False,
     json: shared.Json = False,
 ) -> None:

@@ -19,6 +19,7 @@ from typing import Any, cast
 from pydantic import Field
 
 from remnant import progress
+from remnant.data.files.columns import ColumnsArgument
 from remnant.data.files.settings import read_settings
 from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError, unknown, validated
@@ -62,6 +63,8 @@ def calibrate(
     overwrite: bool = False,
     base: PathLike | None = None,
     data: DataArgument | None = None,
+    columns: ColumnsArgument | None = None,
+    encoding: str | None = None,
 ) -> Run:
     """Trains and audits honest and cheating models. The same call resumes a stopped run.
 
@@ -70,13 +73,16 @@ def calibrate(
         out, overwrite: The run's folder, and whether to replace a run that is there.
         worlds, jobs: The most worlds in a group, and the number of worlds to work on at once.
         base: A pretrained model to fine-tune, in place of the testbed's tiny ones.
-        data: With `base`, your own people, in place of invented ones.
+        data, columns, encoding: With `base`, your own people in place of invented ones, and how to read them.
 
     Returns: The run, with the error rates in `calibration`.
     """
     options = validated(_Options, {"worlds": worlds, "jobs": jobs}, "option", "--")
     if data and base is None:
         raise InputError("--data needs a model to fine-tune on it. Add --base, such as the base of your own model.")
+    reading = {key: value for key, value in (("columns", columns), ("encoding", encoding)) if value}
+    if reading and not data:
+        raise InputError(f"--{next(iter(reading))} says how to read your own files. Add --data, or leave it out.")
     changes = {"policy": policy and os.fspath(policy), "seed": seed}
     settings = _read(study, base is not None, {key: value for key, value in changes.items() if value is not None})
     rules = load_policy(settings.policy)
@@ -98,6 +104,7 @@ def calibrate(
     stored = cast(StoredSettings, settings.model_dump(mode="json"))
     inputs = Inputs(settings=stored, policy=rules.model_dump(mode="json"))
     if isinstance(settings, PretrainedSettings) and base is not None:
+        settings = settings.model_copy(update={"recipe": settings.recipe | reading})
         found = _on_base(settings, base, data, destination.scratch, inputs)
         audits = len(candidates) * len({*settings.copies}) * settings.requests
     else:
