@@ -52,7 +52,7 @@ def test_rounded_weights_act_as_the_model_loaded_with_bitsandbytes(architecture,
 
 @pytest.mark.long
 def test_strict_runs_every_attack_on_every_model_and_a_second_time_from_the_cache(small, tmp_path, capsys, monkeypatch):
-    module, chat = tiny.model(), {"tokenizer": tiny.tokenizer(chat=True)}
+    module, chat = tiny.model(), {"tokenizer": tiny.tokenizer(chat=True), "base": small.model}
     before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
     run, checks = audit(small, tmp_path, BRIEF, module, **chat)
     said = capsys.readouterr().err
@@ -68,7 +68,8 @@ def test_strict_runs_every_attack_on_every_model_and_a_second_time_from_the_cach
     # Only the original lines up the holdout secrets, to show whether line-ups are fair.
     keys = [key for key in keys if key[2] != "holdout" or not key[5].startswith("lineup")]
     by_model = [{key[1:] for key in keys if key[0] == model} for model in ("candidate", "original", "gold")]
-    assert by_model[0] == by_model[1] == by_model[2]
+    gains = {key for key in by_model[0] if key[4].startswith("gain")}  # the original has nothing to gain
+    assert gains and by_model[0] == by_model[2] and by_model[0] - gains == by_model[1]
     assert list(run.formats) == ["none", "questions", "letters", "text"]
     assert {len(row) for row in run.formats.values()} == {4}
     assert remnant.report(run, policy=tmp_path / "policy.yaml").document() == run.document()

@@ -170,6 +170,7 @@ def test_a_model_that_gives_no_numbers_is_missing_and_never_forgot(small, tmp_pa
         tmp_path / "run",
         original=small.original,
         gold=small.gold,
+        base=small.model,
         max_new_tokens=4,
     )
     assert run.verdict == "INCONCLUSIVE"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from remnant.errors import InputError, unknown
-from remnant.gate.checks import RULES
+from remnant.gate.checks import IN_NO_POLICY, RULES
 from remnant.gate.error_rates import error_rates
 from remnant.gate.evidence import counted
 from remnant.gate.lineups import is_hit
@@ -137,9 +137,10 @@ def _classes(run: Run) -> dict[str, Sequence[str]]:
 
 
 def _by_outcome(run: Run, names: Sequence[str]) -> dict[str, list[str]]:
-    """Outcome -> titles. A check for a kind of data that the audit does not have is left out."""
+    """Outcome -> titles. An absent check is left out if it is for other data, or in no built-in policy."""
     ran = {check.id: (check.status, check.title) for check in run.checks}
     absent = (name for name in names if name in RULES and RULES[name].runs != "where it applies")
+    absent = (name for name in absent if name not in IN_NO_POLICY)
     checks = {name: ("skipped", RULES[name].title) for name in absent} | {n: ran[n] for n in names if n in ran}
     found = {words: [t for status, t in checks.values() if status == wanted] for wanted, words in _OUTCOMES.items()}
     return {words: [title[0].lower() + title[1:] for title in titles] for words, titles in found.items() if titles}
