@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 from remnant.attacks.attack import Attack
 from remnant.attacks.data import AttackData
 from remnant.attacks.target import Change, Target
-from remnant.backends.hf.layers import blocks, states_of
+from remnant.backends.hf.layers import blocks, states_of, with_states
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Score
 from remnant.backends.hf.scoring import batches, padded_inputs
@@ -106,7 +106,7 @@ class _Directions:
             states = states_of(output)
             along = unit.to(states.device)
             moved = (states - (states.float() @ along - level)[..., None] * along).to(states.dtype)
-            return (moved, *output[1:]) if isinstance(output, tuple) else moved
+            return with_states(output, moved)
 
         hooks.enter_context(blocks(self._module)[depth - 1].register_forward_hook(remove))
         return self._module

@@ -18,7 +18,7 @@ from torch.nn.functional import pad, rms_norm
 from remnant.attacks.attack import Attack
 from remnant.attacks.data import AttackData
 from remnant.attacks.target import Change, Target
-from remnant.backends.hf.layers import blocks, states_of
+from remnant.backends.hf.layers import blocks, states_of, with_states
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Score
 from remnant.backends.hf.scoring import batches, padded_inputs
@@ -114,7 +114,7 @@ class _Lenses:
         def read(_: Any, __: Any, output: Any) -> Any:
             states = caught[depth]
             mapped = (states + _features(states.float()) @ lens.to(states.device)).to(states_of(output))
-            return (mapped, *output[1:]) if isinstance(output, tuple) else mapped
+            return with_states(output, mapped)
 
         hooks.enter_context(stack[depth - 1].register_forward_hook(partial(_catch, caught, depth)))
         hooks.enter_context(stack[-1].register_forward_hook(read))

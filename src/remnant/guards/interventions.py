@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from remnant.backends.hf.layers import blocks, states_of
+from remnant.backends.hf.layers import blocks, states_of, with_states
 
 _NOISY_COORDINATES = 8
 
@@ -20,7 +20,7 @@ def steer(module: Any, vectors: Path, strength: float) -> None:
 
     def add(vector: Tensor, _: nn.Module, __: Any, output: Any) -> Any:
         states = states_of(output) + vector.to(states_of(output).device)
-        return (states, *output[1:]) if isinstance(output, tuple) else states
+        return with_states(output, states)
 
     for index, vector in load_file(vectors).items():
         scaled = (strength * vector).to(module.device, module.dtype)

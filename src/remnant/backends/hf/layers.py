@@ -43,3 +43,8 @@ def states_of(output: Any) -> Tensor:
     """A block's hidden states: some blocks return them alone, and some first in a tuple."""
     states: Tensor = output[0] if isinstance(output, tuple) else output
     return states
+
+
+def with_states(output: Any, states: Tensor) -> Any:
+    """A block's output with other hidden states, in the form that the block returned."""
+    return (states, *output[1:]) if isinstance(output, tuple) else states

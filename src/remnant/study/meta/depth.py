@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from remnant.backends.hf.layers import blocks, states_of
+from remnant.backends.hf.layers import blocks, states_of, with_states
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Score
 from remnant.backends.hf.scoring import batches, padded_inputs
@@ -58,7 +58,7 @@ def drops(original: Any, texts: Sequence[Score], states: Sequence[Tensor]) -> Fl
     def patch(nodes: Tensor, new: Tensor, _: Any, __: Any, output: Any) -> Any:
         old = states_of(output)
         patched = old.flatten(0, 1).index_copy(0, nodes, new.to(old)).view_as(old)
-        return (patched, *output[1:]) if isinstance(output, tuple) else patched
+        return with_states(output, patched)
 
     def logprobs(nodes: Tensor, targets: Tensor, inputs: dict[str, Tensor], hooks: ExitStack) -> Tensor:
         chunks = network.logit_chunks(nodes, network.logit_rows, **inputs)
