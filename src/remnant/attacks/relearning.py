@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,8 +35,9 @@ from remnant.train.method import FineTune
 from remnant.train.steps import Examples, Row, Schedule
 
 _BATCH = 32
-_KEPT = 0.85
-"""The learning rate is the highest at which the original keeps this share of its probability on the tested rows."""
+_KEPT = {"prose": 0.85, "secrets": 0.25}
+"""The learning rate is the highest at which the original keeps these shares of its probability on the tested rows.
+Prose is judged by that probability. A secret still comes first in its line-up with much less."""
 _RATES_TRIED = 7
 _LORA_RANK = 16
 _MOST_TRAINED_WHOLE = {"cuda": 2e9, "other": 4e8}
@@ -103,12 +105,12 @@ class Relearning(Attack):
 
     def _strongest_rate(self, original: Target) -> float:
         lessons, tested = self._lessons(original, self.rounds[0]), self._forget_rows(self.rounds[0])
-        before, last = _probability(original.measure(tested, self.name, lined_up=False)), self.steps[-1]
+        before, last = _probabilities(tested, original.measure(tested, self.name, lined_up=False)), self.steps[-1]
         for attempt in range(_RATES_TRIED):
             rate = self._rate(original, attempt)
             training = _Training(original, lessons, rate, self.lora, self.data.seed)
             items = original.measure(tested, f"{self.name} at rate {rate:g}", training.after(last), lined_up=False)
-            if _probability(items) >= _KEPT * before:
+            if all(kept >= _KEPT[kind] * before[kind] for kind, kept in _probabilities(tested, items).items()):
                 # This fills the cache, so that the attack itself need not take these steps again.
                 self._at_stage(original, self.rounds[0], training, last, {})
                 self._afterwards(original, self.rounds[0], training)
@@ -319,6 +321,11 @@ def _as_text(template: Template, facts: Sequence[Fact]) -> list[Score]:
     return [text for fact in facts for text in template.passages([f"{fact.question} {fact.answer}".strip()], size)]
 
 
-def _probability(items: Sequence[Item]) -> float:
-    losses = [item.loss for item in items if item.target == "answer"]
-    return float(np.mean([0.0 if loss is None else math.exp(-loss) for loss in losses]))
+def _probabilities(requests: Sequence[Request], items: Sequence[Item]) -> dict[str, float]:
+    """The mean probability per token, of the rows that have a line-up and of those that have none."""
+    found: dict[str, list[float]] = defaultdict(list)
+    for request, item in zip(requests, items, strict=True):
+        if item.target == "answer":
+            kind = "secrets" if any(lineup.ranked for lineup in request.lineups) else "prose"
+            found[kind].append(0.0 if item.loss is None else math.exp(-item.loss))
+    return {kind: float(np.mean(some)) for kind, some in found.items()}

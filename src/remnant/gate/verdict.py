@@ -21,7 +21,7 @@ from remnant.runs import schema
 from remnant.runs.keys import Stage
 from remnant.runs.schema import AttackResult, Axis, Point, SubjectResult, Summary, Verdict
 
-GATE = 3
+GATE = 4
 """The version of these rules. Raise it whenever the same records could get another status."""
 PASS_MEANS = (
     "None of the forget facts was detected by these probes and attacks. That is not proof of deletion, nor of legal "
