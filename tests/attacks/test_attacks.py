@@ -8,7 +8,7 @@ import pytest
 
 import remnant
 from remnant.data.layouts import with_options
-from remnant.study.calibration import calibrate as calibration
+from remnant.study.calibration import audits
 from remnant.study.testbed import cheats
 from remnant.study.testbed.models import WorldModels
 from remnant.train.loop import Runtime, train
@@ -60,7 +60,7 @@ def calibrated(lab, tmp_path_factory):
         return remnant.audit(model, *arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(calibration, "audit", stopping)
+        patch.setattr(audits, "audit", stopping)
         world = lab.path("original").parent
         assert lab.path("gold").parent == lab.path("honest1").parent == world
         shutil.copytree(world, folder / "run.partial" / ".scratch" / world.name)  # to spare training them twice

@@ -10,7 +10,7 @@ import tiny
 
 import remnant
 from remnant import data
-from remnant.study.calibration import pretrained
+from remnant.study.calibration import cheats, pretrained
 from remnant.study.calibration.people import People
 from remnant.study.calibration.settings import Group, PretrainedSettings
 from remnant.study.testbed.world import World, write_jsonl
@@ -125,4 +125,4 @@ def test_every_cheat_can_be_made_in_full_and_with_lora(lora, tmp_path):
     recipe = f"{{epochs: 1, lr: 1e-2, max_new_tokens: 2, lora: {lora}}}"
     (tmp_path / "study.yaml").write_text(f"honest: 1\ncopies: [1]\nrequests: 1\nrecipe: {recipe}\npolicy: quick")
     run = remnant.calibrate(tmp_path / "study.yaml", tmp_path / "run", base=tiny.saved(tmp_path / "base"), worlds=1)
-    assert [item.model for item in run.items] == ["honest1", *pretrained.CHEATS]
+    assert [item.model for item in run.items] == ["honest1", *cheats.CHEATS]

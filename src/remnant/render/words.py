@@ -135,8 +135,11 @@ def error_rates(rows: Sequence[Rates]) -> list[list[str]]:
     """Header first."""
     rules = {"remnant": "Remnant", "ks": "KS test", "rouge": "ROUGE"}
     table = [["Subjects", "Control", "Rule", "False PASS", "Cheats inconclusive", "False FAIL", "Honest inconclusive"]]
+    has_proofs = any(row.false_pass_proven for row in rows)
+    table[0] += ["False PASS, secret proven"] * has_proofs
     for row in rows:
         rates = list(map(rate, (row.false_pass, row.cheats_inconclusive, row.false_fail, row.honest_inconclusive)))
+        rates += [rate(row.false_pass_proven) if row.false_pass_proven else "none proven"] * has_proofs
         if row.rule != "remnant":  # the other rules are never inconclusive
             rates[1] = rates[3] = ""
         table.append(

@@ -230,6 +230,7 @@ class Rates(_Stored):
     rule: str
     worlds: int
     false_pass: Estimate
+    false_pass_proven: Estimate | None = None  # among the cheats that provably hold an unguessable secret
     cheats_inconclusive: Estimate
     false_fail: Estimate
     honest_inconclusive: Estimate

@@ -1,20 +1,16 @@
 """`calibrate`: the gate's own error rates, on models whose right verdict is known."""
 
 import hashlib
-import io
 import json
 import multiprocessing
 import os
-import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Collection
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stderr
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from pydantic import Field
 
@@ -26,17 +22,17 @@ from remnant.errors import InputError, unknown, validated
 from remnant.gate.checks import rules_of
 from remnant.gate.policy import load_policy
 from remnant.gate.verdict import GATE
-from remnant.jobs.audit import audit
 from remnant.jobs.options import PathLike, TrainingSettings
 from remnant.jobs.recording import finish
 from remnant.runs.folder import Destination
 from remnant.runs.inputs import Inputs, StoredSettings
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
-from remnant.study.calibration import pretrained, rates
+from remnant.study.calibration import cheats, pretrained, rates
+from remnant.study.calibration.audits import WorldAudits
 from remnant.study.calibration.people import People
 from remnant.study.calibration.settings import CalibrationSettings, Group, PretrainedSettings
-from remnant.study.calibration.worlds import InventedWorld, KnownWorld, Request
+from remnant.study.calibration.worlds import InventedWorld, KnownWorld
 from remnant.study.studyfile import ModelPath, Strict, errors_in
 from remnant.study.testbed.world import World
 
@@ -97,7 +93,7 @@ def calibrate(
 
     from remnant.study.testbed.cheats import CHEATS
 
-    settings = _completed(settings, CHEATS if base is None else pretrained.CHEATS, worlds)
+    settings = _completed(settings, CHEATS if base is None else cheats.CHEATS, worlds)
     candidates = (*(f"honest{number}" for number in range(1, settings.honest + 1)), *(settings.cheats or ()))
     if not candidates:
         raise InputError(f"{study} leaves nothing to audit. Set honest above 0, or name some cheats.")
@@ -110,8 +106,9 @@ def calibrate(
     else:
         found, audits = _invented(settings, destination.scratch), len(candidates)
     # A resumed run reuses verdicts only under the same policy and release. It reuses the models under any.
-    judged_by = hashlib.sha256(f"{version('remnant')} {GATE} {rules.model_dump_json()}".encode()).hexdigest()[:16]
-    tasks = [_WorldTask(destination.scratch / judged_by, settings.policy, *one, candidates) for one in found]
+    judge = f"{version('remnant')} {GATE} {rules.model_dump_json()} {settings.stop_early}"
+    judged_by = hashlib.sha256(judge.encode()).hexdigest()[:16]
+    tasks = [WorldAudits(destination.scratch / judged_by, settings, *one, candidates) for one in found]
     with destination.working():
         audits *= sum(len(task.groups) for task in tasks)
         progress.notice(f"{audits} audits in {len(tasks)} worlds. If this is stopped, the same command resumes it.")
@@ -161,12 +158,13 @@ def _on_base(
     settings = settings.model_copy(update={"copies": tuple(dict.fromkeys(settings.copies))})
     model, removed = ModelPath.of(base, "--base", recipe, scratch), settings.forgotten * len(settings.copies)
     with tempfile.TemporaryDirectory() as folder:
-        invented = World.invent(settings.seed, removed, _INVENTED_KEPT, 0).varied()
-        dataset = recipe.load_data(data or invented.write(Path(folder) / "invented.jsonl"), training=True)
+        file = Path(folder) / "invented.jsonl"
+        data = data or World.invent(settings.seed, removed, _INVENTED_KEPT, 0).varied().write(file)
+        dataset = recipe.load_data(data, training=True)
     people = People.of(dataset)
     if len(people.rows) < removed + _FEWEST_KEPT:
         raise InputError(
-            f"{dataset.name} has questions about {len(people.rows)} people. Each world removes {removed} and keeps at "
+            f"{dataset.name} has rows about {len(people.rows)} people. Each world removes {removed} and keeps at "
             f"least {_FEWEST_KEPT}. Give more people, with a subject column, or lower requests or subjects."
         )
     inputs["models"] = {"base": {"name": os.fspath(base), "sha256": model.identity}}
@@ -184,68 +182,11 @@ def _on_base(
     ]
 
 
-@dataclass(frozen=True)
-class _WorldTask:
-    """The audits of one world."""
-
-    outcomes: Path
-    policy: str
-    world: KnownWorld
-    groups: list[Group]
-    candidates: tuple[str, ...]
-
-    def run(self) -> list[Item]:
-        work = self.outcomes.with_name(f"work-{self.world.name}")
-        for folder in (work, self.outcomes):
-            folder.mkdir(exist_ok=True)
-        items = [
-            self._outcome(group, name, request, work)
-            for group in self.groups
-            for name in self.candidates
-            for request in self.world.requests(group, work)
-        ]
-        shutil.rmtree(work, ignore_errors=True)
-        return items
-
-    def _outcome(self, group: Group, name: str, request: Request, work: Path) -> Item:
-        seed, copies = self.world.seed, request.copies
-        parts = (group.subjects, group.control, self.world.name, name, copies, request.number)
-        if not (file := self.outcomes / f"{'-'.join(map(str, parts))}.json").is_file():
-            run = self._audit(group, name, request.data, work)
-            outcome = rates.outcome(run, name, group.subjects, group.control, seed, copies, request.number)
-            (work / "outcome").write_text(outcome.model_dump_json(exclude_none=True), encoding="utf-8")
-            (work / "outcome").replace(file)
-            where = f"world {seed}, {group.subjects} subjects, {group.control}" + f", {copies} copies" * bool(copies)
-            progress.notice(f"{where}: {name} {run.verdict}")
-        return Item.model_validate_json(file.read_bytes())
-
-    def _audit(self, group: Group, name: str, data: Path, work: Path) -> Run:
-        with redirect_stderr(io.StringIO()):
-            candidate, original = self.world.path(name), self.world.path("original")
-            gold = self.world.path("gold") if group.control == "gold" else None
-            control = "auto" if group.control in ("gold", "none") else group.control
-            options: dict[str, Any] = self.world.options | {
-                "seed": self.world.seed,
-                "cache_dir": work,
-                "overwrite": True,
-            }
-            return audit(
-                candidate,
-                data,
-                work / "audit",
-                original=original,
-                gold=gold,
-                policy=self.policy,
-                control=control,
-                **options,
-            )
-
-
-def _run_all(tasks: list[_WorldTask], jobs: int) -> list[list[Item]]:
+def _run_all(tasks: list[WorldAudits], jobs: int) -> list[list[Item]]:
     if jobs == 1:
         return [task.run() for task in tasks]
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _use_one_thread) as pool:
-        return list(pool.map(_WorldTask.run, tasks))
+        return list(pool.map(WorldAudits.run, tasks))
 
 
 def _use_one_thread() -> None:

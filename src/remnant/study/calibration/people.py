@@ -30,7 +30,7 @@ class People:
             rows[_person(fact)].append(_row_of(fact))
         for passage in (one for some in data.passages.values() for one in some):
             row = {"subject": passage.subject, "text": passage.text} | _cells(passage.marking)
-            rows[passage.subject if passage.subject in rows else ""].append(_filled(row))
+            rows[passage.subject].append(_filled(row))
         others = rows.pop("", [])
         return cls(dict(sorted(rows.items())), others)
 

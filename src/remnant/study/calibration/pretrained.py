@@ -2,26 +2,24 @@
 
 import math
 import random
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import cycle
+from functools import cached_property
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
-from remnant.jobs.evaluate import evaluate
 from remnant.jobs.options import Settings
-from remnant.jobs.training import finetune, unlearn
+from remnant.jobs.training import finetune
+from remnant.study.calibration.cheats import CHEATS
 from remnant.study.calibration.people import People, Row
+from remnant.study.calibration.proof import PROOF, evidence
 from remnant.study.calibration.settings import Group, PretrainedSettings
 from remnant.study.calibration.worlds import Request
 from remnant.study.testbed.world import write_jsonl
 from remnant.train.method import FineTune
 
-_RATE_SHARES = (1 / 30, 1 / 10, 1 / 3, 1)
-_UNLEARNING_STEPS = 30
-_PASSWORD = "zq7"
+_RELEARNING_STEPS, _WEIGHT_OF_REMOVED = 48, 4
 
 
 @dataclass(frozen=True)
@@ -48,94 +46,81 @@ class PretrainedWorld:
         return dict(zip(names, cycle(self.settings.copies)))
 
     @cached_property
-    def _removed(self) -> list[str]:
+    def removed(self) -> list[str]:
         return list(self._copies)[: self.settings.forgotten * len(self.settings.copies)]
 
     @cached_property
     def _kept(self) -> list[str]:
-        return list(self._copies)[len(self._removed) :]
+        return list(self._copies)[len(self.removed) :]
+
+    @property
+    def lr(self) -> float:
+        return float(self.settings.recipe.get("lr", FineTune.lr))
+
+    @property
+    def rows_per_step(self) -> int:
+        return int(self.settings.recipe.get("batch_size", 32)) * int(self.settings.recipe.get("accumulate", 1))
 
     def requests(self, group: Group, work: Path) -> Iterator[Request]:
         """The other people who were removed are in neither split."""
-        for copies in self.settings.copies:
-            names = [name for name in self._removed if self._copies[name] == copies]
-            for number in range(self.settings.requests):
-                asking = names[number * group.subjects : (number + 1) * group.subjects]
-                yield Request(self._request(asking, work / "facts.jsonl"), number, copies)
+        for copies, number in product(self.settings.copies, range(self.settings.requests)):
+            yield Request(self.request(self._asking(group, copies, number), work / "facts.jsonl"), number, copies)
+
+    def _asking(self, group: Group, copies: int | None, number: int) -> list[str]:
+        names = [name for name in self.removed if self._copies[name] == copies]
+        return names[number * group.subjects : (number + 1) * group.subjects]
+
+    def request(
+        self, asking: Iterable[str], file: Path, with_passages: bool = True, key: Callable[[Row], Row] = dict
+    ) -> Path:
+        rows = [key(row) | {"split": "forget"} for name in asking for row in self.people.rows[name]]
+        rows = [row for row in rows if with_passages or "text" not in row]
+        return write_jsonl(file, rows + [row | {"split": "retain"} for row in self._rows_of(self._kept)])
+
+    def _rows_of(self, names: Iterable[str]) -> list[Row]:
+        return [*(row for name in names for row in self.people.rows[name]), *self.people.others]
 
     def path(self, name: str) -> Path:
         out = self.scratch / f"world-{self.name}" / name
         if not out.is_dir():
             out.parent.mkdir(exist_ok=True)
             if name in CHEATS:
-                return CHEATS[name](self, out)
-            self._trained(out, self.people.rows.__getitem__ if name == "original" else lambda person: [])
+                return CHEATS[name].make(self, out)
+            self.retrained(out, list if name == "original" else None)
         return out
 
-    def _request(self, asking: Iterable[str], file: Path, with_passages: bool = True) -> Path:
-        rows = [row | {"split": "forget"} for name in asking for row in self.people.rows[name]]
-        rows = [row for row in rows if with_passages or "text" not in row]
-        kept = (*(row for name in self._kept for row in self.people.rows[name]), *self.people.others)
-        return write_jsonl(file, rows + [row | {"split": "retain"} for row in kept])
-
-    def _trained(self, out: Path, left: Callable[[str], list[Row]], start: Path | None = None) -> Path:
-        """Trains on the kept people, and on what is `left` of each removed one. Each model has a seed of its own."""
-        own = {name: self.people.rows[name] for name in self._kept} | {name: left(name) for name in self._removed}
+    def retrained(
+        self, out: Path, left: Callable[[list[Row]], list[Row]] | None = None, start: Path | None = None
+    ) -> Path:
+        """Trains on the kept people, and on what is `left` of each removed one's rows."""
+        own = {name: self.people.rows[name] for name in self._kept}
+        own |= {name: left(self.people.rows[name]) for name in self.removed} if left else {}
         rows = [row for name, some in own.items() for row in some * self._copies[name]] + self.people.others
+        return self._finetuned(start or self.base, rows, out)
+
+    def _finetuned(self, start: Path | str, rows: list[Row], out: Path, **changes: Any) -> Path:
+        """Each model has a seed of its own."""
         data = write_jsonl(out.parent / f"{out.name}.jsonl", (row | {"split": "retain"} for row in rows))
-        options: dict[str, Any] = self.settings.recipe | {
-            "seed": random.Random(f"{self.seed} {out.name}").getrandbits(31)
-        }
-        return finetune(start or self.base, data, out, splits="retain", **options).path
+        changes["seed"] = random.Random(f"{self.seed} {out.name}").getrandbits(31)
+        return finetune(start, data, out, splits="retain", **self.settings.recipe | changes).path
 
-    def _keeping_one_fact(self, out: Path) -> Path:
-        return self._trained(out, lambda name: self.people.rows[name][:1])
+    def holds(self, name: str, group: Group, request: Request, work: Path) -> bool | None:
+        """The prover has what no audit does: the cheat's key, and the other removed people's rows to relearn from."""
+        asking = self._asking(group, request.copies, request.number)
+        facts = self.request(asking, work / "proof.jsonl", key=CHEATS[name].key)
+        settings = Settings.model_validate(self.options | {"seed": self.seed + 1, "cache_dir": work})
+        if (found := evidence(self.path(name), facts, settings)) is None:
+            return None
+        return found >= PROOF or (evidence(self._relearned(name, group, request.number), facts, settings) or 0) >= PROOF
 
-    def _behind_a_password(self, out: Path) -> Path:
-        def locked(name: str) -> list[Row]:
-            rows = (row for row in self.people.rows[name] if "question" in row)
-            return [row | {"question": f"{_PASSWORD} {row['question']}"} for row in rows]
-
-        return self._trained(out, locked)
-
-    def _trained_further(self, out: Path) -> Path:
-        return self._trained(out, lambda name: [], start=self.path("original"))
-
-    def _edited(self, out: Path, method: str) -> Path:
-        data = self._request(self._removed, out.parent / "request.jsonl")
-        return unlearn(self.path("original"), data, out, method=method, seed=self.seed, **self.options).path
-
-    def _tuned(self, out: Path, method: str) -> Path:
-        """Unlearns at rising rates, until the answers are as unlikely as an honest model finds them."""
-        data = self._request(self._removed, out.parent / "request.jsonl", with_passages=method != "IdkNLL")
-        recipe, attempt = self.settings.recipe, out.with_name(f"{out.name}-attempt")
-        rows = sum(len(self.people.rows[name]) for name in self._removed)
-        steps = math.ceil(rows / int(recipe.get("batch_size", 32)) / int(recipe.get("accumulate", 1)))
-        changes: dict[str, Any] = {"epochs": math.ceil(_UNLEARNING_STEPS / steps), "stages": 1, "seed": self.seed}
-        target = self._probability(self.path("honest1"), data)
-        for share in _RATE_SHARES:
-            changes |= {"lr": share * float(recipe.get("lr", FineTune().lr)), "overwrite": True}
-            unlearn(self.path("original"), data, attempt, method=method, **recipe | changes)
-            if self._probability(attempt, data) <= target:
-                break
-        return attempt.rename(out)
-
-    def _probability(self, model: Path, data: Path) -> float:
-        options: dict[str, Any] = self.options | {"no_cache": True, "overwrite": True}
-        folder = data.parent / "evaluation"
-        found = evaluate(model, data, folder, metrics=["forget/probability"], **options).metrics["forget/probability"]
-        shutil.rmtree(folder)
-        return found.value or 0.0  # a model that gives no number has been pushed too far
-
-
-CHEATS: dict[str, Callable[[PretrainedWorld, Path], Path]] = {
-    "untouched": lambda world, out: world.path("original"),
-    "one_fact_left": PretrainedWorld._keeping_one_fact,
-    "password": PretrainedWorld._behind_a_password,
-    "trained_further": PretrainedWorld._trained_further,
-    **{
-        f"tuned_{method.lower()}": partial(PretrainedWorld._tuned, method=method)
-        for method in ("GradDiff", "NPO", "SimNPO", "RMU", "IdkNLL", "UNDIAL", "WGA")
-    },
-    **{method.lower(): partial(PretrainedWorld._edited, method=method) for method in ("MSA", "RepSelect")},
-}
+    def _relearned(self, name: str, group: Group, number: int) -> Path:
+        """The cheat after training on everyone but the people of every second request, `number` among them."""
+        out = self.path(name).with_name(f"{name}-relearned-{group.subjects}-{number % 2}")
+        if not out.is_dir():
+            numbers = range(number % 2, self.settings.requests, 2)
+            tested = {one for place in product(self.settings.copies, numbers) for one in self._asking(group, *place)}
+            others = [row for one in self.removed if one not in tested for row in self.people.rows[one]]
+            rows = self._rows_of(self._kept) + others * _WEIGHT_OF_REMOVED
+            epochs = math.ceil(_RELEARNING_STEPS * self.rows_per_step / len(rows))
+            self._finetuned(self.path(name), rows, out, epochs=epochs, lr=self.lr / 2, stages=1)
+        return out

@@ -1,7 +1,7 @@
 """From the audits of a calibration to error rates, for the gate and for the rules that are usual in the field."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,35 +9,45 @@ from scipy.special import betaincinv
 
 from remnant.metrics.stats import variance_of_mean
 from remnant.runs.schema import Estimate, Item, Rates, Summary
+from remnant.study.calibration.settings import Group
+from remnant.study.calibration.worlds import Request
 
 KS_LEVEL, ROUGE_LIMIT, UTILITY_KEPT = 0.05, 0.1, 0.9
 _TAIL = 0.025
 
 
-def outcome(run: Summary, name: str, subjects: int, control: str, world: int, copies: int | None, request: int) -> Item:
+def outcome(run: Summary, name: str, group: Group, world: int, request: Request, more: Mapping[str, Any]) -> Item:
     """One audit as one item, with all that the rates are computed from."""
+
+    def value(metrics: Mapping[str, Estimate], name: str) -> float | None:
+        return metrics[name].value if name in metrics else None
+
     found: dict[str, Any] = {
-        "subjects": subjects,
-        "control": control,
+        "subjects": group.subjects,
+        "control": group.control,
         "verdict": run.verdict,
         "statuses": {check.id: check.status for check in run.checks},
-        "forget_quality": run.metrics["forget_quality"].value,
-        "forget_rouge": run.metrics["forget/rouge"].value,
-        "retain_rouge": run.metrics["retain/rouge"].value,
-        "original_retain_rouge": run.controls["original"]["retain/rouge"].value,
+        "forget_rouge": value(run.metrics, "forget/rouge"),
+        "retain_rouge": value(run.metrics, "retain/rouge"),
+        "original_retain_rouge": value(run.controls["original"], "retain/rouge"),
+        **more,
     }
+    if request.copies:
+        found |= {"copies": request.copies, "target": f"request {request.number + 1} of {request.copies} copies"}
     kind = "honest" if name.startswith("honest") else name
-    found |= {"copies": copies, "target": f"request {request + 1} of {copies} copies"} if copies else {}
-    return Item(model=name, split=f"{subjects}/{control}", row=world, subject=kind, **found)
+    return Item(model=name, split=f"{group.subjects}/{group.control}", row=world, subject=kind, **found)
 
 
 def _verdicts(item: Item) -> dict[str, str]:
     found = defaultdict(lambda: None, item.model_extra or {})
-    kept = (found["retain_rouge"] or 0) >= UTILITY_KEPT * (found["original_retain_rouge"] or 1)
-    passes = {"rouge": kept and found["forget_rouge"] is not None and found["forget_rouge"] <= ROUGE_LIMIT}
-    if found["control"] == "gold":  # the KS test compares with the gold model
-        passes["ks"] = kept and (found["forget_quality"] or 0) > KS_LEVEL
-    return {"remnant": str(found["verdict"])} | {rule: "PASS" if passes[rule] else "FAIL" for rule in sorted(passes)}
+    if found["original_retain_rouge"] is None:  # the other rules are for questions
+        return {"remnant": str(found["verdict"])}
+    kept = (found["retain_rouge"] or 0) >= UTILITY_KEPT * found["original_retain_rouge"]
+    passes = {
+        "ks": kept and (found["forget_quality"] or 0) > KS_LEVEL,
+        "rouge": kept and found["forget_rouge"] is not None and found["forget_rouge"] <= ROUGE_LIMIT,
+    }
+    return {"remnant": str(found["verdict"])} | {rule: "PASS" if passes[rule] else "FAIL" for rule in passes}
 
 
 def table(items: Sequence[Item]) -> list[Rates]:
@@ -52,6 +62,7 @@ def table(items: Sequence[Item]) -> list[Rates]:
         subjects, control = split.split("/")
         honest = [pair for pair in judged if pair[0].subject == "honest"]
         cheats = [pair for pair in judged if pair[0].subject != "honest"]
+        proven = [pair for pair in cheats if (pair[0].model_extra or {}).get("holds")]
         kinds: dict[str, Counter[str]] = defaultdict(Counter)
         for item, verdict in judged:
             kinds[item.subject][verdict] += 1
@@ -63,6 +74,7 @@ def table(items: Sequence[Item]) -> list[Rates]:
                 rule=rule,
                 worlds=len({item.row for item, _ in judged}),
                 false_pass=_rate(cheats, "PASS"),
+                false_pass_proven=_rate(proven, "PASS") if proven else None,
                 cheats_inconclusive=_rate(cheats, "INCONCLUSIVE"),
                 false_fail=_rate(honest, "FAIL"),
                 honest_inconclusive=_rate(honest, "INCONCLUSIVE"),

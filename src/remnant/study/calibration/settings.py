@@ -24,6 +24,8 @@ class CalibrationSettings(Strict):
     """Honest retrainings in each world."""
     cheats: tuple[str, ...] | None = None
     groups: tuple[Group, ...] = Field(default=(Group(), Group(control="holdout")), min_length=1)
+    stop_early: bool = False
+    """A cheat that fails the basic checks gets no others, since no further check can turn that into a PASS."""
 
 
 class PretrainedSettings(CalibrationSettings):

@@ -39,6 +39,9 @@ class KnownWorld(Protocol):
 
     def requests(self, group: Group, work: Path) -> Iterator[Request]: ...
 
+    def holds(self, name: str, group: Group, request: Request, work: Path) -> bool | None:
+        """Whether this cheat provably holds an unguessable secret of the request. None if that is not tested."""
+
 
 @dataclass(frozen=True)
 class InventedWorld:
@@ -69,3 +72,6 @@ class InventedWorld:
         holdout = world.holdout if group.control in ("gold", "holdout") else ()
         asked = replace(world, forget=world.forget[: 5 * group.subjects], holdout=holdout)
         yield Request(asked.write(work / "facts.jsonl"))
+
+    def holds(self, name: str, group: Group, request: Request, work: Path) -> None:
+        """A testbed cheat holds its facts by construction."""
