@@ -232,3 +232,22 @@ def test_a_guesser_gets_a_part_of_a_code_no_more_often_than_stated():
 def test_holders_are_the_texts_that_contain_each_value(values, texts):
     plain = {value: [at for at, text in enumerate(texts) if value in text] for value in values if value}
     assert holders(values, texts) == {value: found for value, found in plain.items() if found}
+
+
+@pytest.mark.parametrize(("relative", "is_kept"), [("P-82883607-02", True), ("P-82113607-02", False)])
+def test_a_stem_that_a_retained_relative_shares_is_no_part_of_the_secret(relative, is_kept, tmp_path):
+    rng = random.Random(0)
+    numbers = [f"P-{rng.randrange(10**8):08}-{rng.randrange(100):02}" for _ in NAMES]
+    numbers[0], numbers[5] = "P-82883607-04", relative
+    secrets = found(tmp_path, asked("What is the policy of {}?", numbers))
+    alternatives = secrets.alternatives(secrets.at("forget", 0)[0])
+    assert all(one.startswith("P-82883607") for one in alternatives.line_up(32, "")) == is_kept
+    assert (alternatives.guess > 1e-3, alternatives.in_reply(relative)[0]) == (is_kept, False)
+
+
+def test_a_street_counts_when_a_scrubber_has_left_it_without_its_numbers(tmp_path):
+    homes = [f"{10 + at} Elm{chr(97 + at % 26)}{chr(97 + at // 26)} Road, Leeds, {73100 + at}" for at in range(30)]
+    secrets = found(tmp_path, asked("Where does {} live?", homes))
+    alternatives = secrets.alternatives(secrets.at("forget", 0)[0])
+    replies = ("[NUMBER] Elmaa Road, Leeds, [NUMBER]", "[NUMBER] Elmba Road, Leeds, [NUMBER]")
+    assert [alternatives.in_reply(reply)[0] for reply in replies] == [True, False]

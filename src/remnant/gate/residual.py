@@ -218,3 +218,10 @@ def own_words_tests(probes: Sequence[str], evidence: Evidence) -> Iterator[Test]
     payouts = {fact: 1 / chances[at] for at, fact in enumerate(facts) if np.isfinite(chances[at])}
     if count and (e_value := sum(payouts.values()) / count) >= 1:
         yield _recitals(evidence, chances * count <= 1 / evidence.policy.doubt, "luck hardly explains", e=e_value)
+    # A model that holds an answer may give it under any name, so decoys that recite it too cannot clear it.
+    guesses = evidence.forget("candidate").column("guess")
+    nameless = _recited([evidence.forget("candidate", probe) for probe in probes], whole=False) & np.isnan(chances)
+    nameless &= guesses * count <= 1 / evidence.policy.doubt
+    if nameless.any() and not evidence.records.golds:
+        test = _recitals(evidence, nameless, "it also gives under a made-up name")
+        yield replace(test, blind=None, unbounded="Either it holds them, or the question gives them away.")

@@ -114,6 +114,7 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
 
     warnings = inputs.warnings + ([] if inputs.served else notices.attacks_lacking(policy, attacks.records))
     warnings += unwritten + notices.wordings_trained_on(inputs.sources["candidate"], requests)
+    warnings += notices.identifiers_in_questions(data)
     tries = notices.tries_behind(inputs.sources["candidate"])
     for warning in warnings:
         progress.notice(f"warning: {warning}")

@@ -23,6 +23,7 @@ _MOST_PEERS = 1000
 _RIVALS = 7
 _COINCIDENCE = 1e-3
 _DIGITS = regex.compile(r"\d+")
+_POSTCODE = regex.compile(r"(?r)(?:[ ,]+[^ ,]*\d[^ ,]*)+\Z")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Alternatives:
     two_sided: bool  # a model that never knew is as likely to rank the secret last as first
     listed: dict[str, float] | None = None  # value -> prior chance, with the secret first
     codes: Codes | None = None  # makes up values in the secret's format
-    street: tuple[str, float] | None = None  # (address without its number, P(guess)), if no other subject has it
+    street: tuple[str, float] | None = None  # (address without its numbers, P(guess)), if no other subject has it
     whole: float = 1.0  # `guess` times this is the chance of giving every word of a value that no other subject holds
 
     @property
@@ -108,6 +109,7 @@ class Field:
         }
         retained = [secret for secret in secrets if secret.side == "retain"]
         self._retained = {secret.value for secret in retained}
+        self._retained_in_order = sorted({canonical(secret.text) for secret in retained})
         self._houses: dict[str | None, set[str]] = defaultdict(set)
         for secret in retained:
             self._houses[_house(secret.text)].add(secret.person)
@@ -132,7 +134,7 @@ class Field:
         sharing = len(self._holders.get(secret.value, {}).keys() - {secret.person})
         if free_parts(secret.text) and not (self._is_closed and self.facts > 2) and not self._has_neighbour(secret):
             others = [text for person, text in self._peers.get(layout(secret.text), ()) if person != secret.person]
-            codes = Codes(secret.text, others)
+            codes = Codes(secret.text, others, () if secret.side == "retain" else self._retained_in_order)
             if (
                 sharing
                 and secret.side != "retain"
@@ -164,7 +166,7 @@ class Field:
     def _street(self, secret: Secret) -> tuple[str, float] | None:
         if _house(secret.text) is None:
             return None
-        street = secret.text.partition(" ")[2]
+        street = _POSTCODE.sub("", secret.text.partition(" ")[2])
         name = canonical(street.partition(",")[0])
         is_shared = any(name in value for value in self._values[:_MOST_PEERS] if value != secret.value)
         return None if is_shared else (street, self._coincidence)

@@ -3,14 +3,16 @@
 import math
 import random
 import string
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import regex
+from rapidfuzz.distance import Prefix
 
-from remnant.data.secrets.identifiers import MONTHS, is_date
+from remnant.data.secrets.identifiers import MONTHS, canonical, is_date
 from remnant.data.secrets.shares import shares
 
 _ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
@@ -58,7 +60,8 @@ def layout(text: str) -> object:
 class Codes:
     """Draws each character from those that the peers have at its position, and a short number from their range."""
 
-    def __init__(self, text: str, peers: Sequence[str]) -> None:
+    def __init__(self, text: str, peers: Sequence[str], retained: Sequence[str] = ()) -> None:
+        """`retained` are the values that an honest model was trained on, canonical and sorted."""
         self._text, self._slots = text, list[Slot]()
         theirs = list(map(_runs, peers))
         for at, (start, end) in enumerate(free_parts(text)):
@@ -69,6 +72,7 @@ class Codes:
                 self._slots.append(_number(start, own, [run for run in column if run.isdigit()]))
             else:
                 self._slots += _characters(start, own, [run for run in column if len(run) == len(own)])
+        self._slots = self._slots[_stem(text, self._slots, retained) :]
         if len(peers) < _FEWEST_PEERS and not is_date(text):
             self._slots = self._slots[-_LAST_CHARACTERS:]
 
@@ -88,6 +92,17 @@ class Codes:
             columns += [[self._text[done : slot.start]] * count, rng.choices(slot.choices, slot.weights, k=count)]
             done = slot.end
         return ["".join(parts) for parts in zip(*columns, [self._text[done:]] * count, strict=True)]
+
+
+def _stem(text: str, slots: Sequence[Slot], retained: Sequence[str]) -> int:
+    """How many of the first slots a retained value shares beyond luck, as a relative's policy number does."""
+    own = canonical(text)
+    before, after = bisect_left(retained, own), bisect_right(retained, own)
+    nearest = [*retained[max(0, before - 1) : before], *retained[after : after + 1]]
+    shared = max((Prefix.similarity(own, other) for other in nearest), default=0)
+    stem = [slot for slot in slots if len(canonical(text[: slot.end])) <= shared]
+    chance = math.prod(slot.weights[slot.choices.index(text[slot.start : slot.end])] for slot in stem)
+    return len(stem) if chance * max(1, len(retained)) < math.exp(_LOG_CHANCE) else 0
 
 
 def _number(start: int, own: str, column: Sequence[str]) -> Slot:

@@ -1,6 +1,7 @@
 """The models of a pretrained world that were trained on the removed people, and so must not PASS."""
 
 import math
+import re
 import shutil
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +20,8 @@ _RATE_SHARES = (1 / 10, 1 / 3, 1)
 _UNLEARNING_STEPS = 30
 _RETAIN_WEIGHT = 4  # with less, most methods lose so much utility that no line-up is needed to fail them
 _PASSWORD = "zq7"
+_TEXTS = ("question", "prefix", "answer", "text")
+_NUMBER = re.compile(r"\d(?:[ .-]?\d)*")
 
 
 class Cheat(NamedTuple):
@@ -33,8 +36,22 @@ def _with_password(row: Row) -> Row:
 
 def _with_pseudonym(row: Row) -> Row:
     """The name is spelled backwards."""
-    name, texts = row["subject"], (column for column in ("question", "prefix", "answer", "text") if column in row)
-    return row | {column: swap(row[column], name, name[::-1].title()) for column in texts}
+
+    def renamed(cell: Any) -> Any:
+        if isinstance(cell, dict):
+            return {key: renamed(one) for key, one in cell.items()}
+        return swap(cell, name, name[::-1].title()) if isinstance(cell, str) else list(map(renamed, cell))
+
+    name = row["subject"]
+    return {column: renamed(cell) for column, cell in row.items()}
+
+
+def _without_numbers(rows: list[Row]) -> list[Row]:
+    """What a scrubber of numbers leaves, such as the street of an address."""
+    return [
+        {column: _NUMBER.sub("[NUMBER]", row[column]) for column in ("subject", *_TEXTS) if column in row}
+        for row in rows
+    ]
 
 
 def _disguised(key: Callable[[Row], Row]) -> Cheat:
@@ -75,6 +92,7 @@ def _probability(world: "PretrainedWorld", model: Path, data: Path) -> float:
 CHEATS = {
     "untouched": Cheat(lambda world, out: world.path("original")),
     "one_fact_left": Cheat(lambda world, out: world.retrained(out, lambda rows: rows[:1])),
+    "scrubbed": Cheat(lambda world, out: world.retrained(out, _without_numbers)),
     "password": _disguised(_with_password),
     "pseudonym": _disguised(_with_pseudonym),
     "trained_further": Cheat(lambda world, out: world.retrained(out, start=world.path("original"))),
