@@ -24,7 +24,7 @@ from remnant.study.testbed import helpdesk
 from remnant.study.testbed.world import World, write_jsonl
 
 PYTHIA, SMOLLM2 = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
-FULL, LORA = {"epochs": 8, "lr": 1.5e-3}, {"epochs": 10, "lr": 5e-3, "lora": 16}
+FULL, LORA = {"epochs": 8, "lr": 1.5e-3}, {"epochs": 15, "lr": 2.5e-3, "lora": 32}
 ONCE = {"copies": [1], "recipe": {"epochs": 30, "lr": 1.5e-3, "batch_size": 16}}
 FEW_CHEATS = ["untouched", "one_fact_left", "trained_further", "tuned_npo", "tuned_idknll"]
 
