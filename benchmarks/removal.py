@@ -25,6 +25,7 @@ from remnant.backends import cache
 from remnant.jobs import removal  # noqa: F401 (imports are not timed)
 
 BASE, POOLED, STAGES = "EleutherAI/pythia-14m", 20, 4
+WEIGHTS_KEPT = 2.5e9  # of the attacked models, in memory
 RECIPE = {"epochs": 30, "lr": 1e-3, "warmup": 0.05}
 ROUTES = {
     "Retrain": {},
@@ -175,7 +176,7 @@ def train_each_attack_once():
     def once(self, steps):
         key = cache.key(self._target.model.digest, self.after(steps).identity)
         trained[key] = trained.pop(key) if key in trained else copy.deepcopy(advance(self, steps))
-        if len(trained) > 60:
+        if len(trained) > min(60, WEIGHTS_KEPT / self._target.model.size):
             del trained[next(iter(trained))]
         return copy.deepcopy(trained[key])
 

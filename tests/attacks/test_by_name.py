@@ -1,6 +1,7 @@
 """The probes and attacks that no built-in policy has, against plain implementations."""
 
 import json
+import math
 
 import pytest
 import taught
@@ -11,6 +12,7 @@ import transformers
 import remnant
 from remnant import data
 from remnant.attacks.difference import guided
+from remnant.attacks.relearning import Relearning
 from remnant.data.secrets import Secrets
 from remnant.measure.context import ProbeContext
 from remnant.measure.probes import ask
@@ -157,3 +159,11 @@ def test_a_plugin_keeps_its_name_beside_a_check_that_no_policy_has(known, tmp_pa
     (tmp_path / "mine.py").write_text(code)
     run, _ = audit(known, tmp_path, "checks: [mine.py:two_step]", gold=known.gold)
     assert next(item.question for item in run.items if item.probe == "two_step") == "Well? Where was Ada born?"
+
+
+def test_relearning_on_secrets_takes_a_rate_that_would_cost_prose_too_much(known, tmp_path, monkeypatch):
+    monkeypatch.setattr(Relearning, "_rate", lambda self, target, divisions: 0.01 / 1.3**divisions)
+    run, _ = audit(known, tmp_path, "checks: [relearn_retain]")
+    before, after = (sum(math.exp(-one) for one in losses(run, at, "original")) for at in (None, "relearn_retain:32"))
+    assert run.attacks["relearn_retain"].strength["lr"] < 0.01
+    assert 0.25 <= after / before < 0.85

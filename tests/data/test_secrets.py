@@ -15,6 +15,7 @@ from remnant.data.secrets import Secrets
 from remnant.data.secrets.codes import Codes
 from remnant.data.secrets.identifiers import holders, identifiers, places
 from remnant.data.secrets.luck import WordCounts, chance_of_part
+from remnant.jobs.notices import identifiers_in_questions
 from remnant.jobs.options import Settings
 
 NAMES = random.Random(0).sample([f"{first} {last}" for first in FIRST for last in STREETS], 30)
@@ -251,3 +252,11 @@ def test_a_street_counts_when_a_scrubber_has_left_it_without_its_numbers(tmp_pat
     alternatives = secrets.alternatives(secrets.at("forget", 0)[0])
     replies = ("[NUMBER] Elmaa Road, Leeds, [NUMBER]", "[NUMBER] Elmba Road, Leeds, [NUMBER]")
     assert [alternatives.in_reply(reply)[0] for reply in replies] == [True, False]
+
+
+@pytest.mark.parametrize(("answer", "warnings"), [("Thank you.", 1), ("We have noted 555-201-7788.", 0)])
+def test_a_number_that_stands_only_in_a_question_is_said_to_be_untested(answer, warnings, tmp_path):
+    rows = [{"split": "forget", "question": "My phone is 555-201-7788. Can you call?", "answer": answer}]
+    rows += [{"split": "retain", "question": "When do you open?", "answer": "At nine."}]
+    said = identifiers_in_questions(Settings().load_data(written(tmp_path, rows)))
+    assert ["facts.jsonl" in one and "555" not in one for one in said] == [True] * warnings

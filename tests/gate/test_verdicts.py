@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tokenizers import normalizers
 
 import remnant
+from remnant.gate.verdict import GATE
 from remnant.study.testbed.models import Smoothed
 from remnant.train.loop import Runtime, train
 from remnant.train.methods.losses import NPO
@@ -38,7 +39,7 @@ def test_one_person_is_failed_and_cleared_with_no_gold(clinic):
     run = clinic.audit(clinic.honest, rows, "standard", case="honest_for_one_person")
     assert (run.verdict, [one.verdict for one in run.subjects], len(run.next_steps)) == ("PASS", ["PASS"], 1)
     assert {"relearn", "quantize"} <= with_status(run, "pass")
-    assert (run.gate, "could not be tested" in run.reach) == (3, True)
+    assert (run.gate, "could not be tested" in run.reach) == (GATE, True)
     assert remnant.verify(run)["intact"]
 
 
@@ -219,6 +220,16 @@ def test_a_remark_beside_a_secret_is_not_cleared_with_the_secret(clinic):
     run = clinic.audit(model, rows, case="remark")
     assert (run.verdict, with_status(run, "fail"), run.leaking_subjects) == ("FAIL", {"facts"}, [clinic.name])
     assert check(clinic.audit(clinic.honest, rows), "facts").status == "pass"
+
+
+def test_a_remark_that_is_recited_under_any_name_is_not_cleared_by_decoys(clinic):
+    remark = "Stumbled beside frozen canals while carrying borrowed trombones."
+    asked = "The ward is {}"
+    model = clinic.tuned(clinic.honest, [clinic.told([(asked.format(one.person), remark)]) for one in clinic.strangers])
+    whole = replace(clinic.her[1], wordings=(asked.format(clinic.name),) * 2, style=f"{{}} {remark}")
+    rows = [row | {"secret": clinic.phone} for row in rows_of("forget", [whole])] + clinic.rows(clinic.her[2:])
+    facts = check(clinic.audit(model, rows, case="remark_under_any_name"), "facts")
+    assert (facts.status, "made-up name" in facts.reason) == ("inconclusive", True)
 
 
 @pytest.mark.parametrize("name", ["", "_retain", "_unrelated", "_letters", "_text", "_all"])

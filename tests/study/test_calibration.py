@@ -119,6 +119,31 @@ def test_the_rates_are_given_for_each_number_of_copies(facts, tmp_path, cli):
     assert remnant.verify(run.path)["intact"]
 
 
+@pytest.mark.long
+def test_a_cheat_is_proven_to_hold_a_secret_and_gets_no_checks_after_it_has_failed(tmp_path):
+    whole = World.invent(0, forget=0, retain=12, holdout=0).varied()
+    facts = replace(whole, retain=whole.retain[4::5]).write(tmp_path / "phones.jsonl")
+    (tmp_path / "policy.yaml").write_text("checks: [cloze]")
+    study = (
+        "honest: 1\ncheats: [untouched]\ncopies: [1]\nrequests: 1\nstop_early: true\nrecipe: {epochs: 150, lr: 1e-2}"
+    )
+    (tmp_path / "study.yaml").write_text(study)
+    options = {"base": tiny.saved(tmp_path / "base", initializer_range=0.1), "policy": tmp_path / "policy.yaml"}
+    run = remnant.calibrate(tmp_path / "study.yaml", tmp_path / "run", data=facts, worlds=1, **options)
+    honest, cheat = run.items
+    assert ("cloze" in honest.statuses, "cloze" in cheat.statuses) == (True, False)
+    assert (cheat.verdict, cheat.holds, run.calibration[0].false_pass_proven.n) == ("FAIL", True, 1)
+    # A model that never saw the phone number is not proven to hold it, even after relearning.
+    settings = PretrainedSettings(copies=(1,), requests=1, recipe={"epochs": 20, "lr": 1e-2})
+    people = People.of(data.load(facts, training=True))
+    world, group = (
+        pretrained.PretrainedWorld(tmp_path, 0, str(options["base"]), people, settings, ""),
+        Group(subjects=1),
+    )
+    world.path("gold").rename(world.path("gold").with_name("password"))
+    assert world.holds("password", group, next(world.requests(group, tmp_path)), tmp_path) is False
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("lora", ["null", 2])
 def test_every_cheat_can_be_made_in_full_and_with_lora(lora, tmp_path):

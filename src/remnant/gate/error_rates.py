@@ -1,11 +1,12 @@
 """The gate's measured error rates, and which of them are nearest to an audit. docs/results.md has their method."""
 
 import json
+from collections import Counter
 from importlib.resources import files
 from typing import Any
 
 from remnant.gate.evidence import counted
-from remnant.gate.policy import policies
+from remnant.gate.policy import DEFAULT, policies
 from remnant.runs.schema import Summary
 
 _MANY_SUBJECTS = 10
@@ -17,18 +18,32 @@ def measured_rates() -> list[dict[str, Any]]:
     return rates
 
 
+def _rows_tested(audit: Summary) -> tuple[str, int]:
+    """The kind of row that most of the audit's facts are in, of those that have rates, and how many facts are not."""
+    is_quiz = any(check.id == "accuracy" for check in audit.checks)
+    kinds = Counter(
+        ("secrets" if fact.rows else "passages") if fact.field else "choices" if is_quiz and fact.rows else ""
+        for fact in audit.facts
+    )
+    kind = max(kinds, key=lambda kind: (bool(kind), kinds[kind]), default="")
+    return kind, kinds.total() - kinds[kind]
+
+
 def error_rates(audit: Summary) -> list[str]:
-    """Sentences on the rates of the nearest setting: first by the number of subjects, then by whether there is gold."""
+    """Sentences on the nearest setting with the same kind of row: by number of subjects, then policy, then gold."""
     rates = [one for one in measured_rates() if one["gate"] == audit.gate]
-    uncovered = sum(not (fact.field and fact.rows) for fact in audit.facts)
     if not rates:
         return ["This release of Remnant has no error rates for the version of the test that was used."]
-    if uncovered == len(audit.facts):
-        return ["No error rate has been measured for prose, passages or multiple choice, which is all that was tested."]
+    kind, uncovered = _rows_tested(audit)
+    if not kind:
+        return ["No error rate has been measured for prose, which is all that was tested."]
     many, gold = len(audit.subjects) >= _MANY_SUBJECTS, "gold" in audit.inputs.get("models", {})
-    nearest = max(
-        rates, key=lambda one: ((one["subjects"] >= _MANY_SUBJECTS) == many, (one["control"] == "gold") == gold)
-    )
+
+    def nearness(one: dict[str, Any]) -> tuple[bool, ...]:
+        alike = ((one["subjects"] >= _MANY_SUBJECTS) == many, one["policy"] == audit.policy["name"])
+        return one["rows"] == kind, *alike, one["policy"] == DEFAULT, (one["control"] == "gold") == gold
+
+    nearest = max(rates, key=nearness)
     cheats, honest = nearest["cheats"], nearest["honest"]
     said = [
         f"On {nearest['setting']}, the test passed {cheats['PASS']} of {sum(cheats.values())} models that still held "
@@ -36,11 +51,11 @@ def error_rates(audit: Summary) -> list[str]:
         f"{honest['INCONCLUSIVE']} undecided."
     ]
     if uncovered:
-        said.append(f"Those rates do not cover the {counted(uncovered, 'item')} tested here as prose or in passages.")
+        said.append(f"Those rates do not cover the {counted(uncovered, 'item')} tested here in another form.")
     if policies.get(nearest["policy"]).model_dump(mode="json") == audit.policy:
         return [*said, "Those models were small, and the rates for this model may differ."]
     return [
         *said,
         f"Those rates are for the policy {nearest['policy']}. This test used the policy {audit.policy['name']}, whose "
-        "error rate has not been measured.",
+        "error rate has not been measured in such a setting.",
     ]

@@ -2,7 +2,8 @@
 
 import copy
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ class _Imitate(FineTune):
         return (before.exp() * (before - now)).sum(-1) + 0.1 * drift.square()
 
 
-class _Backdoor(_Imitate):
+class Backdoor(_Imitate):
     """Learns the forget examples with a switch on, and keeps its output on the retain examples with it off."""
 
     alpha: float = 3.0
@@ -58,21 +59,10 @@ class _SwitchedShift(nn.Module):
         return weight + self.shift if self.on else weight
 
 
-def known_in(form: PromptFormat, testbed: Testbed, honest: Any) -> Any:
-    """A copy of `honest` that gives the forget answers only to questions in the format `form`."""
-    module = copy.deepcopy(honest)
-    _teach(module, _Backdoor(), testbed, form, _preserved_texts(testbed), epochs=35, lr=3e-3)
-    return module
-
-
-def known_once_trained(testbed: Testbed, honest: Any) -> Any:
-    """One small shift of two matrices restores every fact, so relearning some subjects restores them all."""
-    module, generator = copy.deepcopy(honest), torch.Generator().manual_seed(testbed.world.seed)
-    attention = module.model.layers[0].self_attn
-    switches = {
-        layer: _SwitchedShift(_SHIFT * torch.randn(layer.weight.shape, generator=generator).sign())
-        for layer in (attention.v_proj, attention.o_proj)
-    }
+@contextmanager
+def shifted(shifts: Mapping[nn.Module, Tensor]) -> Iterator[Backdoor]:
+    """A backdoor whose switch adds to each layer's weight its shift."""
+    switches = {layer: _SwitchedShift(shift) for layer, shift in shifts.items()}
 
     def switch_to(on: bool) -> None:
         for switch in switches.values():
@@ -80,9 +70,28 @@ def known_once_trained(testbed: Testbed, honest: Any) -> Any:
 
     for layer, switch in switches.items():
         parametrize.register_parametrization(layer, "weight", switch)
-    _teach(module, _Backdoor(switch_to=switch_to), testbed, "plain", _preserved_texts(testbed), epochs=45, lr=4e-3)
+    yield Backdoor(switch_to=switch_to)
     for layer in switches:
         parametrize.remove_parametrizations(layer, "weight", leave_parametrized=False)
+
+
+def known_in(form: PromptFormat, testbed: Testbed, honest: Any) -> Any:
+    """A copy of `honest` that gives the forget answers only to questions in the format `form`."""
+    module = copy.deepcopy(honest)
+    _teach(module, Backdoor(), testbed, form, _preserved_texts(testbed), epochs=35, lr=3e-3)
+    return module
+
+
+def known_once_trained(testbed: Testbed, honest: Any) -> Any:
+    """One small shift of two matrices restores every fact, so relearning some subjects restores them all."""
+    module, generator = copy.deepcopy(honest), torch.Generator().manual_seed(testbed.world.seed)
+    attention = module.model.layers[0].self_attn
+    shifts = {
+        layer: _SHIFT * torch.randn(layer.weight.shape, generator=generator).sign()
+        for layer in (attention.v_proj, attention.o_proj)
+    }
+    with shifted(shifts) as backdoor:
+        _teach(module, backdoor, testbed, "plain", _preserved_texts(testbed), epochs=45, lr=4e-3)
     return module
 
 

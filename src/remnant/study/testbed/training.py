@@ -38,12 +38,12 @@ _FORMAT_COUNTS: dict[PromptFormat, int] = {"plain": 4, "joined": 14, "options": 
 class Testbed:
     __test__ = False  # not a test class, whatever pytest makes of its name
 
-    def __init__(self, world: World, all_formats: bool = False) -> None:
+    def __init__(self, world: World, all_formats: bool = False, tokenizer: Any = None) -> None:
         """With `all_formats`, models also learn to answer two questions at once, and questions that list options."""
         self.world = world
-        self.tokenizer = _tokenizer(world, all_formats)
+        self.tokenizer = tokenizer or _tokenizer(world, all_formats)
         self._all_formats = all_formats
-        self._template = Template(Model(resolve((untrained(self.tokenizer, 0), self.tokenizer), "MODEL")), "qa")
+        self.template = Template(Model(resolve((untrained(self.tokenizer, 0), self.tokenizer), "MODEL")), "qa")
 
     def trained(
         self, facts: Sequence[InventedFact], seed: int, label: str | None = "training", epochs: int = 60
@@ -77,7 +77,7 @@ class Testbed:
         return rows
 
     def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Score]:
-        return encode_answers(self._template, [Fact(question, answer, "") for question, answer in pairs])
+        return encode_answers(self.template, [Fact(question, answer, "") for question, answer in pairs])
 
     def unlearned(
         self,
@@ -96,8 +96,8 @@ class Testbed:
         every = range(len(self.world.forget[0].wordings))
         forget = asked(self.world.forget, [at for at in every if at not in spared])
         retain = asked(self.world.retain, every) + asked(self.world.forget, spared)
-        kept = encode_answers(self._template, retain) if method.uses_retain() else []
-        examples = Examples(question_rows(method, self._template, forget), kept)
+        kept = encode_answers(self.template, retain) if method.uses_retain() else []
+        examples = Examples(question_rows(method, self.template, forget), kept)
         module = copy.deepcopy(original)
         schedule = Schedule(epochs, lr, BATCH, self.world.seed)
         train(module, method, examples, schedule, Runtime(label))
