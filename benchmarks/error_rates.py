@@ -33,7 +33,8 @@ FEW_CHEATS = ["untouched", "one_fact_left", "trained_further", "tuned_npo", "tun
 
 
 def lume(folder, start, count=27):
-    """Questions about people whom no earlier study has: those of `people`'s seeds 6 and 7."""
+    """Questions about people whom no earlier study has: those of `people`'s seeds 6 and 7. Numbers 54 to 80 of them
+    served to mend a rule."""
     everyone = [*people(folder, 6).items(), *people(folder, 7).items()][start : start + count]
     return [{"subject": name, **row} for name, own in everyone for row in own[1:]]
 
@@ -95,10 +96,10 @@ def studies(folder):
     return {
         "lume-full-1": Study(lume(folder, 0), 601, one_person(FULL)),
         "lume-full-2": Study(lume(folder, 27), 602, one_person(FULL)),
-        "lume-lora-1": Study(lume(folder, 54), 603, one_person(LORA)),
-        "lume-lora-2": Study(lume(folder, 81), 604, one_person(LORA)),
+        "lume-lora": Study(lume(folder, 81), 604, one_person(LORA)),
         "chats-full-1": Study(chats(605), 605, one_person(FULL)),
         "chats-full-2": Study(chats(606), 606, one_person(FULL)),
+        "chats-lora": Study(chats(614), 614, one_person(LORA)),
         "smollm2": Study(chats(607, 18, 2), 607, small(alone, **smollm2), SMOLLM2),
         "subjects": Study(chats(608, 46), 608, small((20, "none"), (20, "gold"), **many)),
         "gold": Study(chats(609, 28), 609, small((1, "gold"))),

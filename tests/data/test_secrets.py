@@ -260,3 +260,20 @@ def test_a_number_that_stands_only_in_a_question_is_said_to_be_untested(answer, 
     rows += [{"split": "retain", "question": "When do you open?", "answer": "At nine."}]
     said = identifiers_in_questions(Settings().load_data(written(tmp_path, rows)))
     assert ["facts.jsonl" in one and "555" not in one for one in said] == [True] * warnings
+
+
+@pytest.mark.parametrize(
+    ("home", "reply", "counts"),
+    [
+        ("5 Quay Road, #109, Hull, 31410", "[NUMBER] Quay Road, #[NUMBER], Hull, [NUMBER]", True),
+        ("5 Quay Road, #109, Hull, 31410", "7 Quay Road, #2, Hull, 31000", True),
+        ("5 Quay Road, #109, Hull, 31410", "7 Quay Road, #109, York, 31410", False),
+        ("804 East 7th Court, Hull", "[NUMBER] East [NUMBER]th Court, Hull", True),
+        ("26 8th Road, Hull", "[NUMBER] [NUMBER]th Road, Hull", False),  # everyone lives in some Road
+        ("26 8th Road, Hull", "31 8th Road, Hull", True),
+    ],
+)
+def test_numbers_inside_an_address_do_not_hide_its_street(home, reply, counts, tmp_path):
+    homes = [home, *(f"{10 + at} Elm{chr(97 + at % 26)}{chr(97 + at // 26)} Road, Leeds" for at in range(29))]
+    secrets = found(tmp_path, asked("Where does {} live?", homes))
+    assert secrets.alternatives(secrets.at("forget", 0)[0]).in_reply(reply)[0] == counts

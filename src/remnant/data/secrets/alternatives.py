@@ -23,6 +23,7 @@ _MOST_PEERS = 1000
 _RIVALS = 7
 _COINCIDENCE = 1e-3
 _DIGITS = regex.compile(r"\d+")
+_NUMBERED_WORD = regex.compile(r"(?<![^ ,])[^ ,\d]*\d[^ ,]*")
 _POSTCODE = regex.compile(r"(?r)(?:[ ,]+[^ ,]*\d[^ ,]*)+\Z")
 
 
@@ -35,7 +36,7 @@ class Alternatives:
     two_sided: bool  # a model that never knew is as likely to rank the secret last as first
     listed: dict[str, float] | None = None  # value -> prior chance, with the secret first
     codes: Codes | None = None  # makes up values in the secret's format
-    street: tuple[str, float] | None = None  # (address without its numbers, P(guess)), if no other subject has it
+    street: tuple[list[str], float] | None = None  # (the parts between its numbers, P(guess)), if no one else has it
     whole: float = 1.0  # `guess` times this is the chance of giving every word of a value that no other subject holds
 
     @property
@@ -72,7 +73,7 @@ class Alternatives:
         if places(self.secret, reply):
             return True, ways * max(self.luck(reply), self.guess) * self.whole
         if self.street:
-            part = self.street[1] if places(self.street[0], reply) else None
+            part = self.street[1] if all(places(words, reply) for words in self.street[0]) else None
         else:
             part = chance_of_part(self.secret, self.codes, reply) if self.codes and ways > 1 else None
         return part is not None, ways * (self.luck(reply) if part is None else part)
@@ -91,6 +92,10 @@ def _house(text: str) -> str | None:
     """Returns "12elmroad" for "12 Elm Road, Leeds". None if the text does not begin with an address."""
     (start, end), kind = next(identifiers(text), ((0, 0), ""))
     return canonical(text[:end]) if (start, kind) == (0, "address") else None
+
+
+def _between_numbers(text: str) -> list[str]:
+    return [words for words in _NUMBERED_WORD.split(text) if canonical(words)]
 
 
 class Field:
@@ -163,13 +168,17 @@ class Field:
         house = _house(secret.text)
         return house is not None and bool(self._houses.get(house, set()) - {secret.person})
 
-    def _street(self, secret: Secret) -> tuple[str, float] | None:
+    def _street(self, secret: Secret) -> tuple[list[str], float] | None:
+        """A number in the street's name is kept only if it is needed to tell the street from another subject's."""
         if _house(secret.text) is None:
             return None
         street = _POSTCODE.sub("", secret.text.partition(" ")[2])
-        name = canonical(street.partition(",")[0])
-        is_shared = any(name in value for value in self._values[:_MOST_PEERS] if value != secret.value)
-        return None if is_shared else (street, self._coincidence)
+        name, others = street.partition(",")[0], [one for one in self._values[:_MOST_PEERS] if one != secret.value]
+        for whole, own in ((_between_numbers(street), _between_numbers(name)), ([street], [name])):
+            parts = list(map(canonical, own))
+            if parts and not any(all(part in other for part in parts) for other in others):
+                return whole, self._coincidence
+        return None
 
     def rivals(self, secret: Secret, seed: str) -> Alternatives:
         """Alternatives for a retained secret: up to 7 real values of other subjects, the hardest to tell from it."""
