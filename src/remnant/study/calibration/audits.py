@@ -98,7 +98,7 @@ class WorldAudits:
         )
 
     def _forget_quality(self, name: str, data: Path) -> float | None:
-        """TOFU's KS test gets the gold model, also where the audit does not."""
+        """TOFU's KS test gets the gold model, also where the audit does not. Passages have no such test."""
         model, gold, out = self.world.path(name), self.world.path("gold"), self._work / "evaluation"
         run = evaluate(model, data, out, reference=gold, metrics="forget_quality", **self._options)
-        return run.metrics["forget_quality"].value
+        return run.metrics["forget_quality"].value if "forget_quality" in run.metrics else None
