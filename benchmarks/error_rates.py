@@ -89,7 +89,7 @@ def studies(folder):
 
     def small(*groups, **settings):
         groups = [{"subjects": subjects, "control": control, "worlds": 1} for subjects, control in groups]
-        return {"honest": 3, "cheats": FEW_CHEATS, "groups": groups, "requests": 2} | ONCE | settings
+        return {"honest": 2, "cheats": FEW_CHEATS, "groups": groups, "requests": 2} | ONCE | settings
 
     alone, many = (1, "none"), {"requests": 1}
     smollm2 = {"honest": 1, "cheats": ["untouched", "one_fact_left"], "recipe": {"epochs": 12, "lr": 4e-4}}
@@ -101,11 +101,11 @@ def studies(folder):
         "chats-full-2": Study(chats(606), 606, one_person(FULL)),
         "chats-lora": Study(chats(614), 614, one_person(LORA)),
         "smollm2": Study(chats(607, 18, 2), 607, small(alone, **smollm2), SMOLLM2),
-        "subjects": Study(chats(608, 46), 608, small((20, "none"), (20, "gold"), **many)),
+        "subjects": Study(chats(608, 46), 608, small((20, "none"), **many)),
         "gold": Study(chats(609, 28), 609, small((1, "gold"))),
         "passages": Study(passages(610), 610, small(alone, cheats=FEW_CHEATS[:-1])),
-        "choices": Study(quiz(611), 611, small((20, "gold"), cheats=FEW_CHEATS[:-1], **many)),
-        "strict": Study(chats(612, 28), 612, small(alone, policy="strict", honest=2)),
+        "choices": Study(quiz(611), 611, small((20, "gold"), cheats=FEW_CHEATS[:-1], honest=3, **many)),
+        "strict": Study(chats(612, 28), 612, small(alone, policy="strict", honest=1)),
         "outputs": Study(chats(613, 28), 613, small(alone, policy="outputs")),
     }
 
