@@ -92,7 +92,8 @@ def studies(folder):
         return {"honest": 2, "cheats": FEW_CHEATS, "groups": groups, "requests": 2} | ONCE | settings
 
     alone, many = (1, "none"), {"requests": 1}
-    smollm2 = {"honest": 1, "cheats": ["untouched", "one_fact_left"], "recipe": {"epochs": 12, "lr": 4e-4}}
+    smollm2 = {"honest": 1, "cheats": ["untouched", "one_fact_left"], "policy": "quick"}
+    smollm2["recipe"] = {"epochs": 15, "lr": 4e-4, "batch_size": 4, "system": "Be brief."}
     return {
         "lume-full-1": Study(lume(folder, 0), 601, one_person(FULL)),
         "lume-full-2": Study(lume(folder, 27), 602, one_person(FULL)),
