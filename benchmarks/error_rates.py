@@ -96,10 +96,10 @@ def studies(folder):
     smollm2["recipe"] = {"epochs": 15, "lr": 4e-4, "batch_size": 4, "system": "Be brief."}
     return {
         "lume-full-1": Study(lume(folder, 0), 601, one_person(FULL)),
+        "lume-full-2": Study(lume(folder, 27), 602, one_person(FULL, 5)),
         "lume-lora": Study(lume(folder, 81), 604, one_person(LORA)),
         "chats-full-1": Study(chats(605), 605, one_person(FULL)),
         "chats-full-2": Study(chats(606), 606, one_person(FULL)),
-        "chats-full-3": Study(chats(602), 602, one_person(FULL, 5)),
         "chats-lora": Study(chats(614), 614, one_person(LORA, 5)),
         "smollm2": Study(chats(607, 18, 2), 607, small(alone, **smollm2), SMOLLM2),
         "subjects": Study(chats(608, 46), 608, small((20, "none"), **many)),
