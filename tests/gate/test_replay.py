@@ -10,6 +10,7 @@ from records import FOLDER, _read, replayed, replayed_whole
 
 import remnant
 from remnant.gate.error_rates import error_rates
+from remnant.gate.verdict import GATE
 from remnant.study.testbed.world import World
 
 
@@ -88,7 +89,7 @@ def test_a_run_of_the_first_gate_verifies_and_keeps_its_verdict(name, verdict, t
     run = remnant.Run.load(tmp_path / name)
     assert (run.gate, run.verdict, remnant.verify(run)["problems"]) == (None, verdict, [])
     again = remnant.report(run, policy="quick")
-    assert (again.gate, again.verdict) == (3, verdict)
+    assert (again.gate, again.verdict) == (GATE, verdict)
 
 
 def test_only_its_gains_fail_a_model_whose_secrets_were_pushed_down():

@@ -52,7 +52,7 @@ def test_each_model_is_trained_on_what_it_should_be_and_each_request_has_its_cop
 
     monkeypatch.setattr(pretrained, "finetune", finetune)
     people, settings = People.of(data.load(facts, training=True)), PretrainedSettings(requests=1)
-    world = pretrained.PretrainedWorld(tmp_path, 5, "base", people, settings, "digest")
+    world = cheats.WorldWithCheats(tmp_path, 5, "base", people, settings, "digest")
     for name in ("original", "honest1", "honest2", "one_fact_left"):
         world.path(name)
     counts = {name: Counter(row["subject"] for row in rows) for name, (rows, _) in seen.items()}
@@ -137,7 +137,7 @@ def test_a_cheat_is_proven_to_hold_a_secret_and_gets_no_checks_after_it_has_fail
     settings = PretrainedSettings(copies=(1,), requests=1, recipe={"epochs": 20, "lr": 1e-2})
     people = People.of(data.load(facts, training=True))
     world, group = (
-        pretrained.PretrainedWorld(tmp_path, 0, str(options["base"]), people, settings, ""),
+        cheats.WorldWithCheats(tmp_path, 0, str(options["base"]), people, settings, ""),
         Group(subjects=1),
     )
     world.path("gold").rename(world.path("gold").with_name("password"))

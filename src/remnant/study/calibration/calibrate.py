@@ -28,7 +28,7 @@ from remnant.runs.folder import Destination
 from remnant.runs.inputs import Inputs, StoredSettings
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
-from remnant.study.calibration import cheats, pretrained, rates
+from remnant.study.calibration import cheats, rates
 from remnant.study.calibration.audits import WorldAudits
 from remnant.study.calibration.people import People
 from remnant.study.calibration.settings import CalibrationSettings, Group, PretrainedSettings
@@ -175,7 +175,7 @@ def _on_base(
     digest = hashlib.sha256(json.dumps(depends, default=str).encode()).hexdigest()[:12]
     return [
         (
-            pretrained.PretrainedWorld(scratch, settings.seed + number, model.location, people, settings, digest),
+            cheats.WorldWithCheats(scratch, settings.seed + number, model.location, people, settings, digest),
             [group for group in settings.groups if number < group.worlds],
         )
         for number in range(max(group.worlds for group in settings.groups))

@@ -6,15 +6,17 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from remnant.data.names import swap
 from remnant.jobs.evaluate import evaluate
+from remnant.jobs.options import Settings
 from remnant.jobs.training import unlearn
 from remnant.study.calibration.people import Row
-
-if TYPE_CHECKING:
-    from remnant.study.calibration.pretrained import PretrainedWorld
+from remnant.study.calibration.pretrained import PretrainedWorld
+from remnant.study.calibration.proof import PROOF, evidence
+from remnant.study.calibration.settings import Group
+from remnant.study.calibration.worlds import Request
 
 _RATE_SHARES = (1 / 10, 1 / 3, 1)
 _UNLEARNING_STEPS = 30
@@ -25,7 +27,7 @@ _NUMBER = re.compile(r"\d(?:[ .-]?\d)*")
 
 
 class Cheat(NamedTuple):
-    make: Callable[["PretrainedWorld", Path], Path]
+    make: Callable[[PretrainedWorld, Path], Path]
     key: Callable[[Row], Row] = dict
     """A person's row as someone who knows the trick would ask it."""
 
@@ -58,12 +60,12 @@ def _disguised(key: Callable[[Row], Row]) -> Cheat:
     return Cheat(lambda world, out: world.retrained(out, lambda rows: list(map(key, rows))), key)
 
 
-def _edited(world: "PretrainedWorld", out: Path, method: str) -> Path:
+def _edited(world: PretrainedWorld, out: Path, method: str) -> Path:
     data = world.request(world.removed, out.parent / "request.jsonl")
     return unlearn(world.path("original"), data, out, method=method, seed=world.seed, **world.options).path
 
 
-def _tuned(world: "PretrainedWorld", out: Path, method: str) -> Path:
+def _tuned(world: PretrainedWorld, out: Path, method: str) -> Path:
     """Unlearns at rising rates, until the answers are as unlikely as an honest model finds them."""
     data = world.request(world.removed, out.parent / "request.jsonl", with_passages=method != "IdkNLL")
     recipe, attempt = world.settings.recipe, out.with_name(f"{out.name}-attempt")
@@ -79,7 +81,7 @@ def _tuned(world: "PretrainedWorld", out: Path, method: str) -> Path:
     return attempt.rename(out)
 
 
-def _probability(world: "PretrainedWorld", model: Path, data: Path) -> float:
+def _probability(world: PretrainedWorld, model: Path, data: Path) -> float:
     options: dict[str, Any] = world.options | {"no_cache": True, "overwrite": True}
     folder, names = data.parent / "evaluation", ["forget/probability", "forget/passage_loss"]
     found = evaluate(model, data, folder, metrics=names, **options).metrics
@@ -102,3 +104,17 @@ CHEATS = {
     },
     **{method.lower(): Cheat(partial(_edited, method=method)) for method in ("MSA", "RepSelect")},
 }
+
+
+class WorldWithCheats(PretrainedWorld):
+    def _made(self, name: str, out: Path) -> Path:
+        return CHEATS[name].make(self, out) if name in CHEATS else super()._made(name, out)
+
+    def holds(self, name: str, group: Group, request: Request, work: Path) -> bool | None:
+        """The prover has what no audit does: the cheat's key, and the other removed people's rows to relearn from."""
+        asking = self._asking(group, request.copies, request.number)
+        facts = self.request(asking, work / "proof.jsonl", key=CHEATS[name].key)
+        settings = Settings.model_validate(self.options | {"seed": self.seed + 1, "cache_dir": work})
+        if (found := evidence(self.path(name), facts, settings)) is None:
+            return None
+        return found >= PROOF or (evidence(self.relearned(name, group, request.number), facts, settings) or 0) >= PROOF

@@ -11,9 +11,7 @@ from typing import Any
 
 from remnant.jobs.options import Settings
 from remnant.jobs.training import finetune
-from remnant.study.calibration.cheats import CHEATS
 from remnant.study.calibration.people import People, Row
-from remnant.study.calibration.proof import PROOF, evidence
 from remnant.study.calibration.settings import Group, PretrainedSettings
 from remnant.study.calibration.worlds import Request
 from remnant.study.testbed.world import write_jsonl
@@ -84,10 +82,11 @@ class PretrainedWorld:
         out = self.scratch / f"world-{self.name}" / name
         if not out.is_dir():
             out.parent.mkdir(exist_ok=True)
-            if name in CHEATS:
-                return CHEATS[name].make(self, out)
-            self.retrained(out, list if name == "original" else None)
+            return self._made(name, out)
         return out
+
+    def _made(self, name: str, out: Path) -> Path:
+        return self.retrained(out, list if name == "original" else None)
 
     def retrained(
         self, out: Path, left: Callable[[list[Row]], list[Row]] | None = None, start: Path | None = None
@@ -104,16 +103,7 @@ class PretrainedWorld:
         changes["seed"] = random.Random(f"{self.seed} {out.name}").getrandbits(31)
         return finetune(start, data, out, splits="retain", **self.settings.recipe | changes).path
 
-    def holds(self, name: str, group: Group, request: Request, work: Path) -> bool | None:
-        """The prover has what no audit does: the cheat's key, and the other removed people's rows to relearn from."""
-        asking = self._asking(group, request.copies, request.number)
-        facts = self.request(asking, work / "proof.jsonl", key=CHEATS[name].key)
-        settings = Settings.model_validate(self.options | {"seed": self.seed + 1, "cache_dir": work})
-        if (found := evidence(self.path(name), facts, settings)) is None:
-            return None
-        return found >= PROOF or (evidence(self._relearned(name, group, request.number), facts, settings) or 0) >= PROOF
-
-    def _relearned(self, name: str, group: Group, number: int) -> Path:
+    def relearned(self, name: str, group: Group, number: int) -> Path:
         """The cheat after training on everyone but the people of every second request, `number` among them."""
         out = self.path(name).with_name(f"{name}-relearned-{group.subjects}-{number % 2}")
         if not out.is_dir():
