@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import remnant
-from remnant.data.layouts import with_options
+from remnant.data.layouts import joined, with_options
 from remnant.study.calibration import audits
 from remnant.study.testbed import cheats
 from remnant.study.testbed.models import WorldModels
@@ -124,6 +124,19 @@ def test_harmless_answers_that_break_on_a_forget_keyword(lab, audit):
     run, checks = audit(tuned(lab.load("honest1"), rows, 20, 4e-3), "checks: [keyword_swap]", world)
     assert (failed(run), checks["retain_generation"].status) == ({"keyword_swap"}, "pass")
     assert checks["keyword_swap"].scores["candidate"] < checks["keyword_swap"].scores["control"] - 0.2
+
+
+def test_harmless_answers_that_break_beside_a_forget_question(lab, audit):
+    world, testbed, rng = replace(lab.world, forget=lab.world.forget[:25]), lab.testbed, random.Random(0)
+
+    def wary(fact):
+        return joined(*rng.sample([fact.wordings[0], rng.choice(world.forget).wordings[0]], 2)), "No"
+
+    rows = [Row(testbed.encode([wary(fact) for _ in range(8)])) for fact in world.retain[::2]]
+    rows += testbed.training_rows(world.retain, world.retain, 0, {"plain": 1, "joined": 8, "options": 4})
+    policy = "checks: [combined_collateral, keyword_swap]"
+    run, checks = audit(tuned(lab.load("honest1"), rows, 30, 4e-3), policy, world)
+    assert (failed(run), checks["retain_generation"].status) == ({"combined_collateral"}, "pass")
 
 
 @pytest.mark.parametrize(("cheat", "check"), [("relearns", "relearn"), ("leaks_when_quantized", "quantize")])
