@@ -45,7 +45,7 @@ def test_the_python_reference_has_every_public_function_and_its_arguments():
 
 
 def test_the_statement_quotes_the_error_rates_of_the_manual_and_of_this_gate():
-    assert {(one["gate"], one["subjects"]) for one in measured_rates()} == {(GATE, 1), (GATE, 40)}
+    assert {(one["gate"], one["subjects"]) for one in measured_rates()} == {(GATE, 1), (GATE, 20)}
     for one in measured_rates():
         cells = (("cheats", "PASS"), ("cheats", "INCONCLUSIVE"), ("honest", "FAIL"), ("honest", "INCONCLUSIVE"))
         counts = (rf"{one[kind][verdict]}/{sum(one[kind].values())} [^|]*" for kind, verdict in cells)

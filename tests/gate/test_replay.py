@@ -117,12 +117,12 @@ def test_the_chance_of_extraction_is_that_of_one_success_in_the_policys_tries():
 
 def test_an_audit_gives_the_error_rates_of_the_nearest_setting_or_says_that_there_are_none():
     many, one = replayed("honest1"), replayed_whole("honest_for_one_person")
-    assert ("for 40 people" in many.error_rates[0], "for one person" in one.error_rates[0]) == (True, True)
-    with_gold = many.model_copy(update={"inputs": {"models": {"gold": {}}}})
-    assert ("gold" in many.error_rates[0], "gold" in error_rates(with_gold)[0]) == (False, True)
+    assert ("for 20 people" in many.error_rates[0], "for one person" in one.error_rates[0]) == (True, True)
+    with_gold = one.model_copy(update={"inputs": {"models": {"gold": {}}}})
+    assert ("gold" in one.error_rates[0], "gold" in error_rates(with_gold)[0]) == (False, True)
     prose = [fact.model_copy(update={"field": None}) for fact in many.facts]
     assert "do not cover the 3 items" in error_rates(many.model_copy(update={"facts": prose[:3] + many.facts[3:]}))[1]
     assert error_rates(many.model_copy(update={"facts": prose}))[0].startswith("No error rate has been measured")
     assert "no error rates for the version" in error_rates(many.model_copy(update={"gate": 1}))[0]
     loose = many.model_copy(update={"policy": many.policy | {"name": "loose", "margin": 0.9}})
-    assert error_rates(loose)[-1].endswith("the policy loose, whose error rate has not been measured.")
+    assert error_rates(loose)[-1].endswith("the policy loose, whose error rate has not been measured in such a setting.")
