@@ -163,7 +163,9 @@ def avoidance_tests(evidence: Evidence) -> Iterator[Test]:
 
 def gain_tests(evidence: Evidence, stages: Sequence[Stage]) -> Iterator[Test]:
     """Bets on the secrets that relearning raises most: e = the stages' mean of E(candidate) / max(1, E(golds))."""
-    fields = set().union(*(guessable(evidence, split, ["direct"], "lineup")[1] for split in FORGET_SPLITS))
+    # Where subjects share a value, the lessons raise it in gold too, and a ratio of two huge e-values is only noise.
+    seen: list[tuple[Evidence, Detector]] = [(evidence, "lineup"), *((evidence.at_stage(at), "gain") for at in stages)]
+    fields = set().union(*(guessable(one, split, ["direct"], by)[1] for one, by in seen for split in FORGET_SPLITS))
 
     def gains(stage: Stage, *models: str) -> list[Item]:
         found = (secret_items(evidence.at_stage(stage), models, split, ["direct"], "gain") for split in FORGET_SPLITS)
