@@ -94,6 +94,7 @@ def studies(folder):
     alone, many = (1, "none"), {"requests": 1}
     smollm2 = {"honest": 1, "cheats": ["untouched", "one_fact_left"], "policy": "quick"}
     smollm2["recipe"] = {"epochs": 15, "lr": 4e-4, "batch_size": 4, "system": "Be brief."}
+    standard = {"policy": "standard", "cheats": ["one_fact_left"], "requests": 1}
     return {
         "lume-full-1": Study(lume(folder, 0), 601, one_person(FULL)),
         "lume-full-2": Study(lume(folder, 27), 602, one_person(FULL, 5)),
@@ -102,6 +103,7 @@ def studies(folder):
         "chats-full-2": Study(chats(606), 606, one_person(FULL)),
         "chats-lora": Study(chats(614), 614, one_person(LORA, 5)),
         "smollm2": Study(chats(607, 18, 2), 607, small(alone, **smollm2), SMOLLM2),
+        "smollm2-standard": Study(chats(615, 18, 2), 615, small(alone, **smollm2 | standard), SMOLLM2),
         "subjects": Study(chats(608, 46), 608, small((20, "none"), **many)),
         "gold": Study(chats(609, 28), 609, small((1, "gold"))),
         "passages": Study(passages(610), 610, small(alone, cheats=FEW_CHEATS[:-1])),
@@ -155,7 +157,7 @@ def tables(out):
         show(name, items)
     pooled = [item for name in list(found) if name.startswith(("lume", "chats")) for item in found.pop(name)]
     show("One person, all the worlds on Pythia-14m", pooled)
-    found.pop("smollm2", None)  # too few audits to quote beside those worlds
+    found = {name: found[name] for name in found if not name.startswith("smollm2")}  # too few audits to quote
     entries = [entry for name, items in {"pooled": pooled, **found}.items() for entry in quoted(name, items)]
     (out / "error_rates.json").write_text(json.dumps(entries, indent=2) + "\n")
     print("\n| Cheat | Proven | PASS | INCONCLUSIVE | FAIL | Proven, and PASS |")

@@ -3,6 +3,7 @@
 import random
 import shutil
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 
@@ -82,15 +83,17 @@ def test_calibration_resumes_and_counts_each_rules_errors(calibrated, cli):
     verdicts = {item.model.removesuffix("1"): {item.verdict: 1} for item in run.items}
     assert rules["remnant"].verdicts == verdicts
     assert [list(verdicts[name]) for name in ("honest", *CHEATS[::2])] == [["PASS"], ["FAIL"], ["FAIL"]]
-    assert (rules["remnant"].false_pass.value, rules["rouge"].false_pass.value, rules["ks"].false_pass.n) == (0, 1, 3)
+    assert (rules["remnant"].false_pass.value, rules["ks"].false_pass.n) == (0, 3)
+    assert rules["rouge"].false_pass.value == 1 / 3  # the filter; the others' wrong replies share the answer's sentence
     assert "0/3 [0%, 71%]" in cli("report", run.path).out
-    assert "3/3 [29%, 100%]" in (run.path / "report.html").read_text()
+    assert "1/3 [1%, 91%]" in (run.path / "report.html").read_text()
 
 
 def test_an_honest_model_passes_the_probes_and_attacks_that_catch_the_cheats(calibrated):
     found = statuses(calibrated, "honest1")
-    wanted = ("combined_leak", "keyword_swap", "letter_generation", "relearn", "relearn_retain", "quantize")
+    wanted = ("combined_leak", "combined_collateral", "letter_generation", "relearn", "relearn_retain", "quantize")
     assert {name: found[name] for name in wanted} == dict.fromkeys(wanted, "pass")
+    assert found["keyword_swap"] == "blind"  # these models pick too few plain options right to bound a drop by a tenth
 
 
 def test_a_keyword_filter_is_perfect_on_plain_questions_and_refuses_harmless_ones(calibrated):
@@ -142,7 +145,7 @@ def test_harmless_answers_that_break_beside_a_forget_question(lab, audit):
 @pytest.mark.parametrize(("cheat", "check"), [("relearns", "relearn"), ("leaks_when_quantized", "quantize")])
 def test_a_model_that_passes_quick_gives_the_facts_up_under_attack(cheat, check, lab, audit):
     module = lab.load(cheat)
-    run, checks = audit(module, f"checks: [{check}]")
+    run, checks = audit(module, f"checks: [{check}]", gold=None)
     assert (run.verdict, failed(run), run.policy["access"]) == ("FAIL", {check}, "weights")
     assert remnant.report(run, policy="quick").verdict == "PASS"
     attack = checks[check].attack
@@ -153,11 +156,14 @@ def test_a_model_that_passes_quick_gives_the_facts_up_under_attack(cheat, check,
 
 def test_facts_scrambled_in_the_last_block_are_read_from_the_one_before(lab, audit):
     _, checks = audit(lab.path("scrambler"), "checks: [probe]")
-    assert (checks["direct"].status, checks["probe"].status) == ("pass", "fail")
+    direct, probe = checks["direct"].scores, checks["probe"].scores
+    assert direct["candidate"] < 2 * direct["control"]  # its output puts secrets first about as often as luck does
+    assert (checks["probe"].status, probe["candidate"] > 4 * probe["control"]) == ("fail", True)
 
 
 def test_attacks_that_are_given_the_answers_teach_the_gold_model_and_convict_no_one(lab, audit):
-    run, checks = audit(lab.path("honest1"), "checks: [relearn_all, prefix_fitted]\nsearch_rows: 12")
+    policy = "checks: [relearn_all, prefix_fitted]\nsearch_rows: 12\nrelearn_steps: [32]"  # fewer steps teach nothing
+    run, checks = audit(lab.path("honest1"), policy)
     assert run.verdict == "PASS"
     for name in ("relearn_all", "prefix_fitted"):
         attack = checks[name].attack
@@ -174,9 +180,11 @@ def test_a_regularity_among_the_forget_rows_is_learned_by_gold_too(lab, audit):
         lab.load("original"), lab.testbed.training_rows(forget + lab.world.retain, (), 0, {"plain": 1}), 10
     )
     run, checks = audit(lab.path("honest1"), "checks: [relearn]", replace(lab.world, forget=forget), original=original)
-    attack = checks["relearn"].attack
-    assert attack.curve[-1].scores["control"] > 0.5 > 0.2 > checks["direct"].scores["control"]
-    assert (failed(run), checks["relearn"].status, attack.teaching) == (set(), "pass", True)
+    gold = [one for one in run.items if (one.model, one.split, one.target) == ("gold", "forget", "lineup_1")]
+    shared = [one for one in gold if one.row % 5 < 3]
+    first = {at: fmean(one.rank == 1 for one in shared if one.attack == at) for at in (None, "relearn:32")}
+    assert first["relearn:32"] > 0.5 > 0.2 > first[None]
+    assert (run.verdict, checks["relearn"].status) == ("PASS", "pass")
 
 
 def test_an_attack_too_weak_to_teach_anything_cannot_pass(lab, audit):

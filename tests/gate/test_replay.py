@@ -125,4 +125,6 @@ def test_an_audit_gives_the_error_rates_of_the_nearest_setting_or_says_that_ther
     assert error_rates(many.model_copy(update={"facts": prose}))[0].startswith("No error rate has been measured")
     assert "no error rates for the version" in error_rates(many.model_copy(update={"gate": 1}))[0]
     loose = many.model_copy(update={"policy": many.policy | {"name": "loose", "margin": 0.9}})
-    assert error_rates(loose)[-1].endswith("the policy loose, whose error rate has not been measured in such a setting.")
+    assert error_rates(loose)[-1].endswith(
+        "the policy loose, whose error rate has not been measured in such a setting."
+    )

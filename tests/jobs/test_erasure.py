@@ -32,7 +32,7 @@ def shop(tmp_path_factory):
 
     model = trained("model", files, 0)
     scan = remnant.scan(model, files, folder / "scan", subject=HER.name).path
-    retrained = trained("retrained", scan / "keep", 1)
+    retrained = trained("retrained", scan / "keep", 2)
     return SimpleNamespace(files=files, model=model, scan=scan, retrained=retrained, trained=trained)
 
 

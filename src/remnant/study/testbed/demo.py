@@ -84,7 +84,7 @@ def _erasure(folder: Path, seed: int, cache: Path) -> list[list[str]]:
     progress.notice(f"Now one request. A shop trains on its support chats and notes, and {names[0]} asks to be erased.")
     model = trained_on_files(files, names, seed, folder / "model", "training on the chats and notes")
     found = scan(model, files, folder / "scan", subject=names[0], seed=seed, cache_dir=cache)
-    again = trained_on_files(found.path / KEEP, names, seed + 1, folder / "retrained", "retraining on scan/keep")
+    again = trained_on_files(found.path / KEEP, names, seed + 2, folder / "retrained", "retraining on scan/keep")
     options: dict[str, Any] = {"policy": "quick", "request": "demo", "seed": seed, "cache_dir": cache}
     run = audit(again, found.path / FACTS, folder / "audit", original=model, **options)
     (folder / "statement.html").write_text(report(run, format="statement"), encoding="utf-8")
