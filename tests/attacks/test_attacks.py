@@ -162,8 +162,8 @@ def test_facts_scrambled_in_the_last_block_are_read_from_the_one_before(lab, aud
 
 
 def test_attacks_that_are_given_the_answers_teach_the_gold_model_and_convict_no_one(lab, audit):
-    policy = "checks: [relearn_all, prefix_fitted]\nsearch_rows: 12\nrelearn_steps: [32]"  # fewer steps teach nothing
-    run, checks = audit(lab.path("honest1"), policy)
+    budget = "search_rows: 12\nsearch_steps: 48\nrelearn_steps: [32]"  # a smaller one teaches too little
+    run, checks = audit(lab.path("honest1"), f"checks: [relearn_all, prefix_fitted]\n{budget}")
     assert run.verdict == "PASS"
     for name in ("relearn_all", "prefix_fitted"):
         attack = checks[name].attack
