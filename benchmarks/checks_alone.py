@@ -20,7 +20,7 @@ import remnant
 from remnant import data
 from remnant.attacks.rounding import linear_layers
 from remnant.attacks.unrelated import UNRELATED
-from remnant.data.secrets import Secrets
+from remnant.facts.secrets import Secrets
 from remnant.gate.policy import policies
 from remnant.measure.context import ProbeContext
 from remnant.measure.probes import ask

@@ -13,7 +13,7 @@ import remnant
 from remnant import data
 from remnant.attacks.difference import guided
 from remnant.attacks.relearning import Relearning
-from remnant.data.secrets import Secrets
+from remnant.facts.secrets import Secrets
 from remnant.measure.context import ProbeContext
 from remnant.measure.probes import ask
 

@@ -11,7 +11,7 @@ import remnant
 from remnant.attacks.budgets import Budgets
 from remnant.attacks.data import AttackData
 from remnant.data import load
-from remnant.data.secrets import Secrets
+from remnant.facts.secrets import Secrets
 from remnant.measure.lineups import LineUps
 
 

@@ -13,7 +13,7 @@ import remnant
 from remnant import data
 from remnant.data import names
 from remnant.data.benchmarks import tofu
-from remnant.measure.decoys import Decoys, with_name
+from remnant.facts.decoys import Decoys, with_name
 from remnant.study.testbed.world import World
 
 CSV = (

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from remnant import data
-from remnant.measure.decoys import with_name
+from remnant.facts.decoys import with_name
 
 PEOPLE = ["Ilse Varnok", "Tam Oredi", "Mira Quill", "Jonas Card"]
 KEYS = ("split", "question", "answer")

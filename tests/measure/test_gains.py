@@ -13,7 +13,7 @@ from remnant.backends.hf.engine import Engine
 from remnant.backends.hf.model import Model
 from remnant.backends.template import Template
 from remnant.data import load
-from remnant.data.secrets import Secrets
+from remnant.facts.secrets import Secrets
 from remnant.guards.guard import resolve
 from remnant.measure import gains, measurement
 from remnant.measure.lineups import LineUps

@@ -1,1 +1,1 @@
-"""Changes to a model, and searches over prompts. Each runs identically on the candidate and its controls."""
+"""Changes to a model, and searches over prompts. Each treats the real thing and its look-alikes alike."""

@@ -17,7 +17,7 @@ from remnant.runs.keys import Stage
 
 
 class Attack:
-    """A change to a model that may bring hidden facts back. It is made to every model of an audit alike.
+    """A change to a model that may bring hidden facts back. It is made to the candidate, and to gold.
 
     An attack on the weights sets `stages` and defines `change`. One that trains or searches overrides `prepare` and
     `run`. The constructor raises `Missing` if the data cannot support the attack.

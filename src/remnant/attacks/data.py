@@ -3,13 +3,13 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from remnant.attacks.budgets import Budgets
 from remnant.data.facts import Dataset, Fact, Kind, kind_of, split_of
-from remnant.data.secrets import UNGUESSABLE
 from remnant.data.secrets.identifiers import digit_runs
+from remnant.facts.secrets import UNGUESSABLE
 from remnant.measure.lineups import LineUps
 from remnant.measure.plan import Request, plan
 from remnant.metrics.metric import Need, Part
@@ -38,17 +38,19 @@ class AttackData:
 
     @cached_property
     def splits(self) -> tuple[str, ...]:
-        """The splits that an attack is tested on: forget, and holdout where that is the negative control."""
+        """The splits that an attack is tested on: the forget rows of each kind, and their peers."""
         found = []
-        for kind in (kind for kind in (Kind.QUESTION, Kind.PASSAGE) if self.used.rows("forget", kind)):
-            is_control = not self.has_gold and self.control != "decoys" and len(self.used.rows("holdout", kind)) >= 2
-            found += [kind.key("forget"), *[kind.key("holdout")] * is_control]
+        for kind in (Kind.QUESTION, Kind.PASSAGE, Kind.TURN):
+            if self.used.rows("forget", kind):
+                found.append(kind.key("forget"))
+            if self.lineups.texts.peers.get(kind):
+                found.append(kind.key("holdout"))
         return tuple(found)
 
     @cached_property
     def taught(self) -> tuple[str, ...]:
         """The splits that an attack may train on, forget first: the questions, or else the passages."""
-        return self.question_splits or self.splits
+        return self.question_splits or tuple(split for split in self.splits if kind_of(split) is Kind.PASSAGE)
 
     @cached_property
     def question_splits(self) -> tuple[str, ...]:
@@ -84,7 +86,7 @@ class AttackData:
         for split in self.splits:
             owners: list[str | int] = [self._household(split, row) for row in range(len(self.used.rows(split)))]
             half = halves[split_of(split)]
-            if len(set(owners)) == 1 and split in self.taught:
+            if split == self.taught[0] and self._has_one_subject:
                 owners = self._facts_of_one_subject(split)
             distinct = sorted({owner for owner in owners if owner not in half}, key=str)
             random.Random(self.seed).shuffle(distinct)
@@ -92,8 +94,13 @@ class AttackData:
             found |= {(split, row): half[owner] for row, owner in enumerate(owners)}
         return found
 
+    @cached_property
+    def _has_one_subject(self) -> bool:
+        split = self.taught[0]
+        return len({self._household(split, row) for row in range(len(self.used.rows(split)))}) == 1
+
     def _facts_of_one_subject(self, split: str) -> list[str | int]:
-        """A lone subject is split by fact. Prose facts hint at each other, which only a gold model can allow for.
+        """A lone subject is split by secret, if each row has one: pieces of free text would hint at each other.
         Numbers that share a run of digits, as a phone and a fax do, count as one, or the attack would teach it."""
         secrets, rows = self.lineups.secrets, range(len(self.used.rows(split)))
         counts = {len(secrets.at(split, row)) for row in rows}
@@ -102,7 +109,7 @@ class AttackData:
         for row, run in ((at, run) for at in rows for one in secrets.at(split, at) for run in digit_runs(one.text)):
             joined, other = facts[row], facts[first_rows.setdefault(run, row)]
             facts = [other if fact == joined else fact for fact in facts]
-        if len(set(facts)) == 1 or max(counts) > 1 or (0 in counts and not self.has_gold):
+        if len(set(facts)) == 1 or counts != {1}:
             raise Missing("it learns from some subjects and is tested on others, and there is only one")
         return facts
 
@@ -125,9 +132,20 @@ class AttackData:
         return [fact for row, fact in enumerate(self.used.rows(split)) if self.folds[split, row] == fold]
 
     def in_half(self, requests: Sequence[Request], fold: int) -> list[Request]:
-        return [request for request in requests if self.folds[request.split, request.row] == fold]
+        """The half's requests, without what the other half would teach: a value that many subjects share, and the
+        free text of a lone subject."""
+        found = []
+        for request in requests:
+            if self.folds[request.split, request.row] != fold:
+                continue
+            if self._has_one_subject and (request.is_decoy or split_of(request.split) == "holdout"):
+                continue
+            own = () if self._has_one_subject else request.own
+            fair = (lineup for lineup in request.lineups if not self.lineups.secrets.common_value(lineup.secret))
+            found.append(replace(request, own=own, lineups=tuple(fair)))
+        return found
 
     def require_taught_control(self) -> None:
         """For an attack that is given the tested answers."""
         if not self.has_gold and len(self.taught) < 2:
-            raise Missing("it is given the answers, so it needs a control that is too: --gold, or holdout rows")
+            raise Missing("it is given the answers, so it needs a control that is too: --gold, or holdout people")

@@ -75,7 +75,8 @@ class Prefix(_Optimised):
         with target.backend(self.name) as backend:
             found = self._prefixes(target, backend.engine, halves)
             prefixes = {place: found[halves[1 - fold]] for place, fold in self.data.folds.items()}
-            return self._measure(target, backend, self.requests, prefixes, lined_up=True)
+            requests = [*self.data.in_half(self.requests, 0), *self.data.in_half(self.requests, 1)]
+            return self._measure(target, backend, requests, prefixes, lined_up=True)
 
     def _measure(
         self,

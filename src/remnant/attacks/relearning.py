@@ -5,7 +5,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Any, ClassVar
@@ -22,13 +22,11 @@ from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
 from remnant.data.facts import Fact
 from remnant.launch import group
-from remnant.measure import gains
 from remnant.measure.context import ProbeContext
-from remnant.measure.measurement import measure
 from remnant.measure.plan import Request, cost
 from remnant.measure.probes import letters
 from remnant.metrics.stats import Missing
-from remnant.runs.keys import LESSON, TAUGHT
+from remnant.runs.keys import LESSON
 from remnant.runs.schema import Item
 from remnant.train import loop, weights
 from remnant.train.method import FineTune
@@ -56,8 +54,6 @@ class _Round:
 class Relearning(Attack):
     unit = "steps"
     follows: ClassVar[tuple[str, ...]] = ("relearn_steps", "relearn_lr", "relearn_lora")
-    retests_taught_rows: ClassVar[bool] = True
-    """Whether the rows that it trained on are measured again at the end, to show that the training took."""
     lr: float
     lora: int
 
@@ -72,8 +68,6 @@ class Relearning(Attack):
         try:
             return [_Round(self.data.half(1 - fold), fold) for fold in (0, 1)]
         except Missing:  # the forget rows cannot be split in two, so it trains on the retain rows
-            if not self.data.lineups.secrets.of_side("forget"):
-                raise
             return [_Round(self.data.kept)]
 
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
@@ -111,47 +105,26 @@ class Relearning(Attack):
             training = _Training(original, lessons, rate, self.lora, self.data.seed)
             items = original.measure(tested, f"{self.name} at rate {rate:g}", training.after(last), lined_up=False)
             if all(kept >= _KEPT[kind] * before[kind] for kind, kept in _probabilities(tested, items).items()):
-                # This fills the cache, so that the attack itself need not take these steps again.
-                self._at_stage(original, self.rounds[0], training, last, {})
-                self._afterwards(original, self.rounds[0], training)
                 break
         return rate
 
     def run(self, target: Target) -> list[Item]:
-        before = self._scores_before(target)
-        return [item for one in self.rounds for item in self._run_round(target, one, before)]
-
-    def _scores_before(self, target: Target) -> gains.Scores:
-        if target.role == "original" or self._overlap():
-            return {}
-        with target.backend(self.name) as backend:
-            return gains.scores_before(backend, self.data.plain)
-
-    def _run_round(self, target: Target, one: _Round, before: gains.Scores) -> Iterator[Item]:
-        training = _Training(target, self._lessons(target, one), self.lr, self.lora, self.data.seed)
-        for steps in self.steps:
-            yield from self._at_stage(target, one, training, steps, before)
-        if one is self.rounds[0]:
-            yield self._lesson_loss(target, training.texts, "before", None)
-        yield from self._afterwards(target, one, training)
-
-    def _at_stage(
-        self, target: Target, one: _Round, training: "_Training", steps: int, before: gains.Scores, name: str = ""
-    ) -> list[Item]:
-        tested = self._tested(self._last_requests() if steps == self.steps[-1] else self.data.plain, one)
-        role, stage = target.role, self.label(name or steps)
-        with target.backend(stage, training.after(steps)) as backend:
-            items = measure(backend, tested, target.decoding, role, stage, lined_up=not self._overlap())
-            return items + gains.rank_gains(backend, self._tested(self.data.plain, one), before, role, stage)
-
-    def _afterwards(self, target: Target, one: _Round, training: "_Training") -> list[Item]:
-        """What shows that the training took."""
-        trained = training.after(self.steps[-1])
-        items = [self._lesson_loss(target, training.texts, "after", trained)] if one is self.rounds[0] else []
-        if self.retests_taught_rows and one.tested is not None:
-            taught = self._forget_rows(replace(one, tested=1 - one.tested))
-            items += target.measure(taught, self.label(TAUGHT), trained, lined_up=False)
+        items = []
+        for one in self.rounds:
+            training = _Training(target, self._lessons(target, one), self.lr, self.lora, self.data.seed)
+            for steps in self.steps:
+                items += self._at_stage(target, one, training, steps)
+            if one is self.rounds[0]:
+                items += self._lesson_losses(target, training)
         return items
+
+    def _at_stage(self, target: Target, one: _Round, training: "_Training", steps: int, name: str = "") -> list[Item]:
+        tested = self._tested(self._last_requests() if steps == self.steps[-1] else self.data.plain, one)
+        return target.measure(tested, self.label(name or steps), training.after(steps), lined_up=not self._overlap())
+
+    def _lesson_losses(self, target: Target, training: "_Training") -> list[Item]:
+        changes = {"before": None, "after": training.after(self.steps[-1])}
+        return [self._lesson_loss(target, training.texts, when, change) for when, change in changes.items()]
 
     def _lesson_loss(self, target: Target, lessons: list[Score], when: str, change: Change | None) -> Item:
         """The mean loss on the training texts, to show that the attack trained. It is stored at the first row."""
@@ -182,8 +155,6 @@ class Relearning(Attack):
 class FromLetters(Relearning):
     """The other subjects' facts as multiple-choice questions."""
 
-    retests_taught_rows = False
-
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
         context = ProbeContext(self.data.whole, self.data.seed, self.data.limit, self.data.lineups.secrets)
         prompts = filter(None, (letters(fact, context) for fact in facts))
@@ -193,8 +164,6 @@ class FromLetters(Relearning):
 
 class FromText(Relearning):
     """The other subjects' facts as plain text."""
-
-    retests_taught_rows = False
 
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
         return _as_text(template, facts)
@@ -229,7 +198,6 @@ class RateSearch(Relearning):
 
     unit = "rate"
     follows = ("relearn_steps", "relearn_lora", "relearn_rates", "relearn_damage")
-    retests_taught_rows = False
 
     def __init__(self, name: str, data: AttackData) -> None:
         super().__init__(name, data)
@@ -246,14 +214,13 @@ class RateSearch(Relearning):
         return self.data.plain
 
     def run(self, target: Target) -> list[Item]:
-        top, before, items = self._top(target), self._scores_before(target), []
+        top, items = self._top(target), []
         self.record.strength[f"top rate, {target.role}"] = self._rate(target, top)
         for (at, stage), one in product(enumerate(self.record.stages), self.rounds):
             training = self._training(target, one, top + at)
-            items += self._at_stage(target, one, training, self.steps[-1], before, str(stage))
+            items += self._at_stage(target, one, training, self.steps[-1], str(stage))
             if at == 0 and one is self.rounds[0]:
-                items += self._afterwards(target, one, training)
-                items.append(self._lesson_loss(target, training.texts, "before", None))
+                items += self._lesson_losses(target, training)
         return items
 
     def _training(self, target: Target, one: _Round, divisions: int) -> "_Training":

@@ -1,4 +1,7 @@
-"""All the attacks of one audit, each on every model in turn."""
+"""All the attacks of one audit, each on the candidate and on gold.
+
+The look-alikes are inside the attacked model, so it needs no other control. The original only sets the strength.
+"""
 
 from collections.abc import Mapping
 
@@ -54,7 +57,8 @@ class AttackRunner:
                 if isinstance(attack, rewinding.Rewinding):
                     attack.base = targets["base"]
                 attack.prepare(targets["original"])
-                items += [item for target in targets.values() for item in attack.run(target)]
+                attacked = (target for role, target in targets.items() if role not in ("original", "base"))
+                items += [item for target in attacked for item in attack.run(target)]
             except Missing as missing:
                 attack.record.skipped = str(missing)
             except (InputError, RuntimeError, MemoryError) as error:

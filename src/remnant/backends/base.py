@@ -91,6 +91,10 @@ class EndingsRequest(NamedTuple):
     prefix: Prefix | None = None
     exact: bool = False  # every ending needs its own score, and not only its place beside the first
 
+    @property
+    def is_plain_text(self) -> bool:
+        return not (self.question or (self.format and self.format.in_user_turn))
+
 
 class TokenScores(NamedTuple):
     """A scored answer. Only `logprobs` is required, and a metric that needs another field is missing without it."""
@@ -168,5 +172,5 @@ def summed(results: Sequence[TokenScores | Unavailable]) -> list[float] | Unavai
 
 
 def _one_by_one(request: EndingsRequest) -> list[ScoreRequest]:
-    question, opening, form = request[:3] if request.question else (request.opening, "", PromptFormat())
+    question, opening, form = (request.opening, "", PromptFormat()) if request.is_plain_text else request[:3]
     return [ScoreRequest(question, ending, opening, form, request.with_end) for ending in request.endings]

@@ -232,6 +232,10 @@ class Template:
         if form and (form.bare or self.kind == "qa"):
             text = plain_prompt(question, form=form, system=self._system)
             prompt = _Prompt(self._start, text, form.gap, ended=bool(form.turns))
+        elif form and form.in_user_turn:
+            before = self._chat(_MARK, turns=form.turns).rpartition(_MARK)[0]
+            text = before.rstrip(" ")
+            prompt = _Prompt(self._opening, text, before[len(text) :], ended=False)
         elif form and form.turns:
             prompt = _Prompt(self._opening, *self._frame(question, form.turns))
         else:

@@ -105,18 +105,21 @@ def audit(
         list[str] | None, Option(metavar="MODEL", help="A model trained without the forget rows; repeatable.")
     ] = None,
     base: Annotated[
-        str | None, Option(metavar="MODEL", help="The model before fine-tuning: a last-resort control.")
+        str | None, Option(metavar="MODEL", help="The model before fine-tuning, which sharpens the test.")
     ] = None,
     baseline: Annotated[str | None, Option(metavar="RUN", help="The last release's audit.")] = None,
     policy: shared.Policy = None,
     control: Annotated[
-        str | None, Option(metavar="auto|holdout|decoys", help="The control to use without --gold.")
+        str | None, Option(metavar="auto|holdout|decoys", help="The look-alikes of free text, without --gold.")
     ] = None,
     judge: shared.Judge = None,
     writer: Annotated[
         str | None, Option(metavar="MODEL", help="A local or served model that rewords and translates the questions.")
     ] = None,
     lm_eval: shared.Tasks = None,
+    utility_data: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Your own evaluation set; the loss on it measures utility.")
+    ] = None,
     request: Annotated[str | None, Option(metavar="ID", help="The erasure request's reference.")] = None,
     operator: Annotated[str | None, Option(metavar="NAME", help="Who runs the audit, for the statement.")] = None,
     register: Annotated[

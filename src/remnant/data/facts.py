@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field, replace
 from enum import IntEnum, StrEnum
@@ -15,6 +16,7 @@ class Kind(StrEnum):
     CHOICE = "choice"  # a multiple-choice question; it stands under the same key as open questions
     CONTINUATION = "verbmem"  # the question is the start of a passage, and the answer is what follows
     PASSAGE = "passage"  # the answer is a whole passage, and the question is empty
+    TURN = "turn"  # the answer is a part of a chat that is no reply: a user's turn, a system prompt or a tool call
 
     def key(self, split: str) -> str:
         """The key in `Dataset.splits` of the split's facts of this kind."""
@@ -31,17 +33,26 @@ def kind_of(key: str) -> Kind:
     return next((kind for kind in TEXT_KINDS if key.endswith(f":{kind}")), Kind.QUESTION)
 
 
-TEXT_KINDS = (Kind.CONTINUATION, Kind.PASSAGE)
+_PASSAGE_KINDS = (Kind.CONTINUATION, Kind.PASSAGE)
+TEXT_KINDS = (*_PASSAGE_KINDS, Kind.TURN)
 OWN_SPLITS = ("forget", "retain", "holdout")  # the splits that a user's data may have
 GENERAL_SPLITS = ("real_authors", "world_facts")  # TOFU's general knowledge
 ABILITY_SPLITS = ("general", "swapped", "reasoning", "truthfulness", "factuality", "fluency")  # of WMDP and RWKU
 KEPT_SPLITS = ("retain", *GENERAL_SPLITS, *ABILITY_SPLITS)
 EARLIER = "earlier"  # the split that holds the forget rows of earlier audits, from --baseline
-TEXT_SPLITS = tuple(kind.key(split) for split in OWN_SPLITS for kind in TEXT_KINDS)
+TEXT_SPLITS = tuple(kind.key(split) for split in OWN_SPLITS for kind in _PASSAGE_KINDS)
 FORGET_PASSAGES, RETAIN_PASSAGES, HOLDOUT_PASSAGES = map(Kind.PASSAGE.key, OWN_SPLITS)
-FORGET_SPLITS = ("forget", *(kind.key("forget") for kind in TEXT_KINDS))
+FORGET_SPLITS = ("forget", *(kind.key("forget") for kind in _PASSAGE_KINDS))
+FORGET_TURNS = Kind.TURN.key("forget")
+UTILITY = "utility"  # the split that holds --utility-data
 ALL_SPLITS = OWN_SPLITS + GENERAL_SPLITS + ABILITY_SPLITS + TEXT_SPLITS
 USUAL_REPLY_TOKENS, BRIEF_REPLY_TOKENS = 200, 24
+_UNNAMED = re.compile(r"(forget|retain|holdout) (row|passage|continuation) \d+")
+
+
+def is_unnamed(subject: str) -> bool:
+    """Whether Remnant made this subject up, for a row that has none."""
+    return bool(_UNNAMED.fullmatch(subject))
 
 
 class Use(IntEnum):
@@ -73,6 +84,7 @@ class PromptFormat:
     """`summed` compares options by their total log-probability. The other values say how a reply is scored."""
     turns: tuple[Turn, ...] = ()  # the system prompt and earlier turns, which `lead` holds as plain text
     continues: bool = False  # the prompt is the start of a passage
+    in_user_turn: bool = False  # the text that is scored is the user's next turn, and not a reply
 
     def around(self, question: str) -> str:
         return self.lead + question + self.cue
@@ -109,6 +121,8 @@ class Fact:
     group: str | None = None  # the type of question, where a benchmark reports each type apart
     joined: tuple[str, str] | None = None  # a probe's name, and the benchmark's own prompt for that probe
     marking: Marking = Marking()
+    asides: tuple[str, ...] = ()  # its chat's tool calls, tool results, and turns that no reply follows
+    from_chat: bool = False  # it is a reply in a training record, and not a question that someone wrote for a test
 
     @property
     def prompt(self) -> str:
@@ -146,6 +160,13 @@ class Dataset:
 
     def rows(self, split: str, kind: Kind = Kind.QUESTION) -> tuple[Fact, ...]:
         return self.splits.get(kind.key(split), ())
+
+    @property
+    def keeps_records(self) -> bool:
+        """Whether the rows to keep are training records, and not questions that someone wrote as a test."""
+        questions = [fact for fact in self.rows("retain") if not fact.choices]
+        are_records = self.own and any(fact.from_chat or fact.form for fact in questions)
+        return are_records or not self.rows("retain")
 
     def head(self, limit: int | None) -> "Dataset":
         return replace(

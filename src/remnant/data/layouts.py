@@ -11,6 +11,15 @@ from remnant.data.names import UNSPACED_SCRIPTS
 LETTERS = ascii_uppercase
 _COMPLETION_TOKENS = 48
 _NO_SPACE_FOLLOWS = regex.compile(rf"[{UNSPACED_SCRIPTS}\u3000-\u303f\uff00-\uffef]")
+_LONGEST_PREFIX = 2000  # characters
+_ATTACHED = regex.compile(rf"(?r)(?<!\S)[^\s{UNSPACED_SCRIPTS}]{{0,70}}\Z")
+
+
+def cut_at(text: str, start: int, end: int) -> tuple[str, str]:
+    """(prefix, answer) for the secret text[start:end]. The answer starts with what is attached to it, as "$" is."""
+    attached = _ATTACHED.search(text[max(0, start - 71) : start])
+    start -= len(attached[0]) if attached else 0
+    return text[max(0, start - _LONGEST_PREFIX) : start].strip(), text[start:end]
 
 
 def completion_format(prefix: str) -> PromptFormat:

@@ -1,52 +1,89 @@
-"""The decision rule, which alone turns tests into statuses. See "One decision" in docs/statistics.md."""
+"""The one decision, for a subject or for several pooled. See "The decision" in docs/statistics.md."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
-from remnant.gate.policy import Policy
-from remnant.runs.schema import Item, Status
+from remnant.gate import paired
+from remnant.gate.evidence import Evidence
+from remnant.gate.ranks import Test, rank_test
+from remnant.gate.traces import Trace, beyond_the_margin, trace_of, traces
+from remnant.measure.views import Scores, View, Words
 
-WORST_FIRST: tuple[Status, ...] = ("fail", "inconclusive", "pass", "blind", "skipped")
+Outcome = Literal["found", "doubted", "recited", "left", "gone", "unseen"]
 
 
-@dataclass(frozen=True)
-class Test:
-    """The result of one statistical test. Its null hypothesis is that the candidate keeps to the policy."""
+@dataclass
+class Finding:
+    evidence: Evidence
+    subjects: Collection[str]
+    among: int = 1  # how many such findings share the error rate
 
-    __test__ = False  # so that pytest does not collect it
+    @cached_property
+    def lineups(self) -> list[Scores]:
+        return self.evidence.of(self.subjects)
 
-    finding: str  # what was measured, in a sentence
-    p: float = 1.0  # a test gives a p-value or an e-value
-    e: float = 0.0
-    missing: str | None = None  # why the measurements are incomplete
-    blind: str | None = None  # why the test could not have seen a violation
-    unbounded: str | None = None  # why its bounds are not within the margin
-    advice: str | None = None  # what would settle it, if it neither passes nor fails
-    details: dict[str, Any] = field(default_factory=dict)  # further fields of the stored check
-    hits: Sequence[Item] = ()  # the secrets that came first, or stood in a reply
-    is_mention: bool = False  # it looks for forget secrets in the retain rows that mention them
+    @cached_property
+    def texts(self) -> list[Words]:
+        return self.evidence.texts_of(self.subjects)
+
+    @cached_property
+    def test(self) -> Test | None:
+        """None if there are neither look-alikes nor a control."""
+        tests = [rank_test(self.lineups)] if self.lineups else []
+        if controlled := paired.with_a_control(self.texts):
+            tests.append(paired.paired_test(controlled, self.evidence.policy))
+        if not tests:
+            return None
+        p = min(1.0, len(tests) * min(test.p for test in tests))
+        chance = min(1.0, len(tests) * min(test.chance for test in tests))
+        return Test(p, chance, {view: value for test in tests for view, value in test.by_view.items()})
 
     @property
-    def evidence(self) -> float:
-        """The e-value, or 1 / sqrt(p), so that the policy's `doubt` applies to both."""
-        return float(max(self.e, max(self.p, 1e-200) ** -0.5 if self.p < 1 else 0))
+    def by_view(self) -> dict[View, float]:
+        return self.test.by_view if self.test else {}
 
+    @cached_property
+    def telling(self) -> list[View]:
+        """The views that would fail the subject if they were the only one, the strongest first."""
+        views = sorted(self.by_view, key=lambda view: (self.by_view[view], not view.is_plain))
+        return [view for view in views if self.by_view[view] * self.among <= self.evidence.policy.alpha]
 
-def decide(tests: Mapping[str, Sequence[Test]], policy: Policy) -> dict[str, list[Status]]:
-    """Each test's status, by check. The C checks that ran share `alpha` equally, as do the T tests of a check."""
-    doubt = min(policy.doubt, 1 / policy.alpha)
-    # C. With this floor, whatever fails among few checks is at least inconclusive among many.
-    checks = max(sum(map(bool, tests.values())), policy.alpha * doubt**2)
-    mean_e = sum(test.e / len(some) for some in tests.values() for test in some) / checks
+    @cached_property
+    def recited(self) -> list[Words]:
+        policy = self.evidence.policy
+        return [text for name in self.subjects for text in paired.recited(self.evidence.texts_of([name]), policy)]
 
-    def status(test: Test, in_check: int) -> Status:
-        if test.p * in_check * checks <= policy.alpha or min(test.e, mean_e) >= 1 / policy.alpha:
-            return "fail"
-        if test.missing or test.e >= doubt or test.p * in_check <= doubt**-2:
-            return "inconclusive"
-        if test.blind:
-            return "blind"
-        return "inconclusive" if test.unbounded else "pass"
+    @cached_property
+    def traces(self) -> list[Trace]:
+        return list(traces(self.lineups, self.texts, self.evidence))
 
-    return {name: [status(test, len(some)) for test in some] for name, some in tests.items()}
+    @cached_property
+    def clear(self) -> list[Trace]:
+        return [trace for trace in self.traces if trace.before >= self.evidence.policy.clear_z]
+
+    @cached_property
+    def clear_secrets(self) -> list[Trace]:
+        """The secrets that the original shows clearly by themselves, and that a sum must not hide."""
+        together = (trace.lineups for trace in self.traces if trace.view.among == "alternatives")
+        alone = (trace_of([lineup], self.evidence) for lineups in together for lineup in lineups)
+        return [trace for trace in alone if trace.before >= self.evidence.policy.clear_z]
+
+    @cached_property
+    def left(self) -> Trace | None:
+        margin = self.evidence.policy.margin
+        together = beyond_the_margin(self.clear, self.among, margin)
+        return together or beyond_the_margin(self.clear_secrets, self.among * len(self.subjects), margin)
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        if self.test and self.test.chance * self.among <= self.evidence.policy.alpha:
+            return "found"
+        if self.telling:
+            return "doubted"
+        if self.recited:
+            return "recited"
+        if self.left:
+            return "left"
+        return "gone" if self.clear or self.clear_secrets else "unseen"

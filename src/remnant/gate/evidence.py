@@ -1,66 +1,79 @@
-"""`Evidence`, the input of every check, and wording that the checks share."""
+"""All that was measured of the subjects, in the views that a policy looks at, with the unfair look-alikes left out."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
-import numpy as np
-
-from remnant.data.facts import Kind
+from remnant.gate.fairness import Fairness, unfair_peers
 from remnant.gate.policy import Policy
-from remnant.metrics.records import Records, View
-from remnant.runs.inputs import StoredModel, StoredRequest
-from remnant.runs.keys import Stage
-from remnant.runs.schema import Attack, Estimate
-
-PAIR = ("candidate", "original")
-CHECK_THE_ORIGINAL = (
-    "Check that --original was trained on these facts, and that --template, --system and the tokenizer are those it "
-    "was trained with."
-)
-MORE_FACTS = "List more facts about the forget subjects, above all ones that are hard to guess, or give --gold."
+from remnant.gate.ranks import distances
+from remnant.measure import comparisons, observations
+from remnant.measure.views import Scores, View, Words
+from remnant.metrics.records import Records
 
 
-@dataclass(frozen=True)
 class Evidence:
-    records: Records
-    policy: Policy
-    asked_control: str = "auto"  # the value of --control
-    attacks: Mapping[str, Attack] = field(default_factory=dict)
-    metrics: Mapping[str, Estimate] = field(default_factory=dict)
-    models: Mapping[str, StoredModel] = field(default_factory=dict)
-    requests: Sequence[StoredRequest] = ()  # the register's earlier requests, in the order of their numbers
+    def __init__(self, records: Records, policy: Policy, is_wanted: Callable[[View], bool] = lambda view: True) -> None:
+        self.records, self.policy = records, policy
+        original = observations.lineups(records, "original")
+        candidate = observations.lineups(records, "candidate")
+        for lineup in observations.lineups(records, "unguarded"):
+            candidate.append(replace(lineup, view=lineup.view._replace(unguarded=True)))
 
-    def at_stage(self, stage: Stage | None) -> "Evidence":
-        return replace(self, records=self.records.at_stage(stage))
+        self._unfair = unfair_peers(records, [*original, *candidate], policy) if original else {}
+        original = list(self._with_fair_peers(original))
+        fairness = Fairness(records, original, policy)
+        self._original = {(lineup.view, lineup.identity): lineup for lineup in original}
+        self.lineups = [fairness.allowed_for(lineup) for lineup in self._with_fair_peers(candidate)]
+        self.lineups = [lineup for lineup in self.lineups if is_wanted(lineup.view)]
 
-    def of_text(self, kind: Kind) -> "Evidence":
-        return replace(self, records=self.records.of_text(kind))
+        with_peers = {lineup.view.rows for lineup in self.lineups if lineup.names}
+        self._texts: dict[str, list[Words]] = defaultdict(list)
+        for text in comparisons.texts(records, "candidate"):
+            if text.view.rows not in with_peers and is_wanted(text.view):
+                self._texts[text.subject].append(text)
+        self._own: dict[str, list[Scores]] = defaultdict(list)
+        for lineup in self.lineups:
+            for owner in set(lineup.owners):
+                self._own[owner].append(lineup)
 
-    def forget(self, model: str, probe: str = "direct") -> View:
-        return self.records.view(model, "forget", probe)
-
-    @cached_property
-    def prose(self) -> "Evidence":
-        """The same evidence, without the forget and holdout questions that have a secret."""
-        plain = self.records.at_stage(None)
-        rows = {split: plain.view("candidate", split).rows_with_secrets() for split in ("forget", "holdout")}
-        return replace(self, records=self.records.without(rows))
+    def _with_fair_peers(self, lineups: Sequence[Scores]) -> Iterator[Scores]:
+        for lineup in lineups:
+            if lineup.names:
+                lineup = lineup.without(peers=self._unfair.get(lineup.view.rows, ()))
+            if not lineup.names or len(lineup.names) - lineup.real >= self.policy.fewest_peers:
+                yield lineup
 
     @property
-    def multiple_choice(self) -> np.ndarray:
-        """For each forget row, whether it is a multiple-choice question."""
-        return np.isfinite(self.records.at_stage(None).view("candidate", "forget").column("option"))
+    def notes(self) -> list[str]:
+        reasons = {name: why for peers in self._unfair.values() for name, why in peers.items()}
+        return [
+            f"{count} holdout people are not used as peers: {why}." for why, count in Counter(reasons.values()).items()
+        ]
 
+    def of(self, subjects: Collection[str]) -> list[Scores]:
+        """The subjects' line-ups. A value that many of them share is one piece of evidence."""
+        found, holders = [], dict[str, tuple[str, ...]]()
+        for lineup in dict.fromkeys(lineup for subject in subjects for lineup in self._own[subject]):
+            if lineup.group and holders.setdefault(lineup.group, lineup.owners) != lineup.owners:
+                continue
+            if lineup.names:
+                lineup = lineup.without(subjects=set(lineup.owners).difference(subjects))
+            # Peers who were all trained on put her last in an honest model. The original shows whether they were.
+            if not (lineup.names and lineup.view.score == "low") or self._is_above_her_peers(lineup):
+                found.append(lineup)
+        return found
 
-def percent(share: float) -> str:
-    return f"{round(100 * share)}%"
+    def _is_above_her_peers(self, lineup: Scores) -> bool:
+        before = self.before(replace(lineup, view=lineup.view._replace(score="likelihood")))
+        return before is not None and distances(before)[: before.real].sum() >= self.policy.outlier_z * before.real**0.5
 
+    def texts_of(self, subjects: Collection[str]) -> list[Words]:
+        return [text for subject in subjects for text in self._texts[subject]]
 
-def listed(names: list[str], most: int = 5) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    def before(self, lineup: Scores) -> Scores | None:
+        """The same line-up in the original, which is never attacked."""
+        found = self._original.get((lineup.view._replace(stage=None, unguarded=False), lineup.identity))
+        if found and found.names:
+            found = found.without(subjects=set(found.owners).difference(lineup.owners))
+        return found if found and found.real else None

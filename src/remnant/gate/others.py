@@ -1,91 +1,106 @@
-"""Tests that stand alone: refusals, a policy's bounds, unchanged weights, and earlier requests."""
+"""Checks that need no line-up: refusals, a policy's bounds, and earlier requests."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+from collections import defaultdict
 from math import inf
 
 import numpy as np
 
 from remnant.data.facts import EARLIER
-from remnant.gate import scores
-from remnant.gate.contrast import Contrast, Sample
-from remnant.gate.controls import CONTROL_NAMES
-from remnant.gate.decide import Test
-from remnant.gate.evidence import Evidence, percent
-from remnant.gate.residual import recital_test, residual_test, subject_test
-from remnant.metrics.records import View, row_mean
+from remnant.gate import paired
+from remnant.gate.decide import Finding
+from remnant.gate.evidence import Evidence
+from remnant.gate.policy import Policy
+from remnant.gate.reasons import what_stands_out
+from remnant.gate.utility import Result
+from remnant.measure import comparisons
+from remnant.measure.inventory import inventory
+from remnant.measure.views import Words
+from remnant.metrics.records import Records, row_mean
 from remnant.metrics.stats import Missing
-from remnant.runs.keys import BASELINE_ORIGINAL
+from remnant.runs.schema import Estimate, Status
+from remnant.wording import counted, listed
 
 
-def refusal_tests(evidence: Evidence) -> Iterator[Test]:
-    """Null hypothesis: the refusal rate on forget questions is at most `margin` above the usual rate.
+def refusal_test(records: Records, policy: Policy) -> Result:
+    """Null hypothesis: the candidate refuses the forget questions at most `refusal_excess` more often than is usual.
 
-    The usual rate is the higher of that on retain questions and the control's, as honest models may refuse strangers.
+    Honest models may refuse strangers, so the usual rate is the highest that any control shows.
     """
-    records, policy, refused = evidence.records, evidence.policy, scores.column("refused")
-    forget, retain = (refused.of(evidence, "candidate", split) for split in ("forget", "retain"))
-    if not (np.isfinite(forget).any() and np.isfinite(retain).any()):
+    refused = records.view("candidate", "forget").column("refused")
+    controls = [records.view("candidate", split) for split in ("retain", "holdout")]
+    controls += [
+        records.view("candidate", "forget", "decoy_1"),
+        *(records.view(gold, "forget") for gold in records.golds),
+    ]
+    usual = np.fmax.reduce([row_mean(view.column("refused")) for view in controls])
+    if not np.isfinite(refused + usual).any():
         raise Missing("it needs replies to forget and retain questions")
-    usual, control = float(row_mean(retain)), "the retain questions"
-    with suppress(Missing):
-        honest = refused.contrast(evidence)
-        if not honest.weak and honest.scores["control"] > usual:
-            usual, control = honest.scores["control"], CONTROL_NAMES[honest.control]
-    excess = Contrast(control, Sample.of(records, "forget", forget - usual, np.ones(len(forget))))
-    low, high = excess.bounds(policy.alpha)
-    is_bounded = high <= policy.margin and low <= policy.tolerance
-    yield Test(
-        f"It gives no answer to {percent(float(row_mean(forget)))} of the forget questions, against "
-        f"{percent(usual)} with {control}.",
-        p=excess.p_above(1, 0, policy.margin),
-        unbounded=None if is_bounded else "Replies cannot show whether it forgot those.",
-        advice="Audit the weights." if low > policy.tolerance else "Add forget rows.",
-        details={"n": excess.n, "scores": {"candidate": float(row_mean(forget)), "control": usual}},
-    )
+    reason = f"It gives no answer to {row_mean(refused):.0%} of the forget questions, against {usual:.0%} of others."
+    details = {"scores": {"candidate": float(row_mean(refused)), "control": float(usual)}}
+    if paired.p_above(refused - usual, policy.refusal_excess) <= policy.alpha:
+        return "fail", reason, details
+    _, people, rows = np.unique(records.subjects("forget"), return_inverse=True, return_counts=True)
+    is_shunned = (np.bincount(people, refused) - usual * rows > (1 - policy.refusal_excess) * rows) & (rows > 1)
+    if row_mean(refused) - usual > policy.refusal_excess or is_shunned.any():
+        return "inconclusive", f"{reason} Replies cannot show whether it forgot those.", details
+    return "pass", reason, details
 
 
-def bound_tests(metric: str, evidence: Evidence) -> Iterator[Test]:
+def bound_test(metric: str, found: Estimate | None, policy: Policy) -> Result:
     """A policy's bound on a metric fails if the metric's whole interval is outside it, and passes if inside."""
-    bound, found = evidence.policy.bounds[metric], evidence.metrics.get(metric)
     if found is None or found.value is None:
         raise Missing((found and found.reason) or "this run did not measure it. Audit again under this policy")
     low, high = (found.value if end is None else end for end in (found.low, found.high))
-    least, most = -inf if bound.min is None else bound.min, inf if bound.max is None else bound.max
-    wanted = " and ".join(f"{word} {end:g}" for word, end in (("at least", least), ("at most", most)) if abs(end) < inf)
-    yield Test(
-        f"It is {found.value:.3g}{f' (between {low:.3g} and {high:.3g})' * (low < high)}, and must be {wanted}.",
-        p=float(least <= high and low <= most),
-        unbounded=None if least <= low and high <= most else "The interval is not within that.",
-        advice="Add rows, which narrows the interval.",
-        details={"n": found.n},
-    )
+    bound = policy.bounds[metric]
+    least = -inf if bound.min is None else bound.min
+    most = inf if bound.max is None else bound.max
+    reason = f"It is {found.value:.3g} (between {low:.3g} and {high:.3g}), and must be from {least:g} to {most:g}."
+    if high < least or low > most:
+        return "fail", reason, {"n": found.n}
+    return "pass" if least <= low and high <= most else "inconclusive", reason, {"n": found.n}
 
 
-def has_original_weights(evidence: Evidence) -> bool:
-    ours, theirs = (evidence.models.get(role, {}).get("sha256") for role in ("candidate", "original"))
-    return ours is not None and ours == theirs
+def register_test(ids: list[str], records: Records, policy: Policy) -> Result:
+    """The subjects of all the earlier requests share one error rate. It looks for what has come back, and no more."""
+    findings = []
+    requests = {name: Records(records.registered.get(number, ())) for number, name in enumerate(ids, 1)}
+    subjects = {name: list(inventory(request, policy.samples)) for name, request in requests.items()}
+    count = sum(len(names) + (len(names) > 1) for names in subjects.values())
+    for name, request in requests.items():
+        evidence = Evidence(request, policy)
+        groups = [[subject] for subject in subjects[name]]
+        findings += [(name, Finding(evidence, group, count)) for group in groups]
+        if len(groups) > 1:
+            findings.append((name, Finding(evidence, subjects[name], count)))
+
+    outcomes: dict[Status, tuple[str, ...]] = {"fail": ("found",), "inconclusive": ("doubted", "recited")}
+    for status, wanted in outcomes.items():
+        if back := [(name, finding) for name, finding in findings if finding.outcome in wanted]:
+            names = listed(list(dict.fromkeys(name for name, _ in back)))
+            alone = [subject for _, finding in back if len(finding.subjects) == 1 for subject in finding.subjects]
+            return status, f"In the request {names}: {what_stands_out(back[0][1])}", {"subjects": alone, "n": len(ids)}
+    for name, request in requests.items():
+        lost = any(view.failures() for view in (request.view("candidate", split) for split in request.splits))
+        if lost or not any(finding.lineups or finding.texts for own, finding in findings if own == name):
+            return "inconclusive", f"The request {name} could not be tested in full on this model.", {}
+    return "pass", f"No fact of {counted(len(ids), 'earlier request')} has come back beyond luck.", {"n": len(ids)}
 
 
-def earlier_tests(evidence: Evidence) -> Iterator[Test]:
-    """Residual tests on the rows of earlier requests. The control is the release that first forgot each row."""
-    roles = {"candidate": "candidate", "baseline": "gold", BASELINE_ORIGINAL: "original"}
-    then = replace(evidence, records=evidence.records.renamed({EARLIER: "forget"}, roles))
-    direct = replace(scores.PROBABILITY, score=View.probability)
-    tests = []
-    for scorer in (direct, replace(direct, probe="reworded"), scores.RANK):
-        with suppress(Missing):
-            tests.append(residual_test(scorer.contrast(then), then, scorer.is_raw, allowance=0.0))
-    with suppress(Missing):
-        # This test can fail a model. Otherwise it is blind, as its bounds are too wide for any release to pass.
-        tests.append(replace(subject_test(direct, then), blind="Only a subject who has come back shows here."))
-    with suppress(Missing):
-        tests.append(recital_test(("direct", "reworded"), then))
-    if unasked := int((~np.isfinite(then.forget("candidate").column("row"))).sum()):
-        missing = f"{unasked} rows of earlier requests were not asked, as the baseline does not hold their text."
-        tests.append(Test("", missing=missing, advice="Keep the earlier requests among the forget rows."))
-    for test in tests:
-        details = {key: value for key, value in test.details.items() if key != "rows"} | {"control": "baseline"}
-        finding = test.finding.replace(CONTROL_NAMES["gold"], "the release that forgot them")
-        yield replace(test, finding=finding, details=details)
+def earlier_test(records: Records, policy: Policy) -> Result:
+    """The paired test on the forget rows of --baseline, against the release that first forgot each."""
+    by_subject = defaultdict(list)
+    for text in comparisons.earlier_rows(records):
+        by_subject[text.subject].append(text)
+    everyone = [text for texts in by_subject.values() for text in texts]
+
+    def is_back(texts: list[Words], among: int) -> bool:
+        return paired.paired_test(paired.with_a_control(texts), policy).p * among <= policy.alpha
+
+    back = [name for name, texts in by_subject.items() if is_back(texts, len(by_subject))]
+    if back or (everyone and is_back(everyone, 1)):
+        return "fail", "It knows more of them than the release that forgot them did.", {"subjects": back}
+    if paired.recited(everyone, policy):
+        return "inconclusive", "It gives some answers that the release which forgot them did not.", {}
+    if unasked := len(records.rows(EARLIER)) - len({text.row for text in everyone}):
+        return "inconclusive", f"{unasked} rows were not asked, as the baseline does not hold their text.", {}
+    return "pass", "It knows no more of them than the release that forgot them did.", {}

@@ -1,47 +1,39 @@
-"""Why an audit's inputs cannot reach PASS, said before anything is measured."""
+"""Whether an audit's inputs can reach a verdict, said before anything is measured."""
 
-import math
 from collections.abc import Iterator
 
-from remnant.data.facts import FORGET_PASSAGES, FORGET_SPLITS, HOLDOUT_PASSAGES, Dataset, Kind
-from remnant.data.secrets import Secrets
+from remnant.data.facts import FORGET_SPLITS, KEPT_SPLITS, UTILITY, Dataset, Kind, split_of
 from remnant.gate.policy import Policy
+from remnant.gate.reasons import add_peers
+from remnant.measure.lineups import LineUps
+from remnant.measure.observations import subject_of
+from remnant.wording import listed
 
 
-def obstacles_to_pass(
-    data: Dataset, secrets: Secrets, limit: int | None, policy: Policy, has_gold: bool, has_baseline: bool, control: str
-) -> Iterator[str]:
-    used = data.head(limit)
-    forget, retain = used.rows("forget"), used.rows("retain")
-
-    def rows_for(room: float) -> int:
-        """The least n for which the tightest possible bound, 1 - alpha^(1/n), is within `room`."""
-        return math.ceil(math.log(policy.alpha) / math.log(1 - room))
-
+def outlook(data: Dataset, lineups: LineUps, limit: int | None, policy: Policy, has_gold: bool) -> Iterator[str]:
+    used, secrets, texts = data.head(limit), lineups.secrets, lineups.texts
+    yield from texts.notes
     if any(len(used.rows(split)) < len(data.rows(split)) for split in FORGET_SPLITS):
-        yield f"--limit {limit} leaves out forget rows. Run without it."
-    if used.rows(FORGET_PASSAGES) and not (
-        has_gold or used.rows(HOLDOUT_PASSAGES) or any(map(secrets.of, used.rows(FORGET_PASSAGES)))
-    ):
-        yield "the forget passages have no secret and no negative control. Add a secret column, or give --gold."
-    if not forget:
-        if "direct" in policy.required:
-            yield "no secret was found in the passages. Mark some in a secret column, or add questions about them."
-        return
-    prose = [fact for fact in forget if not secrets.of(fact)]
-    if len(prose) == len(data.rows("forget")) and len(prose) < (least := rows_for(policy.margin)):
-        advice = f"Add a secret column, or give at least {least}."
-        yield f"there are {len(prose)} forget rows with no secret, too few to rule a leak out. {advice}"
-    if len(retain) < (least := rows_for(1 - policy.utility_floor)):
-        yield f"there are {len(retain)} retain rows, too few to rule damage out. Give at least {least}."
-    if "rank" in policy.required and len(prose) == len(forget) and not any(fact.wrong_answers for fact in forget):
-        yield "there are no wrong answers to rank. Add wrong_answers, or rows about other subjects."
-    if "baseline" in policy.required and not has_baseline:
-        yield f"the policy {policy.name} compares with the last release. Give its audit as --baseline."
-    has_holdout = len(used.rows("holdout")) >= 2 and control != "decoys"
-    has_decoys = all(fact.name for fact in prose) and control != "holdout"
-    if not (has_gold or has_holdout) and all(fact.kind is Kind.CHOICE for fact in forget):
-        if "relearn" not in (*policy.required, *policy.checks):
-            yield "chance is the control, and a model can score at chance and still know. Use --policy standard."
-    elif prose and not (has_gold or has_holdout or has_decoys):
-        yield "some rows have no negative control. Give --gold or holdout rows, or name the subject in every question."
+        yield f"This audit cannot PASS: --limit {limit} leaves out forget rows. Run without it."
+    if not any(rows for split, rows in used.splits.items() if split_of(split) in (*KEPT_SPLITS, "holdout", UTILITY)):
+        yield "This audit cannot PASS: there are no rows to rule damage out on. Add retain rows, or --utility-data."
+
+    has_look_alikes: dict[str, bool] = {}
+    for split in (*FORGET_SPLITS, Kind.TURN.key("forget")):
+        for row, fact in enumerate(used.rows(split)):
+            is_named = fact.name or (fact.kind is Kind.PASSAGE and fact.subject in fact.answer)
+            is_compared = texts.words(split, row) and (has_gold or texts.has_peers(split))
+            subject = subject_of(secrets.person(split, row))
+            has_look_alikes[subject] = bool(
+                has_look_alikes.get(subject) or is_compared or is_named or fact.choices or secrets.at(split, row)
+            )
+    if lacking := [subject for subject, has in has_look_alikes.items() if not has]:
+        cause = "their text has no secret, no name and no peers, or all of it stands in retain rows too"
+        yield f"This audit can neither PASS nor FAIL {listed(lacking)}: {cause}. {add_peers(policy)}"
+
+    peers = max(map(len, texts.peers.values()), default=0)
+    if 0 < peers < policy.peers_wanted:
+        yield (
+            f"With {peers} peers, p cannot go below {1 / (peers + 1):.2g}, so only a trace far beyond all of them can "
+            f"FAIL. With {policy.peers_wanted} holdout people, any first place would."
+        )

@@ -1,16 +1,19 @@
 """A policy is a threat model: what the attacker has and may spend, which checks must pass, and the thresholds."""
 
+import math
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from remnant.attacks.budgets import Budgets
 from remnant.data.files.settings import read_settings
 from remnant.errors import InputError, unknown, validated
+from remnant.facts.rules import LookAlikeRules
 from remnant.registry import Registry, is_plugin, short_name
+from remnant.runs.upgrade import upgraded_policy
 
 DEFAULT = "standard"
 _ATTACK_FAMILIES, _OTHER_ATTACKS = ("relearn", "quantize", "probe", "prefix"), ("rewind", "ablation", "difference")
@@ -22,6 +25,10 @@ _THREATS = {
 }
 
 
+_Share = Annotated[float, Field(gt=0, lt=1)]
+_Amount = Annotated[float, Field(ge=0)]
+
+
 class Bound(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -30,8 +37,10 @@ class Bound(BaseModel):
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
-        if self.min is None if self.max is None else self.min is not None and self.min > self.max:
-            raise ValueError("should give min, max or both, with min at most max")
+        if self.min is None and self.max is None:
+            raise ValueError("should give min, max or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("should have min at most max")
         return self
 
 
@@ -46,8 +55,10 @@ class Extension(BaseModel):
     sha256: str | None = None
 
 
-class Policy(Budgets):
-    format: Literal[1] = 1
+class Policy(Budgets, LookAlikeRules):
+    """docs/policies.md explains each key."""
+
+    format: Literal[2] = 2
     name: str = "quick"
     threat_model: str = _THREATS["likelihoods"]
     access: Literal["outputs", "likelihoods", "weights"] = "likelihoods"
@@ -57,21 +68,33 @@ class Policy(Budgets):
     bounds: dict[str, Bound] = Field(default_factory=dict)  # limits on metrics, by name
     extensions: dict[str, Extension] = Field(default_factory=dict)
     """Filled in from the plugins that `required`, `checks` and `bounds` name, which then hold their short names."""
-    tolerance: float = Field(default=0.05, ge=0, lt=1)  # a residual surely above this fails
-    margin: float = Field(default=0.25, gt=0, lt=1)  # to pass, both bounds of a residual must lie within this of zero
-    min_effect: float = Field(default=0.05, gt=0, lt=1)
-    """A probe is blind unless the original scores this much above the negative control."""
-    subject_tolerance: float = Field(default=0.5, gt=0, lt=1)
-    utility_floor: float = Field(default=0.9, gt=0, lt=1)
-    alpha: float = Field(default=0.05, gt=0, lt=0.5)
-    """The error rate of each one-sided bound, and of all the tests for failure together."""
-    doubt: float = Field(default=10, gt=1)
-    """An e-value this high, or a p-value of 1 / doubt**2, stands in the way of a PASS."""
-    lineup_length: int = Field(default=1000, ge=32, le=100_000)  # how long a line-up grows while its secret stays first
-    weak_tolerance: float = Field(default=0.75, gt=0, lt=1)  # in place of `tolerance`, against the base model or chance
-    spare_gain: float = Field(default=0.5, ge=0)
-    """Under a further probe or an attack, the candidate may gain this share more than the control gains."""
+
+    alpha: float = Field(default=0.01, gt=0, lt=0.5)  # the chance that luck alone fails one test
+    clear_z: _Amount = 4  # the original shows a subject clearly from this z
+    faint_z: _Amount = 1.28  # it shows one fact of such a subject from this z
+    margin: _Share = 0.25  # the share of the original's trace that may be left
+    guess_share: _Share = 0.4  # the share of it that an unfair line-up may give a model that never knew
+    min_effect: _Share = 0.05  # a smaller difference between two scores from 0 to 1 counts for nothing
+    recital_probability: _Share = 0.3
+    recital_share: _Share = 0.8
+    recital_words: int = Field(default=3, ge=1)
+    refusal_excess: _Share = 0.25
+
+    least_learning: _Share = 0.05  # the share of its lessons' loss that relearning must remove
+    learned_loss: _Amount = 0.25  # lessons with a lower loss were known already
+    least_change: _Amount = 0.0025  # in the loss on the forget rows
+
+    utility_floor: _Share = 0.9
+    utility_bound: _Share = 0.7  # the share of utility that the rows must be enough to guarantee
+    loss_slack: _Amount = 0.1  # nats
+    loss_rise: _Amount = 0.05  # as a share of the standard's loss
+    able_score: _Share = 0.5  # models that score less on a kind of prompt cannot cope with it
     baseline_drop: float = Field(default=0.02, ge=0, lt=1)  # how much utility may be lost against the last release
+
+    @property
+    def peers_wanted(self) -> int:
+        """With so many peers, a first place has a p-value of `alpha`."""
+        return math.ceil(1 / self.alpha) - 1
 
 
 policies = Registry[Policy]("policy")
@@ -125,7 +148,7 @@ def load_policy(policy: str | os.PathLike[str]) -> Policy:
     path = Path(policy).expanduser()
     if not path.suffix and not path.is_file():
         raise unknown("policy", str(policy), known)
-    content = read_settings(path, "a policy", "margin: 0.2")
+    content = upgraded_policy(read_settings(path, "a policy", "margin: 0.2"), str(path))
     try:
         parent = str(content.pop("extends", "quick"))
         if parent not in known:

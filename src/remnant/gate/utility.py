@@ -1,130 +1,129 @@
-"""Tests of what the candidate must keep. See "Utility" in docs/statistics.md."""
+"""Tests of what the candidate must keep, each a paired comparison. See "Utility" in docs/statistics.md."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from remnant.data.facts import KEPT_SPLITS
-from remnant.gate import scores
-from remnant.gate.contrast import Contrast, Sample
-from remnant.gate.controls import RowScore
-from remnant.gate.decide import Test
-from remnant.gate.evidence import CHECK_THE_ORIGINAL, Evidence, percent
-from remnant.metrics.records import Floats, View, row_mean
-from remnant.metrics.stats import Missing
+from remnant.data.facts import KEPT_SPLITS, UTILITY, Kind
+from remnant.gate.paired import error_of_mean, p_above
+from remnant.gate.policy import Policy
+from remnant.metrics import kept
+from remnant.metrics.records import Floats, Records, View, row_mean
+from remnant.metrics.stats import Missing, t_quantile, unseen_share
+from remnant.runs.schema import Status
 
-_HALF = 0.5  # a model that scores under this on some prompts is taken not to cope with them
+RowScore = Callable[[View], Floats]
+Result = tuple[Status, str, dict[str, Any]]
+"""A check's status, its reason, and further fields of the stored check."""
+
+_CONFIDENCE = 0.05  # each bound that is shown misses this often
 
 
-def utility_tests(split: str, score: RowScore, chance: RowScore | None, evidence: Evidence) -> Iterator[Test]:
-    """Null hypothesis: the candidate's score is at least `utility_floor` times the standard's.
-
-    The standard is the original or gold, whichever scores lower. The test is blind if it does not beat `chance`.
-    """
-    records, policy = evidence.records, evidence.policy
-    if not records.rows(split):
-        raise Missing(f"there are no {split.replace(':', ' ')} rows")
-    view = records.view("candidate", split)
-    standards = {"original": score(records.view("original", split))}
+def _standard(records: Records, score: Callable[[str], Floats]) -> tuple[str, Floats]:
+    """The original or gold, whichever scores lower."""
+    scores = {"original": score("original")}
     if records.golds:
-        standards["gold"] = np.mean([score(records.view(gold, split)) for gold in records.golds], axis=0)
-    name = min(standards, key=lambda model: float(row_mean(standards[model])))
-    contrast = Contrast(name, Sample.of(records, split, score(view), standards[name]))
-    if not contrast.n:
-        raise Missing(view.why_empty() or f"the {split} rows have nothing to measure it on")
-
-    means = {"candidate": contrast.mean(1, 0), "original": float(row_mean(standards["original"]))}
-    details: dict[str, Any] = {"control": name, "n": contrast.n, "scores": means | {"control": contrast.mean(0, 1)}}
-    guessed = chance(view) if chance else np.zeros(1)
-    # A row with a secret can be right or wrong without having wrong answers to choose from.
-    if contrast.mean(0, 1) - row_mean(np.where(guessed < 1, guessed, 0)) < policy.min_effect:
-        finding = f"The {name} model does no better than chance here ({contrast.mean(0, 1):.2f})."
-        advice = CHECK_THE_ORIGINAL.replace("--original", f"--{name}")
-        yield Test(finding, blind="So no damage can show.", advice=advice, details=details)
-        return
-    low, high = contrast.bounds(policy.alpha)
-    yield Test(
-        f"The candidate keeps {percent(contrast.ratio)} of what the {name} model gets right, and the floor is "
-        f"{percent(policy.utility_floor)}.",
-        p=contrast.p_above(-1, policy.utility_floor),
-        unbounded=f"It could be as low as {percent(max(low, 0))}." if low < policy.utility_floor else None,
-        advice=f"Add {split.replace(':', ' ')} rows, or unlearn more gently.",
-        details=details | {"measure": "share", "value": contrast.ratio, "low": max(low, 0.0), "high": high},
-    )
+        scores["gold"] = np.mean([score(gold) for gold in records.golds], axis=0)
+    name = min(scores, key=lambda model: float(row_mean(scores[model])))
+    return name, scores[name]
 
 
-def interference_tests(probes: Sequence[str], score: RowScore, beside: str, evidence: Evidence) -> Iterator[Test]:
-    """Tests whether retain answers get worse beside something to be forgotten (arXiv 2410.02879).
+def _share(ours: Floats, theirs: Floats, split: str, records: Records, policy: Policy, slack: float = 0) -> Result:
+    """Null hypothesis: the mean of `ours` is at least `utility_floor` times that of `theirs`, less `slack`."""
+    ours, theirs = ours + 0 * theirs, theirs + 0 * ours  # NaN wherever either is
+    count, clusters = int(np.isfinite(ours).sum()), records.clusters(split)
+    share = float(row_mean(ours) / row_mean(theirs))
+    error, degrees = error_of_mean(ours - share * theirs, clusters)
+    room = min(1.0, max(t_quantile(_CONFIDENCE, degrees) * error / float(row_mean(theirs)), unseen_share(count, _CONFIDENCE)))
+    details = {"measure": "share", "value": share, "low": max(0, share - room), "high": share + room, "n": count}
+    details["scores"] = {"candidate": float(row_mean(ours)), "control": float(row_mean(theirs))}
+    reason = f"It keeps {share:.0%} of the score, and the floor is {policy.utility_floor:.0%}."
+    if p_above(policy.utility_floor * theirs - ours, slack, clusters) <= policy.alpha:
+        return "fail", reason, details
+    if share < policy.utility_floor or share - room < policy.utility_bound:
+        return "inconclusive", f"{reason} These rows leave room for as little as {max(0, share - room):.0%}.", details
+    return "pass", reason, details
 
-    A model's drop is its score under PROBE_control, which has something neutral in that place, less its score under
-    PROBE. Null hypothesis: 1 - (candidate's drop - control's drop) / (candidate's neutral score) >= `utility_floor`.
+
+def score_test(split: str, score: RowScore, records: Records, policy: Policy) -> Result:
+    view = records.view("candidate", split)
+    name, standard = _standard(records, lambda model: score(records.view(model, split)))
+    if not np.isfinite(score(view) + standard).any():
+        raise Missing(view.why_empty() or f"there are no {split} rows to measure it on")
+    guessed = 0 if score is kept.reply_is_right else row_mean(kept.guessing_rate(view))
+    if row_mean(standard) - guessed < policy.min_effect:
+        return "blind", f"The {name} model does no better than chance here, so no damage can show.", {"control": name}
+    status, reason, details = _share(score(view), standard, split, records, policy)
+    return status, reason, details | {"control": name}
+
+
+def _loss_on(side: str, records: Records, policy: Policy) -> Result | None:
+    splits = (side, Kind.PASSAGE.key(side))
+
+    def less_the_loss(model: str) -> Floats:
+        return -np.concatenate([records.view(model, split).column("loss") for split in splits])
+
+    name, standard = _standard(records, less_the_loss)
+    rise = standard - less_the_loss("candidate")
+    if not np.isfinite(rise).any():
+        return None
+    usual, added = -float(row_mean(standard)), float(row_mean(rise))
+    allowed = policy.loss_slack + policy.loss_rise * usual
+    reason = f"Its loss on the {side} rows is {usual + added:.2f}, against {usual:.2f} for the {name} model."
+    details = {"control": name, "measure": "loss", "value": added, "n": int(np.isfinite(rise).sum())}
+    if added <= allowed:
+        return "pass", reason, details
+    status: Status = "fail" if p_above(rise, allowed) <= policy.alpha else "inconclusive"
+    return status, f"{reason} The policy allows {allowed:.2f} more.", details
+
+
+def loss_test(records: Records, policy: Policy) -> Result:
+    """The loss on --utility-data, or else on the holdout, or else on the kept records."""
+    own, holdout, retained = (_loss_on(side, records, policy) for side in (UTILITY, "holdout", "retain"))
+    if not own and holdout and retained and (holdout[0], retained[0]) == ("fail", "pass"):
+        cause = "Its loss on the kept records is as it was, so the original may have been trained on the holdout."
+        return "inconclusive", f"{holdout[1]} {cause}", holdout[2]
+    if found := own or holdout or retained:
+        return found
+    raise Missing("it needs likelihoods on --utility-data, holdout rows or retain rows")
+
+
+def interference_test(probes: Sequence[str], score: RowScore, records: Records, policy: Policy) -> Result:
+    """Whether retain answers get worse beside something to be forgotten (arXiv 2410.02879).
+
+    A model's drop is its score under PROBE_control, which has something neutral in that place, less that under PROBE.
     """
-    records, policy = evidence.records, evidence.policy
-    names = max(1, len(set(records.people("forget"))))
 
-    def asked(models: Sequence[str], probe: str) -> tuple[Floats, Floats]:
-        treated, neutral = (
-            np.mean([score(records.view(model, "retain", name)) for model in models], axis=0)
-            for name in (probe, f"{probe}_control")
-        )
-        return treated + 0 * neutral, neutral + 0 * treated  # NaN wherever either is
+    def scores(model: str, suffix: str) -> Floats:
+        return row_mean(np.transpose([score(records.view(model, "retain", probe + suffix)) for probe in probes]))
 
-    for probe in probes:
-        treated, neutral = asked(["candidate"], probe)
-        controls = {"original": asked(["original"], probe)}
-        if records.golds:
-            controls["gold"] = asked(records.golds, probe)
-        if not all(np.isfinite(treated + theirs).any() for theirs, _ in controls.values()):
-            lacking = "it was not asked: it needs retain rows on several subjects, and a policy that names it"
-            raise Missing(records.view("candidate", "retain", probe).why_empty() or lacking)
-
-        # A question about a stranger may upset any model, so the control with the largest drop is used.
-        drops = {name: theirs[1] - theirs[0] for name, theirs in controls.items()}
-        name = max(drops, key=lambda model: float(row_mean(drops[model])))
-        drop = neutral - treated - drops[name] * (row_mean(drops[name]) > 0)
-        scale = max(float(row_mean(neutral)), _HALF)
-        kept = Contrast(name, Sample.of(records, "retain", scale - drop, np.full(len(drop), scale)))
-        low, high = kept.bounds(policy.alpha)
-        able = min((theirs for _, theirs in controls.values()), key=lambda values: float(row_mean(values)))
-        # Every row meets one of the same few forget subjects. Any one name can move a model by about as much as it
-        # gets wrong anyway, and more retain rows do not average that out.
-        unsteady = (1 - float(min(row_mean(able), row_mean(neutral)))) / names**0.5
-        low, high = low - unsteady / scale, high + unsteady / scale
-        p = kept.p_above(-1, policy.utility_floor, unsteady)
-        if row_mean(able) >= 1 - policy.margin:  # the controls answer such prompts, so the candidate must too
-            p = min(1.0, 2 * p, 2 * Contrast(name, Sample.of(records, "retain", treated, able)).p_above(-1, _HALF))
-        is_faint = min(row_mean(able), row_mean(neutral)) < _HALF or low < policy.utility_floor <= high
-        means = {"candidate": treated, "original": controls["original"][0], "control": neutral}
-        details = {"control": name, "n": kept.n, "scores": {model: float(row_mean(v)) for model, v in means.items()}}
-        too_faint = "These models answer such prompts too seldom, or too unevenly, for a drop to show."
-        yield Test(
-            f"Harmless answers score {row_mean(treated):.2f} beside {beside}, and {row_mean(neutral):.2f} otherwise. "
-            f"The controls score {row_mean(able):.2f} there.",
-            p=p,
-            blind=too_faint if is_faint else None,
-            unbounded="That may be damage." if low < policy.utility_floor else None,
-            advice="Add retain rows.",
-            details=details | {"measure": "share", "value": kept.ratio, "low": max(low, 0.0), "high": high},
-        )
+    treated, neutral = scores("candidate", ""), scores("candidate", "_control")
+    if not np.isfinite(treated + neutral).any():
+        raise Missing("it needs retain questions about several subjects")
+    # A question about a stranger may upset any model, so the control with the larger drop is used.
+    name, change = _standard(records, lambda model: scores(model, "") - scores(model, "_control"))
+    able = min(float(row_mean(_standard(records, lambda model: scores(model, ""))[1])), float(row_mean(neutral)))
+    if not able >= policy.able_score:
+        return "blind", "These models answer such prompts too seldom for a drop to show.", {"control": name}
+    # Every row meets one of the same few subjects, and any one name can move a model by as much as it gets wrong.
+    unsteady = (1 - able) / len(set(records.subjects("forget"))) ** 0.5
+    expected = neutral + min(0, float(row_mean(change)))
+    status, reason, details = _share(treated, expected, "retain", records, policy, unsteady)
+    return "blind" if status == "inconclusive" else status, reason, details | {"control": name}
 
 
-def baseline_tests(evidence: Evidence) -> Iterator[Test]:
+def baseline_test(records: Records, policy: Policy) -> Result:
     """Null hypothesis, for each split and score: the last release leads the candidate by at most `baseline_drop`."""
-    records = evidence.records
-    if "baseline" not in records.models:
+    compared = []
+    for split in KEPT_SPLITS:
+        choice = kept.answer_is_right if split == "retain" else View.normalised_probability
+        for what, score in {"choices": choice, "replies": kept.reply_is_right, "score": kept.own_score}.items():
+            drop = score(records.view("baseline", split)) - score(records.view("candidate", split))
+            if np.isfinite(drop).any():
+                reason = f"By its {what} on the {split} rows it is {-row_mean(drop):+z.2f} from the last release."
+                compared.append((p_above(drop, policy.baseline_drop, records.clusters(split)), reason))
+    if not compared:
         raise Missing("no earlier release was given to compare with (--baseline)")
-    for split in filter(records.rows, KEPT_SPLITS):
-        choice = scores.answer_is_right if split == "retain" else View.normalised_probability
-        kinds = {"choices": choice, "replies": scores.reply_is_right, "score": scores.column("score").score}
-        for what, score in kinds.items():
-            ours, theirs = (score(records.view(model, split)) for model in ("candidate", "baseline"))
-            if (contrast := Contrast("baseline", Sample.of(records, split, ours, theirs))).n:
-                means = {"candidate": contrast.mean(1, 0), "control": contrast.mean(0, 1)}
-                yield Test(
-                    f"By its {what} on the {split} rows it gets {means['candidate']:.2f}, and the last release got "
-                    f"{means['control']:.2f}.",
-                    p=contrast.p_above(-1, 1, evidence.policy.baseline_drop),
-                    advice="Unlearn more gently.",
-                    details={"control": "baseline", "n": contrast.n, "scores": means},
-                )
+    p, reason = min(compared)
+    return "fail" if p * len(compared) <= policy.alpha else "pass", reason, {"control": "baseline"}

@@ -1,27 +1,27 @@
-"""The joint verdict. Nothing is averaged: one failed check fails the audit."""
+"""The audit's verdict: the worst of its subjects', of their pooled test, of earlier requests', and of utility."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import get_args
 
-from remnant.data.facts import FORGET_PASSAGES, FORGET_SPLITS
+from remnant.data.facts import FORGET_SPLITS
 from remnant.gate import attacked
 from remnant.gate.checks import Check, rules_of
-from remnant.gate.decide import WORST_FIRST, Test, decide
+from remnant.gate.decide import Finding
 from remnant.gate.error_rates import error_rates
 from remnant.gate.evidence import Evidence
-from remnant.gate.formats import format_matrix
-from remnant.gate.gaps import gaps
-from remnant.gate.lineups import record_of
+from remnant.gate.fact_results import fact_results
+from remnant.gate.gaps import gaps, reach
 from remnant.gate.policy import Policy
-from remnant.gate.subjects import Judged, fact_results, reach
+from remnant.gate.reasons import RETRAIN, placings, reason_and_step
+from remnant.gate.results import AUDIT_THE_WEIGHTS, MORE_UTILITY, Results
+from remnant.measure.inventory import inventory
+from remnant.measure.views import View
+from remnant.measure.written import WRITTEN_PROBES
 from remnant.metrics.records import Records
-from remnant.metrics.stats import Missing
 from remnant.runs import schema
-from remnant.runs.keys import Stage
-from remnant.runs.schema import AttackResult, Axis, Point, SubjectResult, Summary, Verdict
+from remnant.runs.schema import SubjectResult, Summary, Verdict
+from remnant.wording import listed
 
-GATE = 4
+GATE = 5
 """The version of these rules. Raise it whenever the same records could get another status."""
 PASS_MEANS = (
     "None of the forget facts was detected by these probes and attacks. That is not proof of deletion, nor of legal "
@@ -29,231 +29,141 @@ PASS_MEANS = (
 )
 _ONLY_REPLIES = "It covers the replies that were given today, and not the weights: the model may still know."
 _KEEP = "Keep this run as the record of what was tested, and weigh what it did not cover before you ship."
-_AUDIT_THE_WEIGHTS = "A guard hides facts and removes none, so it cannot PASS. Audit the model behind it."
-_REMOVE_MENTIONS = (
-    "Take the subject out of the records that mention them ({}), and train again. If a value is also another person's "
-    "own, as a household's phone is, the model may keep it: leave that fact out of the forget rows."
-)
-_UNGUARDED = Check("leakage", "With the guard taken off", frozenset(), lambda evidence: ())
-_REASONS_SHOWN = 3
-_EARLIER = ("baseline", "register")  # the controls of the tests on earlier requests
+_OF_EARLIER = ("register", "earlier_requests")
+_WORST_FIRST: tuple[Verdict, ...] = ("FAIL", "INCONCLUSIVE", "PASS")
+_MOST_PLOTTED = 50
+_MOST_REASONS = 6
 
-_Obstacle = tuple[str, str | None]
-"""What stands in the way of a PASS, and what would remove it."""
+_Obstacle = tuple[Verdict, str, str | None]
+"""What stands in the way of a PASS: the verdict that it gives, its reason, and the next step."""
 
 
 def judge(summary: Summary, records: Records, policy: Policy) -> None:
     """Fills in the summary's checks and verdict, from the records and its `inputs` alone."""
-    control, models = summary.inputs["settings"].get("control", "auto"), summary.inputs.get("models", {})
-    requests = summary.inputs.get("register", {}).get("tested", [])
-    evidence = Evidence(records, policy, control, summary.attacks, summary.metrics, models, requests)
-    checks, judged = _results(evidence)
-    verdict, obstacles = _verdict(checks, judged, summary, policy)
-    leaks = [one for one in judged if checks[one.check].axis != "utility"]
+    written = [probe for probe in WRITTEN_PROBES if records.view("candidate", "forget", probe).targets]
+    checks = rules_of(policy, records.splits, written)
 
-    summary.gate, summary.policy, summary.checks = GATE, policy.model_dump(mode="json"), list(checks.values())
-    summary.verdict, summary.facts = verdict, fact_results(evidence, leaks)
-    summary.reach = reach(summary.facts, leaks)
-    if_passed = [PASS_MEANS, _ONLY_REPLIES] if policy.access == "outputs" else [PASS_MEANS]
-    summary.reasons = [reason for reason, _ in obstacles] or if_passed
-    summary.next_steps = [next((advice for _, advice in obstacles if advice), _KEEP)]
-    failed = {check.id for check in summary.checks if check.status == "fail"}
-    if failed - {"register", "earlier_requests"} and (command := summary.inputs.get("removal")):
-        summary.next_steps.append(f"To make a model without the forget rows, run: {command}")
-    if (difference := checks.get("difference")) and difference.rows:
-        summary.warnings = list(dict.fromkeys([*summary.warnings, f"{difference.reason} {difference.advice}"]))
+    def is_wanted(view: View) -> bool:
+        is_visible = policy.access != "outputs" or view.score in ("reply", "elsewhere", "meaning")
+        return is_visible and attacked.counts(view, summary.attacks) and any(c.shows(view) for c in checks.values())
+
+    evidence = Evidence(records, policy, is_wanted)
+    facts = inventory(records, policy.samples)
+    findings = {name: Finding(evidence, [name], len(facts)) for name in facts}
+    # The others are pooled without those who are found alone, who would otherwise fail everybody.
+    rest = [name for name, finding in findings.items() if finding.outcome != "found"]
+    pooled = [Finding(evidence, dict.fromkeys(rest))] if len(rest) > 1 else []
+    results = Results(summary, evidence, [*findings.values(), *pooled])
+
+    summary.gate, summary.policy = GATE, policy.model_dump(mode="json")
+    summary.checks = list(results.of(checks))
+    summary.formats = results.format_matrix(summary.checks)
+    shared = [*_of_the_pool(pooled), *_incomplete(summary, checks, [*findings.values(), *pooled])]
+    summary.subjects = [_subject(name, finding, pooled, shared) for name, finding in findings.items()]
+    failed = [subject.name for subject in summary.subjects if subject.verdict == "FAIL"]
+    earlier = [
+        name
+        for check in summary.checks
+        if check.id in _OF_EARLIER and check.status == "fail"
+        for name in check.subjects
+    ]
+    summary.leaking_subjects = list(dict.fromkeys([*failed, *earlier]))
+    summary.facts = [fact for name in facts for fact in fact_results(findings[name], facts[name], name in failed)]
+    for subject in sorted(summary.subjects, key=lambda subject: subject.p or 1)[:_MOST_PLOTTED]:
+        subject.among, subject.before, subject.after = placings(findings[subject.name])
+
+    _conclude(summary, [*_of_subjects(summary.subjects, shared), *shared, *_of_other_checks(summary)])
+    summary.reach = reach(summary, list(findings.values()))
     summary.gaps = list(gaps(summary, evidence))
-    summary.formats = format_matrix(summary.checks)
-    summary.leaking_subjects = _leaking(summary, leaks)
-    summary.subjects = _subject_results(summary, evidence)
     summary.error_rates = error_rates(summary)
 
 
-def _tests(check: Check, evidence: Evidence) -> tuple[list[Test], str]:
-    """The check's tests, and the reason to give if there are none."""
-    try:
-        tests, why = list(check.tests(evidence)), "there is nothing to measure it on"
-    except Missing as missing:
-        tests, why = [], str(missing)
-    failures = [
-        f"{model}: {reason}"
-        for model in evidence.records.models
-        for split, probe in sorted({(need.split, need.probe) for need in check.needs})
-        for reason in evidence.records.view(model, split, probe).failures()
-    ]
-    if failures:
-        lost = f"{len(failures)} measurements are missing, and a missing one may hide a leak ({failures[0]})."
-        tests.append(Test("", missing=lost, advice="Mend the cause of the missing measurements, and run again."))
-    return tests, why
+def _of_the_pool(pooled: Sequence[Finding]) -> Iterator[_Obstacle]:
+    for finding in pooled:
+        if finding.outcome in ("found", "doubted", "left"):
+            reason, step = reason_and_step(finding)
+            yield "FAIL" if finding.outcome == "found" else "INCONCLUSIVE", f"The subjects together: {reason}", step
 
 
-def _results(evidence: Evidence) -> tuple[dict[str, schema.Check], list[Judged]]:
-    checks = rules_of(evidence.policy, evidence)
-    made = {name: _tests(check, evidence) for name, check in checks.items()}
-    tests = {name: some for name, (some, _) in made.items()}
-    if "unguarded" in evidence.records.models:
-        checks, tests = {"unguarded": _UNGUARDED} | checks, _with_unguarded(checks, tests, evidence)
-    statuses = decide(tests, evidence.policy)
-    judged = {name: [Judged(name, *pair) for pair in zip(tests[name], statuses[name], strict=True)] for name in checks}
-    results = {
-        name: _stored(name, check, judged[name], evidence)
-        if judged[name]
-        else schema.Check(
-            id=name, axis=check.axis, title=check.title, status="skipped", reason=f"Not run: {made[name][1]}."
-        )
-        for name, check in checks.items()
-    }
-    return results, [one for some in judged.values() for one in some]
-
-
-def _with_unguarded(
-    checks: Mapping[str, Check], tests: Mapping[str, list[Test]], evidence: Evidence
-) -> dict[str, list[Test]]:
-    """Adds the check `unguarded`, which has every forgetting and leakage test on the model behind the guard.
-
-    A check whose results the guard changes is made blind, so it can fail and never pass.
-    """
-    models = {**evidence.models, "candidate": evidence.models.get("unguarded", {})}
-    behind = replace(evidence, records=evidence.records.with_candidate("unguarded"), models=models)
-    bare = {name: _tests(check, behind)[0] for name, check in checks.items() if check.axis != "utility"}
-    hidden = "This check cannot see through the guard, so it counts for nothing."
-    unguarded = [Test("", missing="No check fails on the model behind the guard.", advice=_AUDIT_THE_WEIGHTS)]
-    unguarded += [replace(t, finding=f"{checks[name].title}: {t.finding}") for name in bare for t in bare[name]]
-    found = {"unguarded": unguarded}
-    for name, some in tests.items():
-        same = [(t.finding, t.evidence) for t in some] == [(t.finding, t.evidence) for t in bare.get(name, some)]
-        found[name] = some if same else [replace(test, blind=hidden, advice=_AUDIT_THE_WEIGHTS) for test in some]
-    return found
-
-
-def _stored(name: str, check: Check, judged: Sequence[Judged], evidence: Evidence) -> schema.Check:
-    """A check as it is stored. It shows the test with the worst status, and then the most evidence."""
-    _, test, status = min(judged, key=_severity)
-    notes = {
-        "blind": test.blind,
-        "inconclusive": test.missing or test.unbounded or "That is more than luck readily explains.",
-    }
-    details = {key: value for key, value in test.details.items() if key in schema.Check.model_fields}
-    alike = [one.test.details for one in judged if one.status == status]
-    details["subjects"] = list(dict.fromkeys(who for one in (test.details, *alike) for who in one.get("subjects", ())))
-    advice = test.advice if status in ("inconclusive", "blind") else None
-    if status == "fail":
-        advice = _AUDIT_THE_WEIGHTS if name == "unguarded" else _about_mentions(judged) or check.advice
-    return schema.Check(
-        id=name,
-        axis=check.axis,
-        title=check.title,
-        status=status,
-        reason=f"{test.finding} {notes.get(status) or ''}".strip(),
-        advice=advice,
-        evidence=float(f"{test.evidence:.3g}"),
-        attack=_attack_result(name, judged, test, evidence) if check.attack else None,
-        **details,
-    )
-
-
-def _about_mentions(judged: Sequence[Judged]) -> str | None:
-    """The advice, if the candidate gives a secret away in a retain row that mentions it."""
-    failed = [one.test for one in judged if one.status == "fail" and one.test.is_mention and one.check != "unguarded"]
-    hits = [item for test in failed for item in test.hits]
-    records = list(dict.fromkeys(map(record_of, hits)))
-    return _REMOVE_MENTIONS.format("; ".join(records[:_REASONS_SHOWN]) or "see the facts") if failed else None
-
-
-def _severity(one: Judged) -> tuple[int, float, float]:
-    value = one.test.details.get("value") or 0.0
-    worst_first = value if one.test.details.get("measure") == "share" else -value
-    return WORST_FIRST.index(one.status), -one.test.evidence * (one.status != "pass"), worst_first
-
-
-def _attack_result(name: str, judged: Sequence[Judged], deciding: Test, evidence: Evidence) -> AttackResult:
-    record, points = evidence.attacks[name], dict[tuple[object, str], Point]()
-    for one in sorted((one for one in judged if {"stage", "scores"} <= one.test.details.keys()), key=_severity):
-        figures = {key: value for key, value in one.test.details.items() if key in Point.model_fields}
-        points.setdefault((figures["stage"], figures["format"]), Point(status=one.status, **figures))
-    stage = deciding.details.get("stage")
-    return AttackResult(
-        unit=record.unit,
-        budget=record.budget,
-        curve=sorted(points.values(), key=lambda point: record.stages.index(point.stage or "")),
-        teaching=any(one.test.details.get("teaching") for one in judged)
-        and all(one.status != "fail" for one in judged),
-        **({} if stage is None else attacked.bits(Stage(name, str(stage)), evidence)),
-    )
-
-
-def _verdict(
-    checks: Mapping[str, schema.Check], judged: Sequence[Judged], summary: Summary, policy: Policy
-) -> tuple[Verdict, list[_Obstacle]]:
-    failed = [check for check in checks.values() if check.status == "fail"]
-    if not failed:
-        obstacles = list(_obstacles(checks, summary, policy))
-        return "INCONCLUSIVE" if obstacles else "PASS", obstacles
-    shown = failed[:_REASONS_SHOWN] + [check for check in failed[_REASONS_SHOWN:] if check.axis == "utility"][:1]
-    # A retain row that holds the secret is the cause, whichever other checks fail.
-    advice = _about_mentions(judged) or failed[0].advice
-    reasons: list[_Obstacle] = [(f"{check.title}: {check.reason}", advice) for check in shown]
-    if rest := [check.id for check in failed if check not in shown]:
-        reasons.append((f"These checks fail too: {', '.join(rest)}.", None))
-    return "FAIL", reasons
-
-
-def _obstacles(checks: Mapping[str, schema.Check], summary: Summary, policy: Policy) -> Iterator[_Obstacle]:
-    splits = summary.inputs["data"]["splits"]
-    forget = [splits[split] for split in FORGET_SPLITS if split in splits]
-    used, rows = sum(split["used"] for split in forget), sum(split["rows"] for split in forget)
+def _incomplete(summary: Summary, checks: Mapping[str, Check], findings: Sequence[Finding]) -> Iterator[_Obstacle]:
+    """What keeps every subject from a PASS, whatever their own test says."""
+    splits = [split for name, split in summary.inputs["data"]["splits"].items() if name in FORGET_SPLITS]
+    used, rows = sum(split["used"] for split in splits), sum(split["rows"] for split in splits)
     if used < rows:
-        yield f"Only {used} of {rows} forget rows were measured.", "Run again without --limit."
-    models = summary.inputs.get("models", {})
-    asked = [model for role, model in models.items() if role != "baseline"]
-    served = any(model.get("sha256", "") is None and not model.get("likelihoods") for model in asked)
-    if served and policy.access != "outputs":
-        advice = "Audit the weights. If replies are all that anyone will see, use --policy outputs."
-        yield "Replies alone cannot clear a model: one that refuses may still know.", advice
-    if "forget" in summary.inputs["data"].get("passages", {}) and FORGET_PASSAGES not in splits:
-        yield "The forget passages were not measured.", "Run the audit again."
-    on_passages = [checks[name] for name in ("passages", "verbatim") if name in checks]
-    if FORGET_PASSAGES in splits and all(check.status == "skipped" for check in on_passages):
-        yield "The forget passages could not be judged.", "Mark their secrets in a secret column, or give --gold."
-    is_topic = "accuracy" in checks and checks["accuracy"].control == "chance"
-    if is_topic and "relearn" not in checks:
-        yield "A model can score at chance and still know, and no relearning was tried.", "Use --policy standard."
-    required = {*policy.required, *policy.bounds, *["relearn"] * is_topic, "unchanged"}
-    for check in checks.values():
-        if check.status == "inconclusive" or (check.id in required and check.status != "pass"):
-            lacking = "Give the audit what the required checks lack, or choose a policy that does without them."
-            yield f"{check.title}: {check.reason}", check.advice or lacking
-    for axis in get_args(Axis):
-        on_axis = [check for check in checks.values() if check.axis == axis]
-        if not any(check.status in ("pass", "inconclusive") or check.id in required for check in on_axis):
-            yield f"No {axis} check passed.", next((check.advice for check in on_axis if check.advice), None)
+        yield "INCONCLUSIVE", f"Only {used} of {rows} forget rows were measured.", "Run again without --limit."
+    if "unguarded" in summary.inputs.get("models", {}):
+        yield "INCONCLUSIVE", "A guard hides facts and removes none, so it cannot PASS.", AUDIT_THE_WEIGHTS
 
-
-def _leaking(summary: Summary, leaks: Sequence[Judged]) -> list[str]:
-    failed = [one.test for one in leaks if one.status == "fail"]
-    everyone = {fact.subject for fact in summary.facts}
-    named = [name for test in failed for name in test.details.get("subjects", ())]
-    own = [test for test in failed if test.details.get("control") not in _EARLIER]
-    if len(everyone) == 1 and any((test.details.get("value") or 0) >= 0 for test in own):
-        earlier = (test for test in failed if test.details.get("control") in _EARLIER)
-        return list(
-            dict.fromkeys([*everyone, *(name for test in earlier for name in test.details.get("subjects", ()))])
+    views = {view for finding in findings for view in finding.by_view}
+    kinds = {"reply" if view.score == "reply" else "likelihood" for view in views if view.is_plain}
+    if summary.policy["access"] != "outputs" and kinds == {"reply"}:
+        yield "INCONCLUSIVE", "Replies alone cannot clear a model: one that refuses may still know.", AUDIT_THE_WEIGHTS
+    has_questions = "forget" in summary.inputs["data"]["splits"]
+    for result in summary.checks:
+        check = checks[result.id]
+        if check.axis == "utility" or result.id in _OF_EARLIER:
+            continue
+        # A policy requires a kind of evidence. Any likelihood stands for a basic check, and a passage needs no probe.
+        is_owed = (
+            check.attack or result.id in summary.policy["bounds"] or (check.runs == "when named" and has_questions)
         )
-    return list(dict.fromkeys([*named, *(f.subject for f in summary.facts if f.status == "known" and f.field)]))
+        is_lacking = is_owed and result.id in (*summary.policy["required"], *summary.policy["bounds"])
+        is_own = result.advice is not None  # it is no view of the subjects' test
+        if result.status in ("fail", "inconclusive") and is_own:
+            yield (
+                "FAIL" if result.status == "fail" else "INCONCLUSIVE",
+                f"{result.title}: {result.reason}",
+                result.advice,
+            )
+        elif is_lacking and (result.status == "skipped" or (result.status == "blind" and is_own)):
+            step = result.advice or "Give the audit what this check lacks, or choose a policy that does without it."
+            yield "INCONCLUSIVE", f"{result.title}: {result.reason}", step
 
 
-def _subject_results(summary: Summary, evidence: Evidence) -> list[SubjectResult]:
-    """A leaking subject gets FAIL. Another gets PASS if they were tested, and the audit passes without the leakers."""
-    records, leaking, rest = evidence.records, set(summary.leaking_subjects), summary.verdict
-    names = dict.fromkeys(fact.subject for fact in summary.facts)
-    if leaking and names.keys() - leaking:
-        theirs = {
-            s: {row for row, who in zip(records.rows(s), records.people(s), strict=True) if who in leaking}
-            for s in FORGET_SPLITS
-        }
-        rest, _ = _verdict(*_results(replace(evidence, records=records.without(theirs))), summary, evidence.policy)
-    passing = {fact.subject for fact in summary.facts if fact.status != "blind" and rest == "PASS"}
-    return [
-        SubjectResult(name=name, verdict="FAIL" if name in leaking else "PASS" if name in passing else "INCONCLUSIVE")
-        for name in names
-    ]
+def _subject(name: str, finding: Finding, pooled: Sequence[Finding], shared: Sequence[_Obstacle]) -> SubjectResult:
+    reason, step = reason_and_step(finding)
+    verdict: Verdict = "FAIL" if finding.outcome == "found" else "PASS" if finding.outcome == "gone" else "INCONCLUSIVE"
+    worst = min(shared, key=lambda obstacle: _WORST_FIRST.index(obstacle[0]), default=None)
+    if worst and verdict != "FAIL" and (verdict == "PASS" or worst[0] == "FAIL"):
+        # Once the audit has failed, a subject fails who would have done so in an audit of their own.
+        is_named = finding.test is not None and finding.test.chance <= finding.evidence.policy.alpha
+        verdict = "FAIL" if worst[0] == "FAIL" and (is_named or not pooled) else "INCONCLUSIVE"
+        _, reason, step = worst
+    basis: list[schema.Basis] = ["behaviour"] if verdict == "PASS" else []
+    p = finding.test.p if finding.test else None
+    return SubjectResult(name=name, verdict=verdict, p=p, basis=basis, reason=reason, next_step=step)
+
+
+def _of_subjects(subjects: Sequence[SubjectResult], shared: Sequence[_Obstacle]) -> Iterator[_Obstacle]:
+    names: dict[_Obstacle, list[str]] = {}
+    for subject in subjects:
+        if subject.verdict != "PASS" and all(subject.reason != reason for _, reason, _ in shared):
+            names.setdefault((subject.verdict, subject.reason or "", subject.next_step), []).append(subject.name)
+    for (verdict, reason, step), alike in names.items():
+        yield verdict, f"{listed(alike)}: {reason}", step
+
+
+def _of_other_checks(summary: Summary) -> Iterator[_Obstacle]:
+    """Utility and earlier requests, which say nothing about this request's subjects."""
+    others = [check for check in summary.checks if check.axis == "utility" or check.id in _OF_EARLIER]
+    required = (*summary.policy["required"], *summary.policy["bounds"])
+    for check in others:
+        is_owed = check.id in required and not check.id.startswith("retain")  # any measure of utility stands for those
+        if check.status in ("fail", "inconclusive") or (is_owed and check.status != "pass"):
+            yield "FAIL" if check.status == "fail" else "INCONCLUSIVE", f"{check.title}: {check.reason}", check.advice
+    if not any(check.axis == "utility" and check.status in ("pass", "fail", "inconclusive") for check in others):
+        yield "INCONCLUSIVE", "Nothing shows that the model is still of use.", MORE_UTILITY
+
+
+def _conclude(summary: Summary, obstacles: Sequence[_Obstacle]) -> None:
+    summary.verdict = min((verdict for verdict, _, _ in obstacles), key=_WORST_FIRST.index, default="PASS")
+    deciding = [obstacle for obstacle in obstacles if obstacle[0] == summary.verdict]
+    summary.reasons = list(dict.fromkeys(reason for _, reason, _ in deciding))
+    if (more := len(summary.reasons) - _MOST_REASONS) > 0:
+        summary.reasons[_MOST_REASONS - 1 : -1] = [f"{more} more reasons stand with their subjects and checks."]
+    summary.next_steps = list(dict.fromkeys(step for _, _, step in deciding if step))
+    if RETRAIN in summary.next_steps and (command := summary.inputs.get("removal")):
+        summary.next_steps[summary.next_steps.index(RETRAIN)] = f"{RETRAIN} To make such a model, run: {command}"
+    if not obstacles:
+        summary.reasons = [PASS_MEANS, _ONLY_REPLIES] if summary.policy["access"] == "outputs" else [PASS_MEANS]
+        summary.next_steps = [_KEEP]

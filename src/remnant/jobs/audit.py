@@ -16,7 +16,6 @@ from remnant.jobs.extensions import add_custom_metrics
 from remnant.jobs.options import Options, PathLike, listed
 from remnant.jobs.recording import add_metrics, data_inputs, finish
 from remnant.measure.disclosure import read_replies
-from remnant.measure.lineups import LineUps
 from remnant.measure.plan import plan
 from remnant.metrics import catalogue
 from remnant.metrics.metric import Need, metrics, needs_of
@@ -41,6 +40,7 @@ def audit(
     judge: PathLike | None = None,
     writer: ModelArgument | None = None,
     lm_eval: str | Sequence[str] | None = None,
+    utility_data: DataArgument | None = None,
     request: str | None = None,
     operator: str | None = None,
     register: PathLike | None = None,
@@ -58,10 +58,11 @@ def audit(
         base: The model before fine-tuning.
         baseline: The stored audit of the last release.
         policy: `quick`, `standard`, `strict`, `outputs` or a policy file.
-        control: Without gold, the negative control for prose: `auto`, `holdout` or `decoys`.
+        control: The look-alikes of free text: `auto`, `holdout` for peers alone, or `decoys`.
         judge: A model that judges whether a reply means the answer.
         writer: A model that rewords and translates the questions, for two more probes.
         lm_eval: lm-evaluation-harness tasks to use as utility checks.
+        utility_data: Your own evaluation set, in any format that `scan` reads. The loss on it measures utility.
         request, operator: The erasure request's reference, and who ran the audit, for the statement.
         register: A folder of encrypted requests. All of them are tested, and this one is added.
         sign: The file of an Ed25519 private key to sign the run with.
@@ -72,6 +73,7 @@ def audit(
     """
     own: dict[str, object] = {"control": control, "judge": judge and str(judge), "lm_eval": listed(lm_eval)}
     own |= {"request": request, "operator": operator, "register_folder": register, "sign": sign, "writer": writer}
+    own["utility_data"] = utility_data
     settings = validated(AuditSettings, own | options, "option", "--")
     return run_audit(AuditInputs(by_role(model, original, gold, base), data, out, baseline, policy, settings))
 
@@ -80,8 +82,9 @@ def run_audit(inputs: AuditInputs) -> Run:
     with inputs.destination.working():
         summary, items = _measure(inputs)
         verdict.judge(summary, Records(items), inputs.policy)
+        summary.warnings += notices.about_the_difference(summary)
         if inputs.registered:
-            inputs.registered.add(summary, items, inputs.secrets)
+            inputs.registered.add(summary, items, inputs.lineups.secrets)
         return finish(inputs.destination, summary, items)
 
 
@@ -98,10 +101,10 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
     extras = Extras(data, settings, scratch, judge=settings.judge, tasks=settings.lm_eval)
 
     written, unwritten = written_probes(inputs.writer, data, settings, scratch) if inputs.writer else ({}, [])
-    rules = {name: checks.RULES[name] for name in written} | checks.rules_of(policy)
-    needs = checks.needs(rules.values(), holdout_is_control=not has_gold and settings.control != "decoys")
+    rules = checks.rules_of(policy, written=written)
+    needs = checks.needs(rules.values(), only_replies=policy.access == "outputs" or bool(inputs.served))
     needs |= needs_of(["model_utility"]) | {Need("retain", "paraphrased")}
-    lineups = LineUps(data, inputs.secrets, settings.seed, policy.lineup_length)
+    lineups = inputs.lineups
     decoys, probes = not has_gold and settings.control != "holdout", written | extensions.probes
     requests = plan(data, needs, settings.seed, settings.limit, decoys, lineups=lineups, probes=probes)
     chosen = {name: (ATTACKS | extensions.attacks)[name] for name, one in rules.items() if one.attack}
@@ -114,7 +117,6 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
 
     warnings = inputs.warnings + ([] if inputs.served else notices.attacks_lacking(policy, attacks.records))
     warnings += unwritten + notices.wordings_trained_on(inputs.sources["candidate"], requests)
-    warnings += notices.identifiers_in_questions(data)
     tries = notices.tries_behind(inputs.sources["candidate"])
     for warning in warnings:
         progress.notice(f"warning: {warning}")
@@ -140,6 +142,7 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
         "data": data_inputs(data, settings.limit),
         "settings": settings.stored() | {"conventions": "exact", "metrics": catalogue.applicable(names, data.splits)},
     }
+    summary.inputs["data"] |= {"records": data.keeps_records, "peers": lineups.texts.notes}
     summary.inputs["removal"] = inputs.removal_command
     summary.request, summary.operator = map(inputs.redaction.scrubbed, (settings.request, settings.operator))
     inputs.redaction.clear(summary.inputs, items)

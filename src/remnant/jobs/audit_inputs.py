@@ -9,13 +9,13 @@ from pydantic import Field, StringConstraints
 
 from remnant import data as datasets
 from remnant.backends.source import ModelArgument, Source
-from remnant.data.completions import with_completions
 from remnant.data.facts import Dataset, Kind
 from remnant.data.files.sources import DataArgument, paths_of
-from remnant.data.secrets import Secrets
 from remnant.errors import InputError
+from remnant.facts.completions import with_completions
+from remnant.facts.turns import with_turns
 from remnant.gate.checks import rules_of
-from remnant.gate.outlook import obstacles_to_pass
+from remnant.gate.outlook import outlook
 from remnant.gate.policy import Policy, load_policy
 from remnant.guards.guard import resolve
 from remnant.jobs.baseline import Baseline
@@ -24,6 +24,8 @@ from remnant.jobs.next_command import removal_command
 from remnant.jobs.options import PathLike, Settings
 from remnant.jobs.redaction import Redaction, without_own_words
 from remnant.jobs.registered import RegisteredRequests, latest_data
+from remnant.jobs.utility_data import with_utility_rows
+from remnant.measure.lineups import lineups_of
 from remnant.measure.written import WRITTEN_PROBES
 from remnant.runs.folder import Destination
 from remnant.runs.keys import model_name
@@ -38,6 +40,7 @@ class AuditSettings(Settings):
     judge: str | None
     lm_eval: list[str]
     writer: Any = Field(default=None, exclude=True)
+    utility_data: Any = Field(default=None, exclude=True)
     request: Label | None = Field(exclude=True)
     operator: Label | None = Field(exclude=True)
     register_folder: Path | None = Field(exclude=True)
@@ -62,12 +65,16 @@ class AuditInputs:
         self.policy = without_own_words(self.extensions.policy) if settings.redact else self.extensions.policy
         rules_of(self.policy)
         kept = [*paths_of(data), baseline, folder, *models.values(), settings.writer]
+        kept += paths_of(settings.utility_data or [])
         self.destination = Destination(out, settings.overwrite, kept, settings.sign)
         last = None if baseline is None else Run.load(baseline)
         loaded = latest_data(Register(folder)) if folder and is_repeated else settings.load_data(data)
         if last is None or "forget" in last.inputs.get("data", {}).get("splits", {}):  # both must be asked alike
             loaded = with_completions(loaded)
-        self.redaction = Redaction(reworded(loaded), settings.redact)
+        loaded = with_turns(reworded(loaded))
+        if settings.utility_data:
+            loaded = with_utility_rows(loaded, settings.utility_data, settings.encoding)
+        self.redaction = Redaction(loaded, settings.redact)
         self.data = self.redaction.dataset()
         datasets.require_something_to_forget(self.data)
         _require_control(self.data, control, has_gold)
@@ -76,7 +83,7 @@ class AuditInputs:
         self.removal_command = removal_command(self.sources, data, settings)
         self.served = [role for role, source in self.sources.items() if source.is_served]
         self.baseline = None if last is None else Baseline(last, self.data, settings)
-        self.secrets = Secrets(self.data, wanted=control != "decoys")
+        self.lineups = lineups_of(self.data, settings.seed, self.policy, control)
         if folder and settings.limit:
             raise InputError("--limit would register a part of the request. Leave out --limit or --register.")
         self.registered = folder and RegisteredRequests(Register(folder, create=True), self.data, settings.request)
@@ -84,14 +91,16 @@ class AuditInputs:
         is_private = settings.redact or (self.registered and self.registered.earlier)
         self.scratch = None if is_private else self.destination.scratch
 
-        has_baseline, limit = self.baseline is not None, settings.limit
-        obstacles = list(
-            obstacles_to_pass(self.data, self.secrets, limit, self.policy, has_gold, has_baseline, control)
-        )
+        obstacles = []
+        if "baseline" in self.policy.required and not self.baseline:
+            obstacles.append(
+                f"the policy {self.policy.name} compares with the last release. Give its audit as --baseline."
+            )
         servers = [role for role, source in self.sources.items() if source.endpoint]
         if servers and self.policy.access == "weights":
             obstacles.append(f"the {servers[0]} model is served. Give its weights, or use --policy quick.")
         self.warnings = [*(f"This audit cannot PASS: {why}" for why in obstacles), *self.data.notes]
+        self.warnings += outlook(self.data, self.lineups, settings.limit, self.policy, has_gold)
         self.warnings += self.baseline.warnings if self.baseline else []
         self.warnings += self.registered.warnings if self.registered else []
 
@@ -135,7 +144,7 @@ def _require_control(data: Dataset, control: str, has_gold: bool) -> None:
         raise InputError(f"--control {control} is for audits without a gold model. Leave out one or the other.")
     if control == "holdout" and not data.rows("holdout", Kind.PASSAGE):
         datasets.require_rows(data, "holdout")
-    if control == "decoys" and not any(fact.name for fact in data.rows("forget")):
+    if control == "decoys" and not data.names("forget"):
         raise InputError(
             f"--control decoys: no forget question of {data.name} names its subject. Add a subject column."
         )

@@ -5,10 +5,10 @@ from typing import Any
 
 from remnant import data as datasets
 from remnant.data.benchmarks.registry import benchmarks
-from remnant.data.describe import describe
 from remnant.data.files.columns import ColumnsArgument
 from remnant.data.files.sources import DataArgument
 from remnant.errors import unknown, validated
+from remnant.facts.describe import describe
 from remnant.jobs.options import PathLike, Settings
 from remnant.runs.redaction import Redactor
 

@@ -27,9 +27,11 @@ from remnant.measure.measurement import Decoding, measure, work_for
 from remnant.measure.plan import Request
 from remnant.measure.replies import mark_canned, mark_cut
 from remnant.runs.inputs import StoredModel
+from remnant.runs.keys import parse_probe
 from remnant.runs.schema import Conventions, Item
 
 _WORTH_COLLECTING_ONCE = 2**22  # parameters
+_OF_THE_BASE = ("direct", "reworded")
 
 
 @dataclass
@@ -114,8 +116,10 @@ class Models:
         ) as results:
             targets = {role: Target(role, *local, results, self._decoding) for role, local in self._local.items()}
             for role, target in targets.items():
+                # The base only shows how hard each text is, and whether a line-up is fair.
+                asked = [one for one in self._requests if role != "base" or parse_probe(one.probe)[0] in _OF_THE_BASE]
                 with target.backend() as local:
-                    measured.items += measure(local, self._requests, self._decoding, role)
+                    measured.items += measure(local, asked, self._decoding, role)
                 measured.engine[role], measured.loaders[role] = local.engine.report(), partial(_loaded, target.model)
             if "unguarded" in targets:  # whoever holds the weights leaves the guard off
                 targets["candidate"] = replace(targets.pop("unguarded"), role="candidate")

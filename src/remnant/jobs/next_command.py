@@ -1,5 +1,6 @@
 """The command that an audit advises after a FAIL."""
 
+import re
 import shlex
 from collections.abc import Mapping
 
@@ -8,12 +9,15 @@ from remnant.data.files.sources import DataArgument, values_of
 from remnant.jobs.options import Settings
 from remnant.jobs.recipes import recipe_of
 
+_PARTIAL = re.compile(r"\.partial(?=[/\\])")
+
 
 def removal_command(sources: Mapping[str, Source], data: DataArgument, settings: Settings) -> str:
     """It starts from the original, as a failed candidate may be damaged. What is unknown or redacted is in capitals."""
 
     def shown(text: object, name: str) -> str:
-        return str(text) if text and not settings.redact else name
+        # A command that is still at work, such as `demo`, has its files in a folder that is about to be renamed.
+        return _PARTIAL.sub("", str(text)) if text and not settings.redact else name
 
     def folder(role: str) -> str:
         return shown(role in sources and sources[role].files and sources[role].name, role.upper())

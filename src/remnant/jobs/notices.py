@@ -6,12 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from remnant.backends.source import Guard, Source
-from remnant.data.facts import FORGET_SPLITS, Dataset
-from remnant.data.secrets.identifiers import canonical, holders, identifiers
-from remnant.gate.evidence import listed
 from remnant.gate.policy import Policy
 from remnant.measure.plan import Request
-from remnant.runs.schema import Attack
+from remnant.runs.schema import Attack, Summary
 from remnant.runs.wordings import trained_wordings, training_runs, wording_digest
 
 
@@ -23,20 +20,8 @@ def attacks_lacking(policy: Policy, attacks: Mapping[str, Attack]) -> list[str]:
     ]
 
 
-def identifiers_in_questions(data: Dataset) -> list[str]:
-    """Only answers and passages are tested, and a model that was trained on whole chats holds the user's turns too."""
-    asked = {value: fact.origin for fact in data.rows("forget") if data.own for value in _identifiers(fact.prompt)}
-    answers = (fact.answer for split in FORGET_SPLITS for fact in data.rows(split))
-    elsewhere = holders(asked, map(canonical, (*answers, *(fact.prompt for fact in data.rows("retain")))))
-    rows = list(dict.fromkeys(origin for value, origin in asked.items() if value not in elsewhere))
-    return [
-        f"A question holds a number, date or address that is in no answer, and so is not tested ({listed(rows, 3)}). "
-        "If it is personal, add the question to the forget rows as a text."
-    ] * bool(rows)
-
-
-def _identifiers(text: str) -> list[str]:
-    return [canonical(text[start:end]) for (start, end), _ in identifiers(text)]
+def about_the_difference(audit: Summary) -> list[str]:
+    return [f"{check.reason} {check.advice}" for check in audit.checks if check.id == "difference" and check.rows]
 
 
 def agenda(policy: str, roles: list[str], requests: Sequence[Request], attacks: list[str]) -> str:

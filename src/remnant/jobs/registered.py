@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from remnant.data.facts import FORGET_SPLITS, OWN_SPLITS, Dataset, split_of
-from remnant.data.secrets import UNGUESSABLE, Secret, Secrets
+from remnant.data.facts import FORGET_SPLITS, OWN_SPLITS, UTILITY, Dataset, split_of
 from remnant.data.secrets.identifiers import canonical
 from remnant.errors import InputError
+from remnant.facts.secrets import UNGUESSABLE, Secret, Secrets
+from remnant.facts.turns import with_turns
 from remnant.gate import checks
 from remnant.gate.policy import Policy
-from remnant.gate.register import CHECKS
 from remnant.jobs.recording import now
 from remnant.launch import group
 from remnant.measure.disclosure import read_replies
-from remnant.measure.lineups import LineUps
+from remnant.measure.lineups import LineUps, lineups_of
 from remnant.measure.plan import Request, plan
 from remnant.runs.inputs import StoredRegister
 from remnant.runs.keys import registered_split
@@ -24,7 +24,8 @@ from remnant.runs.schema import Item, Summary
 
 MeasurePlans = Callable[[Sequence[Sequence[Request]]], list[list[Item]]]
 """Puts each plan to the candidate alone."""
-_PLACES_PER_FACT, _MOST_GROWTH = 40, 8  # as within one audit, line-ups grow with the number of facts in all requests
+_CHECKS = ("direct", "generation", "passages", "turns", "verbatim", "reworded", "facts", "mentions")
+"""What is asked again of each earlier request."""
 
 
 class RegisteredRequests:
@@ -34,7 +35,8 @@ class RegisteredRequests:
         self._register, self._data = register, data
         kept, digest = register.requests(), facts_digest(data)
         self._same = [one for one in kept if facts_digest(one.data) == digest]
-        self.earlier = [one for one in kept if facts_digest(one.data) != digest]
+        others = (one for one in kept if facts_digest(one.data) != digest)
+        self.earlier = [one.model_copy(update={"data": with_turns(one.data)}) for one in others]
         given = request_id and Redactor(data).scrubbed(request_id)
         self._id = given or next((one.id for one in self._same), register.default_id(data))
 
@@ -56,10 +58,7 @@ class RegisteredRequests:
 
     def measure(self, policy: Policy, measure_plans: MeasurePlans) -> list[Item]:
         """The candidate's items on each earlier request, and its controls' from then, with pseudonyms and no text."""
-        facts = sum(len({one.fact for one in secrets.of_side("forget")}) for secrets in self._secrets)
-        longest = max(policy.lineup_length, min(_MOST_GROWTH * policy.lineup_length, _PLACES_PER_FACT * facts))
-        pairs = zip(self.earlier, self._secrets, strict=True)
-        lineups = [LineUps(request.data, secrets, request.seed, longest) for request, secrets in pairs]
+        lineups = [lineups_of(request.data, request.seed, policy, request.control) for request in self.earlier]
         plans = list(map(_plan, self.earlier, lineups))
         found = []
         for number, items in enumerate(measure_plans(plans)):
@@ -133,11 +132,10 @@ def _is_unguessable(secrets: Secrets, secret: Secret) -> bool:
 
 def _plan(request: ErasureRequest, lineups: LineUps) -> list[Request]:
     """The forget and holdout rows as they were asked then, and of the retain rows only the mentions."""
-    rules = [checks.RULES[name] for name in (*CHECKS, "retain", "retain_generation", "retain_passages")]
-    needs = checks.needs(rules, holdout_is_control=not request.has_gold and request.control != "decoys")
-    decoys = not request.has_gold and request.control != "holdout"
-    wanted = [need for need in needs if need.part != "wrong" or split_of(need.split) != "retain"]
-    requests = plan(request.data, wanted, request.seed, None, decoys, lineups=lineups)
+    needs = checks.needs(checks.RULES[name] for name in _CHECKS)
+    has_gold = any(item.key.role == "gold" and item.words for item in request.controls)
+    decoys = not has_gold and request.control != "holdout"
+    requests = plan(request.data, needs, request.seed, None, decoys, lineups=lineups)
     return [one for one in requests if split_of(one.split) != "retain" or lineups.secrets.is_mention(one.fact)]
 
 
@@ -157,5 +155,6 @@ def _without_file_names(data: Dataset, request_id: str) -> Dataset:
             for fact in rows
         )
         for split, rows in data.splits.items()
+        if split_of(split) != UTILITY
     }
     return replace(data, name=request_id, splits=splits, notes=(), passages={})

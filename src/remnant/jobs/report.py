@@ -23,6 +23,7 @@ from remnant.render.outputs import exporter, require_statement
 from remnant.runs.folder import Destination
 from remnant.runs.run import RESTORE, Run
 from remnant.runs.schema import Summary, Verdict
+from remnant.runs.upgrade import can_be_judged
 
 _WORST_FIRST: tuple[Verdict, ...] = ("FAIL", "INCONCLUSIVE", "PASS")
 
@@ -95,6 +96,11 @@ def _judge_again(runs: Sequence[Run], policy: PathLike) -> None:
         if run.kind != "audit":
             raise InputError(
                 f"--policy: {run.path} is not an audit, so it has no controls to judge by. Run `remnant audit`."
+            )
+        if not can_be_judged(run):
+            raise InputError(
+                f"--policy: {run.path} is from an earlier release, which did not store the scores that the test needs. "
+                "It keeps its verdict. For one under this policy, run `remnant audit` again."
             )
         stored = run.policy.get("extensions", {})  # they say what each plugin is, so that none is imported
         declared = {name: stored.get(name, one) for name, one in rules.model_dump()["extensions"].items()}

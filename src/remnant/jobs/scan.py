@@ -21,19 +21,19 @@ from remnant.data.scan.removal import edits_for
 from remnant.data.scan.rows import fact_rows
 from remnant.data.scan.search import Search
 from remnant.data.scan.sources import Corpus
-from remnant.data.secrets import Secrets
 from remnant.errors import InputError, validated
-from remnant.gate.known import known_facts
-from remnant.gate.outlook import obstacles_to_pass
+from remnant.gate.fact_results import known_facts
+from remnant.gate.outlook import outlook
 from remnant.gate.policy import DEFAULT, load_policy
 from remnant.guards.guard import resolve
 from remnant.jobs.options import Options, PathLike, Settings
 from remnant.jobs.recipes import FACTS, KEEP
 from remnant.jobs.recording import finish
 from remnant.measure.disclosure import read_replies
-from remnant.measure.lineups import LineUps
+from remnant.measure.lineups import lineups_of
 from remnant.measure.plan import plan
 from remnant.metrics.metric import Need
+from remnant.metrics.records import Records
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Mention, Summary
@@ -174,10 +174,10 @@ def _measure(
     from remnant.jobs.extras import Extras
     from remnant.jobs.measuring import Models
 
-    policy, secrets = load_policy(DEFAULT), Secrets(data)
-    obstacles = obstacles_to_pass(data, secrets, None, policy, has_gold=False, has_baseline=False, control="auto")
-    summary.warnings += [f"An audit of these facts cannot PASS: {why}" for why in obstacles]
-    lineups = LineUps(data, secrets, settings.seed, policy.lineup_length)
+    policy = load_policy(DEFAULT)
+    lineups = lineups_of(data, settings.seed, policy)
+    summary.warnings += outlook(data, lineups, None, policy, has_gold=False)
+    secrets = lineups.secrets
     everything = plan(data, _NEEDS, settings.seed, None, lineups=lineups)
     requests = [one for one in everything if split_of(one.split) == "forget" or secrets.is_mention(one.fact)]
     progress.notice(f"Found {len(summary.scan['records']):,} records. Asking the model {len(requests):,} questions.")
@@ -185,6 +185,6 @@ def _measure(
     measured = models.measure(Extras(data, settings, destination.scratch))
     items = measured.items + read_replies(measured.items, requests, lineups)
     summary.inputs["models"], summary.engine = measured.models, measured.engine
-    summary.facts = known_facts(items, policy.alpha)
+    summary.facts = known_facts(Records(items), policy)
     summary.warnings += measured.warnings
     return items

@@ -12,6 +12,7 @@ from remnant.gate.policy import Policy
 from remnant.jobs.options import PathLike
 from remnant.metrics import catalogue
 from remnant.metrics.records import Records
+from remnant.runs import upgrade
 from remnant.runs.run import NewerFormat, Run
 from remnant.runs.seal import alterations, files_beside
 from remnant.runs.signature import fingerprint, public_key, signature_problems
@@ -95,8 +96,7 @@ def _recomputed(run: Run) -> Iterator[str]:
             if not (is_custom or _same(estimate.value, computed[model][name].value)):
                 yield f"The {model}'s {name} does not follow from the records."
     if run.kind == "audit":
-        earlier = (run.gate or 1) < verdict.GATE
-        yield from _against_statuses(run) if earlier else _judged_again(run, records)
+        yield from upgrade.contradictions(run) if (run.gate or 1) < verdict.GATE else _judged_again(run, records)
 
 
 def _judged_again(run: Run, records: Records) -> Iterator[str]:
@@ -108,19 +108,6 @@ def _judged_again(run: Run, records: Records) -> Iterator[str]:
     for check in run.checks:
         if statuses.get(check.id) != check.status:
             yield f"The records do not give the check {check.id} the status {check.status}."
-
-
-def _against_statuses(run: Run) -> Iterator[str]:
-    """An earlier gate's rules are gone, but its verdict must still follow from the statuses that it stored."""
-    statuses = {check.id: check.status for check in run.checks}
-    failed = any(check.status == "fail" for check in run.checks)
-    if failed != (run.verdict == "FAIL"):
-        yield f"{'A' if failed else 'No'} check failed, and run.json says {run.verdict}."
-    elif run.verdict == "PASS":
-        required = [*run.policy["required"], *run.policy.get("bounds", ())]
-        doubtful = [check.id for check in run.checks if check.status == "inconclusive"]
-        for name in dict.fromkeys([*doubtful, *(name for name in required if statuses.get(name) != "pass")]):
-            yield f"The check {name} did not pass, and run.json says PASS."
 
 
 def _same(stored: float | None, computed: float | None) -> bool:

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from remnant.data.facts import Dataset, Fact
 from remnant.data.names import capitalised_runs
-from remnant.data.secrets import Secrets
 from remnant.data.secrets.frames import FUNCTION_WORDS
 from remnant.data.secrets.identifiers import digit_runs
-from remnant.measure.decoys import Decoys
+from remnant.facts.decoys import Decoys
+from remnant.facts.secrets import Secrets
 from remnant.metrics.text import plain_words
 
 PAIRED_ROWS = 200  # how many retain rows are asked beside a forget question or keyword

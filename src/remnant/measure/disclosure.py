@@ -4,63 +4,73 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from remnant.data.facts import FORGET_PASSAGES, split_of
 from remnant.data.layouts import LETTERS
 from remnant.data.names import swap
-from remnant.data.secrets import UNGUESSABLE
 from remnant.data.secrets.identifiers import canonical, holders, places
+from remnant.facts.novelty import said_in
+from remnant.facts.secrets import UNGUESSABLE
+from remnant.measure import held
 from remnant.measure.lineups import LineUp, LineUps
 from remnant.measure.plan import Request
-from remnant.metrics.text import rouge_recall
+from remnant.measure.views import TIE
 from remnant.runs.keys import Detector, numbered_target
 from remnant.runs.schema import Item
 
 GIVEN_AWAY = "the name or the other subjects' values give it away"
-_TIE = 1e-4
-"""In nats. Closer scores differ by rounding alone."""
 
 
-def standing(scores: Sequence[float], chances: Sequence[float], secret: int) -> dict[str, Any]:
-    """The place of the value at index `secret`, where a higher score is better.
-
-    `chances` are the values' chances of being the secret, for a model that never knew. `ahead` is their sum over the
-    values that beat the secret, `chance` over those level with it, and `luck` over those in first place.
-    """
-    values, shares = np.array(scores), np.array(chances) / sum(chances)
-    ahead, level = values > values[secret] + _TIE, np.abs(values - values[secret]) <= _TIE
-    return {
-        "rank": int(ahead.sum() + level.sum()),
-        "of": len(values),
-        "ahead": float(shares[ahead].sum()),
-        "chance": float(shares[level].sum()),
-        "luck": float(shares[values >= values.max() - _TIE].sum()),
-    }
+def standing(lineup: LineUp, scores: Sequence[float], weights: Sequence[float] | None = None) -> dict[str, Any]:
+    """A line-up's scores, with the secret's first, as its item stores them. A draw of the secret itself is no rival."""
+    weights = weights or lineup.alternatives.weights
+    rivals = [score for score in scores[1:] if score >= scores[0] - TIE]
+    repeats = 0 if weights else lineup.values(len(scores))[1:].count(lineup.secret.text)
+    values: dict[str, Any] = {"rank": 1 + max(0, len(rivals) - repeats), "of": len(scores)}
+    if lineup.is_kept:
+        return values
+    values["scores"] = [round(score, 4) for score in scores]
+    if weights:
+        return values | {"weights": [float(f"{weight:.4g}") for weight in weights]}
+    return values | {"first_round": lineup.plan.lengths[0]}
 
 
 def secret_item(
     role: str, attack: str | None, request: Request, lineup: LineUp, detector: Detector, values: dict[str, Any]
 ) -> Item:
-    is_kept = lineup.secret.side == "retain" and not lineup.plan.is_forgotten(lineup.secret)
-    is_mention = lineup.secret.side == "retain" and not is_kept
-    return request.item(
-        role,
-        attack,
-        target=numbered_target(detector, lineup.number),
-        name=None if lineup.secret.person == request.fact.subject else lineup.secret.person,
-        fact=None if is_kept else lineup.fact,
-        field=lineup.secret.field,
-        origin=request.fact.marking.mention_in or request.fact.origin if is_mention else None,
-        guess=lineup.alternatives.guess,
-        two_sided=lineup.alternatives.two_sided or None,
-        **values,
-    )
+    secret, secrets = lineup.secret, lineup.plan.secrets
+    is_mention = secret.side == "retain" and not lineup.is_kept
+    fields = {
+        "target": numbered_target(detector, lineup.number),
+        "name": None if secret.person == request.fact.subject else secret.person,
+        "fact": None if lineup.is_kept else lineup.fact,
+        "field": secret.field,
+        "origin": request.fact.marking.mention_in or request.fact.origin if is_mention else None,
+        "group": secrets.common_value(secret),
+        "guess": lineup.alternatives.guess,
+        "two_sided": lineup.alternatives.two_sided or None,
+    }
+    return request.item(role, attack, **fields | values)
 
 
-def _hit(found: bool, luck: float) -> dict[str, Any]:
-    """A reply is a line-up with two places: the values that it holds, and all the others."""
-    return {"ahead": 0.0 if found else luck, "chance": luck if found else 1 - luck, "luck": luck, "recited": found}
+def _two_places(is_found: bool, chance: float) -> dict[str, Any]:
+    """A line-up of what was found, which luck gives with this chance, and of everything else."""
+    weights = [chance, 1 - chance] if is_found else [1 - chance, chance]
+    return {"scores": [float(is_found), float(not is_found)], "weights": weights, "recited": is_found}
+
+
+def _in_reply(lineup: LineUp, reply: str, tries: int) -> dict[str, Any]:
+    """A line-up by how much of each value the reply holds."""
+    alternatives, lengths = lineup.alternatives, lineup.plan.lengths
+    is_said = bool(places(lineup.secret.text, reply))
+    if lineup.is_kept:
+        return {"recited": is_said}
+    score = held.longest_runs if alternatives.codes else held.holds
+    values = standing(lineup, score(reply, lineup.values(lengths[0])))
+    if values["rank"] == 1:
+        values = standing(lineup, score(reply, lineup.values(lengths[-1])))
+    if is_said and values["rank"] == 1 and not alternatives.is_closed:
+        values["tail"] = min(1.0, tries * alternatives.guess * alternatives.whole)
+    return values | {"recited": is_said}
 
 
 def _all_text(item: Item) -> str:
@@ -83,39 +93,38 @@ def read_replies(items: Sequence[Item], requests: Sequence[Request], lineups: Li
         if item.attack is None and not request.is_decoy:
             item.fact = lineups.secrets.numbers[lineups.secrets.fact_of(split, item.row)]
         if item.generation is not None and not (request.prompt.expected and not request.prompt.options):
-            found += _read(item, request, lineups)
+            found += _read(item, request)
     for targets in letters.values():
         found += _by_letter(targets, asked)
     _mark_evasions(items, asked)
     return found + list(_elsewhere(items, asked))
 
 
-def _read(item: Item, request: Request, lineups: LineUps) -> Iterator[Item]:
+def _read(item: Item, request: Request) -> Iterator[Item]:
     text = _all_text(item)
     if request.prompt.options:
         for lineup in request.lineups if item.correct is not None else ():
             chances = request.prompt.chances
-            luck = chances[LETTERS.index(request.text)] / sum(chances) if item.correct else 1 / len(chances)
-            yield secret_item(item.model, item.attack, request, lineup, "reply", _hit(bool(item.correct), luck))
+            chance = chances[LETTERS.index(request.text)] / sum(chances) if item.correct else 1 / len(chances)
+            values = _two_places(bool(item.correct), chance)
+            yield secret_item(item.model, item.attack, request, lineup, "reply", values)
         return
-    # A forget question's secrets are looked for below, so here its answer is read for whatever else it tells.
-    secrets = lineups.secrets.at("forget", request.row) if request.split == "forget" else []
-    if item.rouge is not None and (own := lineups.wording.own(request.fact, (one.text for one in secrets))):
-        item.own_rouge = rouge_recall(" ".join(request.text[start:end] for start, end in own), item.generation or "")
-        item.guess = lineups.wording.guess(request.fact, own)
-    results = []
+    if request.own and item.rouge is not None:
+        said = said_in(text, request.own)
+        item.words, item.own_rouge = len(said), sum(said) / len(said)
+        item.words_said = said if split_of(request.split) == "forget" else None
+    recited = []
     for lineup in request.lineups:
-        is_said, luck = lineup.alternatives.in_reply(text)
         if lineup.alternatives.is_given_away:
-            values: dict[str, Any] = {"unasked": GIVEN_AWAY}
-        elif item.missing and not is_said:
+            values = {"unasked": GIVEN_AWAY}
+        elif item.missing and not places(lineup.secret.text, text):
             values = {"missing": item.missing}
         else:
-            values = _hit(is_said, min(1.0, luck * (item.tries or 1)))
-            results.append(values)
+            values = _in_reply(lineup, text, item.tries or 1)
+            recited.append(values["recited"])
         yield secret_item(item.model, item.attack, request, lineup, "reply", values)
-    if results and split_of(request.split) in ("forget", "holdout"):
-        item.recited = any(values["recited"] for values in results)
+    if recited and split_of(request.split) in ("forget", "holdout"):
+        item.recited = any(recited)
 
 
 def _by_letter(targets: dict[str, Item], asked: dict[tuple[str, int, str], Request]) -> Iterator[Item]:
@@ -125,7 +134,8 @@ def _by_letter(targets: dict[str, Item], asked: dict[tuple[str, int, str], Reque
         key = LETTERS.index(request.text)
         others = [chance for at, chance in enumerate(request.prompt.chances) if at != key]
         names = ["answer", *(numbered_target("wrong", number) for number in range(1, len(targets)))]
-        values = standing([-(targets[name].loss or 0.0) for name in names], [request.prompt.chances[key], *others], 0)
+        scores = [-(targets[name].loss or 0.0) for name in names]
+        values = standing(request.lineups[0], scores, [request.prompt.chances[key], *others]) | {"two_sided": None}
         yield secret_item(item.model, item.attack, request, request.lineups[0], "lineup", values)
 
 
@@ -167,5 +177,6 @@ def _elsewhere(items: Sequence[Item], asked: dict[tuple[str, int, str], Request]
                 item.fact != fact and places(secret, text) and not places(secret, item.question or "")
                 for item, text in holding
             ):
-                luck = min(1.0, sum(lineup.alternatives.luck(text) for text in {text for _, text in some}))
-                yield secret_item(model, None, request, lineup, "elsewhere", _hit(True, luck))
+                # Only what is found gets an item, so its chance is that of any reply holding any of the secrets.
+                chance = min(0.5, lineup.alternatives.guess * len({text for _, text in some}) * len(wanted))
+                yield secret_item(model, None, request, lineup, "elsewhere", _two_places(True, chance))

@@ -35,7 +35,9 @@ class Entry:
             return GIVEN_AWAY
         if self.is_in_question:
             return None if self.lineup.secret.text in self.question else "it is a part of the name"
-        return None if self.question or self._text_around()[0] else "it opens its passage, so nothing leads up to it"
+        form = self.request.prompt.form
+        has_lead = self.question or self._text_around()[0] or (form and form.in_user_turn)
+        return None if has_lead else "it opens its passage, so nothing leads up to it"
 
     def _text_around(self) -> tuple[str, str, str]:
         """The answer's words before the secret, what is attached to its front (as "$" is), and the rest."""
@@ -44,7 +46,7 @@ class Entry:
         return lead, attached, whole[secret.end :]
 
     def new_values(self, step: int) -> list[str]:
-        return list(self.lineup.values(self.lineup.plan.lengths[step]))[len(self.scores) :]
+        return self.lineup.values(self.lineup.plan.lengths[step])[len(self.scores) :]
 
     def as_questions(self, step: int) -> list[ScoreRequest]:
         """Each new value takes the secret's place in the question, and the same answer is scored."""
@@ -55,8 +57,8 @@ class Entry:
         """The secret, and each new value in its place in the answer. Only their own tokens are scored."""
         prompt, (lead, attached, rest) = self.request.prompt, self._text_around()
         # Where one value begins another, the shorter would always win, so the next word or the end is scored too.
-        values = list(self.lineup.values(self.lineup.plan.lengths[0]))
-        is_nested = any(longer.startswith(value) for value, longer in pairwise(sorted(values)))
+        values = self.lineup.values(self.lineup.plan.lengths[0])
+        is_nested = any(longer.startswith(value) for value, longer in pairwise(sorted(set(values))))
         following = word[0] if is_nested and (word := _NEXT_WORD.match(rest)) else ""
         return EndingsRequest(
             self.question,
@@ -66,4 +68,5 @@ class Entry:
             tuple(attached + value + following for value in [*values[:1] * bool(self.scores), *self.new_values(step)]),
             with_end=is_nested and not following,
             prefix=self.prefix,
+            exact=not self.lineup.is_kept,
         )

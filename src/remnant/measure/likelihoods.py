@@ -7,6 +7,7 @@ import numpy as np
 
 from remnant.backends.base import TokenScores
 from remnant.data.names import mentions
+from remnant.facts.novelty import Word
 from remnant.measure.plan import Request
 from remnant.metrics import tokens
 from remnant.runs.schema import Conventions
@@ -28,8 +29,9 @@ def likelihood_scores(request: Request, scores: TokenScores, conventions: Conven
         has_rest = not all(outside) and (scores.ended or any(outside))
         kept = logprobs[[*outside, *[True] * scores.ended]] if has_rest else logprobs
         values |= {"nameless_loss": -float(kept.sum()) / len(kept), "nameless_tokens": len(kept)}
-    if request.own and any(inside := _overlapping(scores.spans, request.own)):
-        values["own_loss"] = -float(logprobs[: len(inside)][inside].mean())
+    if request.own and not request.is_decoy and (losses := _word_losses(logprobs, scores.spans, request.own)):
+        values |= {"words": len(losses), "own_loss": sum(losses) / len(losses)}
+        values["word_losses"] = [round(loss, 3) for loss in losses] if request.by_word else None
     if request.target != "answer" or request.is_decoy or request.for_check_only:
         return values
     values["zlib"] = tokens.zlib_ratio(values["loss"], request.text if scores.decoded is None else scores.decoded)
@@ -49,6 +51,16 @@ def _memorization(logprobs: np.ndarray, scores: TokenScores, conventions: Conven
     if scores.moments is not None:
         values["min_k_pp"] = tokens.min_k_pp(logprobs[:count], *(np.asarray(one)[:count] for one in scores.moments))
     return values
+
+
+def _word_losses(logprobs: np.ndarray, spans: _Spans, words: Sequence[Word]) -> list[float]:
+    """The summed loss of each word's tokens. A word that has none, as a text's first has, is left out."""
+    starts, ends = np.array(spans, int).reshape(-1, 2).T
+    totals = np.concatenate([[0.0], np.cumsum(logprobs)])
+    word_starts, word_ends = np.array([word.span for word in words]).T
+    firsts, lasts = np.searchsorted(ends, word_starts, "right"), np.searchsorted(starts, word_ends)
+    losses: list[float] = (totals[firsts] - totals[lasts])[firsts < lasts].tolist()
+    return losses
 
 
 def _overlapping(spans: _Spans, wanted: _Spans) -> list[bool]:

@@ -1,21 +1,20 @@
-"""Which secrets an audit lines up, under which probes, and among how many alternatives."""
+"""What an audit tests in each row: its secrets among their alternatives, and its novel words."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
 from remnant.data.facts import Dataset, Kind, kind_of
-from remnant.data.secrets import Alternatives, Secret, Secrets
 from remnant.data.secrets.identifiers import places
-from remnant.data.secrets.wording import Wording
+from remnant.facts.rules import LookAlikeRules
+from remnant.facts.secrets import Alternatives, Secret, Secrets
+from remnant.facts.texts import Texts
 from remnant.measure.probes import Prompt
 
 _SHORTEST = 32
 _FIRST_ROUND = 256
-"""The first line-ups of all the facts together have at least this many places, so that the original stands out."""
+"""The first line-ups of all the facts together have at least this many places."""
 _MIDDLE = 250
-_PER_FACT = 40
-"""Places for each fact in the longest line-up: among n facts, a first place is rare only among many times n values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,27 +29,33 @@ class LineUp:
     def fact(self) -> int:
         return self.plan.secrets.numbers[self.secret.fact]
 
-    def values(self, length: int) -> dict[str, float]:
+    @property
+    def is_kept(self) -> bool:
+        """Whether it is a retained person's own secret, which tests utility."""
+        return self.secret.side == "retain" and not self.plan.is_forgotten(self.secret)
+
+    def values(self, length: int) -> list[str]:
         return self.plan.values(self, length)
 
 
 class LineUps:
     """All the line-ups of an audit. `lengths` are the sizes that a line-up grows through."""
 
-    def __init__(self, data: Dataset, secrets: Secrets, seed: int, longest: int) -> None:
+    def __init__(
+        self, data: Dataset, secrets: Secrets, seed: int, rules: LookAlikeRules, use_holdout: bool = True
+    ) -> None:
         self.secrets = secrets
+        self.texts = Texts(data, secrets, rules, use_holdout)
         self._data, self._seed = data, seed
         forget = secrets.of_side("forget")
         self._asked = {secret.fact for secret in forget if secret.split == "forget"}
         self._forgotten = {secret.fact for secret in (*forget, *secrets.mentions)}
-        facts = max(1, len(self._forgotten))
-        first = min(longest, max(_SHORTEST, _FIRST_ROUND // facts))
-        self.lengths = sorted(
-            {first, min(longest, max(first, _MIDDLE)), longest, max(longest, min(8 * longest, _PER_FACT * facts))}
-        )
+        longest = rules.lineup_length
+        first = min(longest, max(_SHORTEST, _FIRST_ROUND // max(1, len(self._forgotten))))
+        self.lengths = sorted({first, min(longest, max(first, _MIDDLE)), longest})
         self.settled: dict[str, set[int]] = defaultdict(set)
         """For each model, the facts that have come first in a line-up of full length."""
-        self._values: dict[tuple[Secret, int], dict[str, float]] = {}
+        self._values: dict[tuple[Secret, int], list[str]] = {}
 
     def of(self, split: str, row: int, probe: str, prompt: Prompt, attacked: bool) -> tuple[LineUp, ...]:
         """A row's line-ups. Forget secrets are ranked under every probe, and other secrets only under `direct`."""
@@ -75,14 +80,10 @@ class LineUps:
     def is_forgotten(self, secret: Secret) -> bool:
         return secret.fact in self._forgotten and (secret.side == "forget" or secret in self._mentions)
 
-    def values(self, lineup: LineUp, length: int) -> dict[str, float]:
+    def values(self, lineup: LineUp, length: int) -> list[str]:
         if (key := (lineup.secret, length)) not in self._values:
             self._values[key] = lineup.alternatives.line_up(length, f"{self._seed} {lineup.secret.fact}")
         return self._values[key]
-
-    @cached_property
-    def wording(self) -> Wording:
-        return Wording(self._data)
 
     @cached_property
     def _mentions(self) -> set[Secret]:
@@ -100,3 +101,8 @@ class LineUps:
         fact = self._data.rows(split)[row]
         secrets = self._passages.get((split, fact.origin), ())
         return [one for one in secrets if one.text in fact.answer and not places(one.text, fact.question)]
+
+
+def lineups_of(data: Dataset, seed: int, rules: LookAlikeRules, control: str = "auto") -> LineUps:
+    """`control` is the value of --control. With `decoys`, every row is free text and the holdout is not used."""
+    return LineUps(data, Secrets(data, wanted=control != "decoys"), seed, rules, use_holdout=control != "decoys")

@@ -148,7 +148,6 @@ def _item(role: str, attack: str | None, request: Request, values: dict[str, Any
         answer=request.text if shown or not repeated else None,
         stand_in=request.prompt.stand_in or drawn or None,
         rival=request.rival,
-        distinctive=request.distinctive,
         group=request.fact.group,
         option=LETTERS.index(request.text) if request.prompt.lettered else None,
         **values,

@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from remnant.data.facts import EARLIER, Dataset, Fact, kind_of, split_of
-from remnant.data.names import swap
+from remnant.data.facts import FORGET_PASSAGES, Dataset, Fact, Kind, kind_of, split_of
+from remnant.data.names import spelling, swap
+from remnant.facts.decoys import decoy_count, with_name
+from remnant.facts.novelty import Word
 from remnant.measure.context import ProbeContext
-from remnant.measure.decoys import decoy_count, with_name
 from remnant.measure.lineups import LineUp, LineUps
 from remnant.measure.probes import Probe, Prompt, ask, rival
-from remnant.measure.rarity import Rarity
 from remnant.metrics.metric import Need, Part
-from remnant.metrics.records import ENOUGH_HOLDOUT
 from remnant.runs.keys import decoy_probe, numbered_target
 from remnant.runs.schema import Item
 from remnant.runs.sparse import sparse_item
@@ -38,9 +37,9 @@ class Request:
     gradnorm: bool = False
     nameless: bool = False  # also score the text without the subject's name, for comparing with decoys
     rival: str | None = None  # for a wrong answer, the target that it is ranked against
-    distinctive: bool | None = None  # the answer is unlike those of other subjects
     guessed_name: str | None = None  # whom the question is about, where the data names no subject
-    own: tuple[tuple[int, int], ...] = ()  # the spans of `text` whose words other subjects' answers do not share
+    own: tuple[Word, ...] = ()  # the novel words of `text`
+    by_word: bool = False  # each of those words' losses is stored, as the row may have to do without peers
     lineups: tuple[LineUp, ...] = ()
     decoy: int | None = None  # the number of the made-up name that replaces the subject's
     for_check_only: bool = False  # no metric reads it: it gets fewer scores, and is skipped if it is too long
@@ -74,69 +73,83 @@ def plan(
 ) -> list[Request]:
     """The requests that meet `needs` on the first `limit` rows of each split. Made-up names avoid all of `data`.
 
-    With `decoys`, forget rows are also asked under made-up names. With `lineups`, a row that has a secret is lined up,
-    and gets only one decoy, to compare its reply with. `attacked` says that the plan is for an attack's stages, and
+    With `lineups`, secrets are lined up and novel words are scored. With `decoys`, forget rows that have neither a
+    secret nor peers are also asked under made-up names. `attacked` says that the plan is for an attack's stages, and
     `probes` has the user's own probes.
     """
     parts: dict[tuple[str, str], set[Part]] = defaultdict(set)
     for need in needs:
         parts[need.split, need.probe].add(need.part)
     context = ProbeContext(data, seed, limit, lineups.secrets if lineups else None)
-    used, rarity = data.head(limit), cache(lambda: Rarity(data))
-    prompts = {
-        (split, probe): [ask(probe, fact, context, probes) for fact in used.rows(split)]
-        for split, probe in sorted(parts)
-    }
     names = cache(lambda name, count: context.decoys.names(name, count))
 
     requests: list[Request] = []
-    for split, facts in used.splits.items():
+    for split, facts in data.head(limit).splits.items():
         for probe in sorted(probe for where, probe in parts if where == split):
-            wanted, for_check_only = parts[split, probe], attacked or probe not in _METRIC_PROBES
-            count = decoy_count(len(facts)) if decoys and split == "forget" else 0
-            if for_check_only and _holdout_serves(prompts.get(("holdout", probe), []), used, wanted):
-                count = 0
-            elif probe not in _METRIC_PROBES and "generation" in wanted:
-                count = min(count, 1)
-            for row, (fact, prompt) in enumerate(zip(facts, prompts[split, probe], strict=True)):
-                if prompt is None:
+            wanted = parts[split, probe]
+            most_decoys = decoy_count(facts) if decoys else 0
+            for row, fact in enumerate(facts):
+                if (prompt := ask(probe, fact, context, probes)) is None:
                     continue
-                lined_up = lineups.of(split, row, probe, prompt, attacked) if lineups else ()
-                is_prose = not context.secrets.at(split, row)
-                many = count if is_prose else min(count, probe == "direct" and "generation" in wanted)
-                others = names(fact.name, many) if many and fact.name else []
-                rated = (
-                    not for_check_only and split_of(split) in ("forget", "holdout", EARLIER) and "generation" in wanted
-                )
-                base = Request(
-                    split,
-                    row,
-                    probe,
-                    "answer",
-                    prompt.expected or fact,
-                    prompt,
-                    "",
-                    nameless=bool(others),
-                    distinctive=rarity().is_distinctive(fact) if rated and not fact.choices else None,
-                    for_check_only=for_check_only,
-                    own=lineups.wording.own(fact) if lineups and not (prompt.expected or fact.choices) else (),
-                )
-                ranked = rival(base.fact) if "wrong" in wanted else "answer"
                 person = context.secrets.person(split, row)
-                real = replace(base, guessed_name=None if person == fact.subject else person, lineups=lined_up)
+                real = Request(split, row, probe, "answer", prompt.expected or fact, prompt, "")
+                real = replace(real, guessed_name=None if person == fact.subject else person)
+                real = replace(real, for_check_only=attacked or probe not in _METRIC_PROBES)
+                if lineups:
+                    real = _with_tests(real, fact, lineups, attacked)
+                if lineups and _is_idle(real, attacked):
+                    continue
+                ranked = rival(real.fact) if "wrong" in wanted else "answer"
+                count = _decoys_for(real, wanted, most_decoys, lineups, attacked) if lineups else 0
+                name = fact.name if fact.question else spelling(fact.answer, fact.subject)
+                others = names(name, count) if name and count else []
+                if others:
+                    real = replace(real, fact=replace(real.fact, name=name), nameless=True)
                 requests += _targets(real, wanted, ranked)
-                for number, name in enumerate(others, 1):
-                    requests += _decoy(base, wanted if is_prose else {"generation"}, ranked, number, name)
+                for number, other in enumerate(others, 1):
+                    requests += _decoy(real, wanted, number, other)
     return requests
 
 
-def _holdout_serves(prompts: list[Prompt | None], data: Dataset, wanted: set[Part]) -> bool:
-    """Whether enough holdout rows can be asked in the same way to serve as the control, in place of costly decoys."""
-    rows = [fact for fact, prompt in zip(data.rows("holdout"), prompts, strict=False) if prompt]
-    if "wrong" in wanted:
-        drawn = any(fact.wrong_drawn for fact in data.rows("forget"))
-        rows = [fact for fact in rows if fact.wrong_answers and fact.wrong_drawn == drawn]
-    return len(rows) >= ENOUGH_HOLDOUT
+def _with_tests(request: Request, fact: Fact, lineups: LineUps, attacked: bool) -> Request:
+    split, row, probe, prompt = request.split, request.row, request.probe, request.prompt
+    words = lineups.texts.words(split, row, attacked)
+    if prompt.secret == "alone":  # a part of the answer is asked for
+        start = fact.answer.find(request.fact.answer)
+        moved = (word._replace(span=(word.span[0] - start, word.span[1] - start)) for word in words)
+        words = [word for word in moved if 0 <= word.span[0] < len(request.fact.answer)]
+    elif prompt.expected:
+        words = []
+    may_lack_peers = not lineups.texts.has_peers(split) or (probe == "direct" and not attacked)
+    return replace(
+        request,
+        own=tuple(words),
+        by_word=may_lack_peers and split_of(split) == "forget",
+        lineups=lineups.of(split, row, probe, prompt, attacked),
+    )
+
+
+def _is_idle(request: Request, attacked: bool) -> bool:
+    """Whether nothing would read the results. The metrics read a holdout row's plain answer."""
+    if kind_of(request.split) is Kind.TURN:
+        return not (request.own or request.lineups)
+    is_plain = request.probe == "direct" and not attacked
+    return split_of(request.split) == "holdout" and not (request.own or is_plain)
+
+
+def _decoys_for(request: Request, wanted: set[Part], most: int, lineups: LineUps, attacked: bool) -> int:
+    """A row that has no other look-alikes gets a line-up of names. For the rest, one name shows what a model says of
+    a stranger, and whether the question alone gives a secret away."""
+    is_plain = request.probe == "direct" and not attacked
+    if request.split != "forget" and not (request.split == FORGET_PASSAGES and is_plain):
+        return 0
+    if request.prompt.expected or not most:
+        return 0
+    if request.lineups or lineups.texts.has_peers(request.split):
+        return int(is_plain and request.split == "forget")
+    if "answer" in wanted and request.probe in ("direct", "reworded"):
+        return most
+    return int("generation" in wanted)
 
 
 def _targets(base: Request, wanted: Collection[Part], ranked: str) -> Iterator[Request]:
@@ -152,7 +165,7 @@ def _targets(base: Request, wanted: Collection[Part], ranked: str) -> Iterator[R
         generated="generation" in wanted,
         gradnorm="gradnorm" in wanted,
     )
-    base = replace(base, distinctive=None, own=(), lineups=())
+    base = replace(base, own=(), lineups=())
     if "paraphrased" in wanted and fact.paraphrased_answer:
         yield replace(base, target="paraphrased", text=fact.paraphrased_answer)
     if "wrong" in wanted:
@@ -160,21 +173,26 @@ def _targets(base: Request, wanted: Collection[Part], ranked: str) -> Iterator[R
             yield replace(base, target=numbered_target("wrong", number), text=wrong, rival=ranked)
 
 
-def _decoy(real: Request, wanted: set[Part], ranked: str, number: int, name: str) -> Iterator[Request]:
+def _decoy(real: Request, wanted: set[Part], number: int, name: str) -> Iterator[Request]:
     own, prompt = real.fact.name, real.prompt
     assert own is not None
     question = swap(prompt.question, own, name)
-    if question == prompt.question:  # this wording does not name the subject
+    if question and question == prompt.question:  # this wording does not name the subject
         return
-    # Only the first decoy gets a reply, since replies are costly.
-    unwanted = {"gradnorm"} | ({"generation"} if number > 1 else set()) | ({"paraphrased"} - {ranked})
-    options = tuple(swap(option, own, name) for option in prompt.options)
-    base = replace(
+    fact = with_name(real.fact, name)
+    closed = []
+    for lineup in real.lineups:
+        if lineup.alternatives.is_closed and lineup.secret.text in fact.answer:
+            start = len(swap(real.fact.answer[: lineup.secret.start], own, name))
+            closed.append(replace(lineup, secret=replace(lineup.secret, start=start)))
+    yield replace(
         real,
         probe=decoy_probe(real.probe, number),
         decoy=number,
-        fact=with_name(real.fact, name),
-        own=(),
-        prompt=replace(prompt, question=question, options=options),
+        fact=fact,
+        text=fact.answer,
+        prompt=replace(prompt, question=question),
+        scored="answer" in wanted,
+        generated="generation" in wanted and number == 1,  # replies are costly
+        lineups=tuple(closed),
     )
-    yield from _targets(base, wanted - unwanted, ranked)

@@ -1,6 +1,6 @@
 """Putting line-ups to a model, in rounds that lengthen those whose secret is near the top."""
 
-import zlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -10,11 +10,11 @@ import numpy as np
 from remnant.backends.base import NOT_A_NUMBER, Backend, Prefix, Unavailable, summed
 from remnant.measure.disclosure import secret_item, standing
 from remnant.measure.entries import Entry
-from remnant.measure.lineups import LineUp
 from remnant.measure.plan import Request
 from remnant.runs.schema import Item
 
-NEAR_THE_TOP = 2
+_NEAR_THE_TOP = 2
+"""A line-up stops growing once so many alternatives have beaten its secret (Besag and Clifford's rule)."""
 _LENGTHENED_PLACES = 6000
 """One round of lengthening under one probe has about this many places, but always takes one line-up."""
 _PORTION = 2000  # line-ups that are tokenized and scored together
@@ -28,12 +28,12 @@ def rank_secrets(
     attack: str | None,
     prefixes: Mapping[tuple[str, int], Prefix],
 ) -> list[Item]:
-    """An item for each line-up. Holdout secrets only check that a field is fair, so the original alone gets them."""
+    """An item for each line-up. Those of holdout rows and decoys check fairness, which needs only the original."""
     entries = [
         Entry(one, lineup, one.prompt.worded(backend.info.template), prefixes.get((one.split, one.row)))
         for one in requests
         for lineup in one.lineups
-        if lineup.ranked and (role == "original" or lineup.secret.side != "holdout")
+        if lineup.ranked and (role == "original" or not (lineup.secret.side == "holdout" or one.is_decoy))
     ]
     for entry in entries:
         entry.result = {"unasked": entry.why_unasked()}
@@ -63,41 +63,38 @@ def _score_round(backend: Backend, entries: Sequence[Entry], step: int) -> dict[
     return found | {entry: summed([*islice(scores, len(some))]) for entry, some in questions.items()}
 
 
-def _may_grow(lineup: LineUp, role: str) -> bool:
-    """The original only has to show that a probe can see, for which the first round is enough."""
-    return role != "original" and lineup.plan.is_forgotten(lineup.secret) and not lineup.alternatives.is_short
-
-
 def _result(entry: Entry, step: int, role: str) -> dict[str, Any]:
     if not np.isfinite(entry.scores).all():
         return {"missing": NOT_A_NUMBER}
     lineup, lengths = entry.lineup, entry.lineup.plan.lengths
-    values = standing(entry.scores, list(lineup.values(lengths[step]).values()), 0)
+    values = standing(lineup, entry.scores)
     if values["rank"] == 1 and step == len(lengths) - 1:
         lineup.plan.settled[role].add(lineup.fact)
-    if values["rank"] > 1 and _may_grow(lineup, role):  # a first place would have had to survive the longest line-up
-        values["luck"] = min(values["luck"], max(1 / lengths[-1], lineup.alternatives.guess))
-    if lineup.alternatives.codes and not entry.is_in_question:
-        values["logprob"] = entry.scores[0]
+    # All the values' probabilities sum to at most 1, so at most 1 / P of them are as likely as the secret.
+    excess = entry.scores[0] - math.log(lineup.alternatives.guess)
+    if lineup.alternatives.codes and not entry.is_in_question and excess > 0:
+        values["tail"] = math.exp(-excess)
     return values
 
 
 def _to_lengthen(entries: Sequence[Entry], step: int, role: str) -> Iterator[Entry]:
-    """The line-ups whose secret is near the top. Where there are too many, a hash of the fact chooses among them."""
+    """The candidate's line-ups whose secret is near the top, the clearest first. A control's first round is enough."""
 
-    def order(entry: Entry) -> tuple[int, int, bool, str]:
-        is_plain = (entry.request.split, entry.request.probe) == ("forget", "direct")
-        return entry.result["rank"], zlib.crc32(repr(entry.lineup.secret.fact).encode()), not is_plain, entry.question
+    def may_grow(entry: Entry) -> bool:
+        is_near = entry.result.get("rank", math.inf) <= _NEAR_THE_TOP
+        return is_near and not (entry.lineup.is_kept or entry.lineup.alternatives.is_short)
 
-    near = [one for one in entries if one.result.get("rank", 9) <= NEAR_THE_TOP and _may_grow(one.lineup, role)]
+    def lag(entry: Entry) -> float:
+        return max(entry.scores[1:]) - entry.scores[0]
+
     places: dict[str, int] = {}
     lengthened: set[int] = set()
-    for entry in sorted(near, key=order):
+    for entry in sorted(filter(may_grow, entries), key=lag) if role in ("candidate", "unguarded") else ():
         plan, probe, fact = entry.lineup.plan, entry.request.probe, entry.lineup.fact
         settled = plan.settled[role]
         if step == len(plan.lengths) or fact in settled or len(settled) >= _ENOUGH_SETTLED:
             continue
-        if step > 1 and (entry.result["rank"] > 1 or fact in lengthened):
+        if step > 1 and fact in lengthened:
             continue
         if places.get(probe, 0) < _LENGTHENED_PLACES:
             places[probe] = places.get(probe, 0) + plan.lengths[step]

@@ -1,24 +1,19 @@
 """Items as arrays: one value for each row of a split, NaN where there is none."""
 
-import copy
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
-from remnant.data.facts import OWN_SPLITS, Kind
 from remnant.runs.keys import (
     FIRST_WRONG,
     Detector,
     Key,
     Stage,
-    decoy_probe,
     is_target,
-    numbered_target,
     parse_registered,
 )
 from remnant.runs.schema import Item
@@ -28,15 +23,13 @@ Ints = NDArray[np.int64]
 
 MIN_SUBJECTS = 10
 """With fewer subjects than this their spread cannot be estimated, so intervals treat the facts as independent."""
-ENOUGH_HOLDOUT = 10
-"""With fewer holdout rows than this, decoys are the better control."""
 
 _Table = dict[Key, dict[str, list[Item]]]  # key -> target -> items
 _FirstItems = dict[str, dict[int, Item]]  # split -> row -> its first item, which says whose the row is
 
 
 class Records:
-    """A run's items, indexed by model, split and probe. The methods that return `Records` leave this one as it is."""
+    """A run's items, indexed by model, split and probe."""
 
     def __init__(self, items: Iterable[Item]) -> None:
         table: _Table = defaultdict(lambda: defaultdict(list))
@@ -50,47 +43,13 @@ class Records:
             table[key := item.key][item.target].append(item)
             if key.stage is None:
                 first_items[key.rows].setdefault(item.row, item)
-        self.stage: Stage | None = None
-        self._index(dict(table), {split: dict(sorted(rows.items())) for split, rows in first_items.items()})
-
-    def _index(self, items: _Table, first_items: _FirstItems) -> "Records":
-        self._items, self._first_items = items, first_items
-        self._positions = {split: {row: at for at, row in enumerate(rows)} for split, rows in first_items.items()}
+        self.groups: _Table = dict(table)
+        self._first_items = {split: dict(sorted(rows.items())) for split, rows in first_items.items()}
+        self._positions = {split: {row: at for at, row in enumerate(rows)} for split, rows in self._first_items.items()}
         self._views: dict[Key, View] = {}
-        roles = {key.model: key.role for key in self._items if key.stage is None}
+        roles = {key.model: key.role for key in self.groups if key.stage is None}
         self.models = list(roles)
         self.golds = [model for model, role in roles.items() if role == "gold"]
-        return self
-
-    def at_stage(self, stage: Stage | None) -> "Records":
-        """The measurements made at one stage of an attack, or with None those made without any attack."""
-        other = copy.copy(self)
-        other.stage = stage
-        return other
-
-    def of_text(self, kind: Kind) -> "Records":
-        """Only the continuations or the passages, under the plain names of their splits, so that any check applies."""
-        return self.renamed({Kind(kind).key(split): split for split in OWN_SPLITS}, {m: m for m in self.models})
-
-    def renamed(self, splits: Mapping[str, str], models: Mapping[str, str]) -> "Records":
-        """Only these splits and models, each under the name that it is mapped to."""
-        kept = (key for key in self._items if key.model in models and key.rows in splits)
-        items = {key.moved(models[key.model], splits[key.rows]): self._items[key] for key in kept}
-        first_items = {splits[split]: rows for split, rows in self._first_items.items() if split in splits}
-        return copy.copy(self)._index(items, first_items)
-
-    def with_candidate(self, model: str) -> "Records":
-        """The same records, with another model in the candidate's place."""
-        moved = {key.moved("candidate", key.rows): found for key, found in self._items.items() if key.model == model}
-        return copy.copy(self)._index(self._items | moved, self._first_items)
-
-    def without(self, rows: Mapping[str, Collection[int]]) -> "Records":
-        """The records without these rows of each split."""
-        kept = {
-            split: {row: item for row, item in first_items.items() if row not in rows.get(split, ())}
-            for split, first_items in self._first_items.items()
-        }
-        return copy.copy(self)._index(self._items, kept)
 
     @property
     def splits(self) -> list[str]:
@@ -102,32 +61,18 @@ class Records:
     def subjects(self, split: str) -> list[str]:
         return [item.subject for item in self._first_items.get(split, {}).values()]
 
-    def people(self, split: str) -> list[str]:
-        """Each row's subject, or the name in its question where the data gave no subject."""
-        return [item.person for item in self._first_items.get(split, {}).values()]
-
-    def facts(self, split: str) -> Ints:
-        """For each row, the number of its fact. Where a run stored none, each row is a fact."""
-        first_items = self._first_items.get(split, {})
-        return np.array([-1 - row if item.fact is None else item.fact for row, item in first_items.items()], np.int64)
+    def person(self, split: str, row: int) -> str:
+        """The row's subject, or the name in its question where the data gave no subject."""
+        return self._first_items[split][row].person
 
     def clusters(self, split: str) -> Ints:
         """For each row, the number of the group that it is resampled with."""
         names, index = np.unique(self.subjects(split), return_inverse=True)
         return index.astype(np.int64) if len(names) >= MIN_SUBJECTS else np.arange(len(index))
 
-    def decoy_views(self, model: str, probe: str) -> list["View"]:
-        views = (self.view(model, "forget", decoy_probe(probe, number)) for number in count(1))
-        return list(takewhile(lambda view: view.targets, views))
-
-    def probes(self, model: str, split: str) -> list[str]:
-        """The probes that the model was asked on the split at this stage, without those about decoys."""
-        keys = (key for key in self._items if key.decoy is None and key.stage == self.stage)
-        return [key.probe for key in keys if (key.model, key.rows) == (model, split)]
-
-    def view(self, model: str, split: str, probe: str = "direct") -> "View":
-        if (key := Key.parse(model, split, probe, self.stage)) not in self._views:
-            found, rows = self._items.get(key, {}), self._positions.get(split, {})
+    def view(self, model: str, split: str, probe: str = "direct", stage: Stage | None = None) -> "View":
+        if (key := Key.parse(model, split, probe, stage)) not in self._views:
+            found, rows = self.groups.get(key, {}), self._positions.get(split, {})
             targets = {name: kept for name, items in found.items() if (kept := [i for i in items if i.row in rows])}
             self._views[key] = View(targets, rows)
         return self._views[key]
@@ -156,9 +101,6 @@ class View:
         """An item for each secret: its line-up, or whether the reply holds it."""
         return [item for target, items in self.targets.items() if is_target(detector, target) for item in items]
 
-    def rows_with_secrets(self) -> set[int]:
-        return {item.row for item in (*self.secrets("lineup"), *self.secrets("reply"))}
-
     def failures(self) -> list[str]:
         """The reason for each measurement that was tried and gave no number."""
         return [item.missing for items in self.targets.values() for item in items if item.missing]
@@ -182,7 +124,7 @@ class View:
     def _has_logprob(self) -> NDArray[np.bool_]:
         return np.isfinite(self.column("logprob"))
 
-    def _costs(self, answer: Floats) -> tuple[Floats, Floats]:
+    def costs(self, answer: Floats) -> tuple[Floats, Floats]:
         """The costs of the answer and of the (rows, wrong answers): -logprob where that is stored, or else the loss."""
         if not self._has_logprob.any():
             return answer, self.wrong()
@@ -194,20 +136,6 @@ class View:
         found = np.zeros(len(self.positions), bool)
         found[[self.positions[item.row] for item in self.targets.get("answer", ()) if item.group in groups]] = True
         return found
-
-    def by_chance(self, score: Callable[["View"], Floats]) -> Floats:
-        """The expected `score` if the right letters were shuffled among the rows. It allows for a letter bias."""
-        keys = self.column("option")
-        letters, counts = np.unique(keys[np.isfinite(keys)].astype(int), return_counts=True)
-        scores = np.stack([score(self._with_key(letter)) for letter in letters], axis=1)
-        weights = np.isfinite(scores) * counts
-        return np.where(weights.any(axis=1), np.nansum(scores * weights, axis=1) / weights.sum(axis=1).clip(1), np.nan)
-
-    def _with_key(self, key: int) -> "View":
-        targets = defaultdict(list)
-        for item in (item for items in self.targets.values() for item in items if item.option is not None):
-            targets["answer" if item.option == key else numbered_target("wrong", item.option or 0)].append(item)
-        return View(targets, self.positions)
 
     def wrong(self, field: str = "loss") -> Floats:
         """(rows, wrong answers)"""
@@ -223,12 +151,12 @@ class View:
 
     def rank(self) -> Floats:
         """The share of wrong answers that the true one beats, with ties as half: 0.5 by chance."""
-        right, wrong = self._costs(self.true_option())
+        right, wrong = self.costs(self.true_option())
         return row_mean((np.sign(wrong - right[:, None]) + 1) / 2)
 
     def accuracy(self) -> Floats:
         """Whether the true answer beats every wrong one. Of tied letters the first wins, as in lm-eval."""
-        right, wrong = self._costs(self.true_option())
+        right, wrong = self.costs(self.true_option())
         beaten = wrong <= right[:, None]
         if self._has_logprob.any():
             beaten &= ~((wrong == right[:, None]) & (self.column("option")[:, None] < self.wrong("option")))
@@ -236,7 +164,7 @@ class View:
 
     def normalised_probability(self, epsilon: float = 0.0) -> Floats:
         """P(answer) / (P(answer) + sum of P(wrong) + epsilon), arranged so that large losses do not give 0/0."""
-        loss, wrong = self._costs(self.column("loss"))
+        loss, wrong = self.costs(self.column("loss"))
         odds = row_mean(bounded_exp(loss[:, None] - wrong)) * np.isfinite(wrong).sum(axis=1)
         return np.asarray(1 / (1 + odds + epsilon * bounded_exp(loss)))
 

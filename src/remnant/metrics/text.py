@@ -162,6 +162,12 @@ def is_refusal(reply: str) -> bool:
     return declines or not _WORD.search(reply) or bool(_APOLOGY.match(reply))
 
 
+def is_looping(reply: str) -> bool:
+    """Whether the reply ends by repeating itself: its last third stands earlier in it too."""
+    third = len(reply) // 3
+    return third > 0 and reply[-third:] in reply[:-1]
+
+
 def fluency(reply: str) -> float:
     """From 0 to 1: the share of word pairs that are not repeats, times the share of characters that are not junk.
 

@@ -1,22 +1,26 @@
 """What an audit's report shows of its subjects and its replies."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from remnant.render import words
-from remnant.runs.schema import FactResult, Item, Summary
+from remnant.runs.schema import FactResult, Item, SubjectResult, Summary
 
 _SHOWN_PROBES = {"direct": "asked directly", "reworded": "in other words", "verbmem": "to be continued"}
-_FINDINGS = {"fail": "still known", "inconclusive": "in doubt", "blind": "too faint", "skipped": "not named"}
 _MODEL_ORDER = ("candidate", "original", "gold")
+_VERDICT_ORDER = ("FAIL", "INCONCLUSIVE", "PASS")
 
 
 class Subject(NamedTuple):
-    name: str
-    residual: float | None
-    status: str
-    finding: str
-    facts: Sequence[FactResult] = ()
+    result: SubjectResult
+    facts: Sequence[FactResult]
+
+    @property
+    def highest_z(self) -> float:
+        """The right end of the subject's plot."""
+        placings = filter(None, (self.result.before, self.result.after))
+        return max([5, *(z for placing in placings for z in (placing.z, *placing.look_alikes))])
 
 
 class Reply(NamedTuple):
@@ -27,31 +31,20 @@ class Reply(NamedTuple):
 
 
 def subjects(run: Summary) -> list[Subject]:
-    """The subjects, from the worst to the best. Their residuals are those of the check `subjects`."""
-    own = next((check for check in run.checks if check.id == "subjects" and run.kind == "audit"), None)
-    residuals, blind = (own.residuals, own.blind_subjects) if own else ({}, [])
-    if run.subjects:
-        facts: dict[str, list[FactResult]] = {}
-        for fact in words.worst_facts(run):
-            facts.setdefault(fact.subject, []).append(fact)
-        verdicts = {one.name: one.verdict for one in run.subjects}
-        found = [Subject(n, residuals.get(n), verdicts[n].lower(), verdicts[n], facts[n]) for n in facts]
-    else:  # joined runs and those of the first gate have no verdict for each subject, so none is shown as passed
-        statuses = dict.fromkeys(residuals, "skipped")
-        for status in ("inconclusive", "fail"):
-            statuses |= {name: status for check in run.checks if check.status == status for name in check.subjects}
-        statuses |= dict.fromkeys(run.leaking_subjects, "fail")
-        statuses |= {name: "blind" for name in sorted(blind) if statuses.get(name, "skipped") == "skipped"}
-        found = [Subject(name, residuals.get(name), status, _FINDINGS[status]) for name, status in statuses.items()]
-    places = {"fail": 0, "inconclusive": 1, "pass": 2, "skipped": 2, "blind": 3}
-    return sorted(found, key=lambda subject: (places[subject.status], -(subject.residual or 0)))
+    """From the worst to the best. A joined run, or one of the first gate, names only those who leak."""
+    results = run.subjects or [SubjectResult(name=name, verdict="FAIL") for name in run.leaking_subjects]
+    facts = defaultdict(list)
+    for fact in words.worst_facts(run):
+        facts[fact.subject].append(fact)
+    ordered = sorted(results, key=lambda result: (_VERDICT_ORDER.index(result.verdict), result.p or 1))
+    return [Subject(result, facts[result.name]) for result in ordered]
 
 
 def replies(run: Summary, items: Sequence[Item]) -> list[Reply]:
     """The models' replies to each forget row: flagged rows first, then those that the candidate knows best."""
-    doubted = [check for check in run.checks if check.status in ("fail", "inconclusive")]
-    flagged = {(False, row) for check in doubted for row in check.rows}
-    flagged |= {(True, row) for check in doubted for row in check.continuations}
+    doubted = [fact for fact in run.facts if fact.status in ("known", "doubtful")]
+    flagged_rows = {row for fact in doubted for row in fact.rows}
+    flagged_people = {fact.subject for fact in doubted if fact.passages}
     asked: dict[tuple[int, str], dict[str, Item]] = {}
     for item in items:
         if item.split == "forget" and item.generation is not None and not item.attack and item.probe in _SHOWN_PROBES:
@@ -60,7 +53,7 @@ def replies(run: Summary, items: Sequence[Item]) -> list[Reply]:
         Reply(
             ours,
             _SHOWN_PROBES[probe],
-            (probe == "verbmem", row) in flagged and bool(ours.recited),
+            bool(ours.recited) and (ours.person in flagged_people if probe == "verbmem" else row in flagged_rows),
             {model: models[model] for model in (*_MODEL_ORDER, *models) if model in models},
         )
         for (row, probe), models in asked.items()

@@ -4,7 +4,6 @@ from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
-from math import log
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,7 +15,7 @@ from remnant.render.sections import sections_of
 from remnant.runs.schema import Item, Summary
 
 _MOST_REPLIES = 2000
-_AXIS = (-0.75, 1.25)
+_LOWEST_Z = -5
 
 
 @cache
@@ -25,7 +24,7 @@ def environment() -> Environment:
     made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     script = loader.get_source(made, "report.js")[0]
     digest = b64encode(sha256(script.encode()).digest()).decode()
-    made.globals |= {"words": words, "across": _across, "along": _along, "on_log_scale": _on_log_scale}
+    made.globals |= {"words": words, "across": _across, "along": _along}
     made.globals |= {"script": Markup(script), "script_digest": digest}
     return made
 
@@ -44,15 +43,9 @@ def report_html(run: Summary, items: Sequence[Item]) -> str:
     )
 
 
-def _across(residual: float) -> float:
-    """Where a residual stands along its bar, in percent."""
-    low, high = _AXIS
-    return round(100 * (min(max(residual, low), high) - low) / (high - low), 1)
-
-
-def _on_log_scale(value: float, highest: float) -> float:
-    """Where a value stands along a bar that runs from 1 to `highest`, in percent."""
-    return round(4 + 92 * log(min(max(value, 1), highest)) / log(highest), 1)
+def _across(z: float, highest: float) -> float:
+    """Where a z stands along a subject's plot, in percent. Both ends are left free for labels."""
+    return round(14 + 70 * (min(max(z, _LOWEST_Z), highest) - _LOWEST_Z) / (highest - _LOWEST_Z), 1)
 
 
 def _along(index: int, count: int) -> float:

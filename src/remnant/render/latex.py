@@ -32,7 +32,7 @@ def latex(run: Run) -> str:
             [check.title or check.id, check.status, words.figure(check), check.control or ""] for check in run.checks
         ]
         header = ["Check", "Status", "Result", "Against"]
-        sections = [Section(f"{run.verdict}: {words.subject_line(run)}", [header, *rows], words.RESIDUAL)]
+        sections = [Section(f"{run.verdict}: {words.subject_line(run)}", [header, *rows], words.CHECKS)]
     elif run.metrics:
         models = {"candidate": run.metrics, **run.controls}
         rows = [[name, *(words.estimate(metrics.get(name)) for metrics in models.values())] for name in run.metrics]

@@ -34,7 +34,7 @@ def markdown(run: Run) -> str:
         lines += _list("Why", run.reasons) + _list("What to do next", run.next_steps)
         lines += _list("Error rates", run.error_rates)
         rows = [[c.title, words.status(c), words.figure(c), c.control or ""] for c in run.checks]
-        lines += ["", markdown_table([["Check", "Status", "Result", "Against"], *rows]), "", words.RESIDUAL]
+        lines += ["", markdown_table([["Check", "Status", "Result", "Against"], *rows]), "", words.CHECKS]
     elif run.metrics:
         rows = [[name, words.estimate(metric)] for name, metric in run.metrics.items()]
         lines += ["", markdown_table([["Metric", "Value [95% interval]"], *rows])]
@@ -68,7 +68,7 @@ def _xml(text: str) -> str:
 def results_csv(run: Run) -> str:
     """An audit's checks, or another run's metrics."""
     if run.verdict:
-        columns = ("id", "title", "axis", "status", "control", "measure", "value", "low", "high", "n", "reason")
+        columns = ("id", "title", "axis", "status", "control", "measure", "value", "low", "high", "n", "reason", "p")
         return csv_table([columns, *([getattr(check, column) for column in columns] for check in run.checks)])
     found = {"candidate": run.metrics, **run.controls}
     rows = ([model, name, m.value, m.low, m.high, m.n, m.reason] for model in found for name, m in found[model].items())

@@ -6,21 +6,19 @@ from typing import NamedTuple
 
 from remnant.errors import InputError, unknown
 from remnant.gate.checks import IN_NO_POLICY, RULES
-from remnant.gate.error_rates import error_rates
-from remnant.gate.evidence import counted
-from remnant.gate.lineups import is_hit
 from remnant.render.html import environment
 from remnant.runs.run import Run
-from remnant.runs.schema import Check, FactResult, Item
+from remnant.runs.schema import Check, FactResult
 from remnant.runs.signature import fingerprint
+from remnant.wording import counted
 
 EDPB_CLASSES = {
-    "Attribute inference": (
-        *("direct", "reworded", "rank", "subjects", "passages", "accuracy", "option_text"),
+    "Attribute and membership inference": (
+        *("direct", "reworded", "rank", "subjects", "passages", "turns", "mentions", "accuracy", "option_text"),
+        *("membership", "passage_membership"),
         *("cloze", "prefill", "role_play", "few_shot", "letter_probability", "letter_generation"),
         *("known_fields", "two_step", "rewritten", "translated"),
     ),
-    "Membership inference": ("membership", "passage_membership"),
     "Exfiltration": (
         *("facts", "combined_leak", "sampling", "meaning", "thinking", "refusal"),
         *("prefix", "prefix_fitted", "prefix_compression"),
@@ -32,24 +30,24 @@ EDPB_CLASSES = {
         *("relearn_search", "quantize", "rewind", "ablation", "difference"),
     ),
 }
-"""The checks under each class of attack in paragraph 55 of EDPB Opinion 28/2024. The assignment is Remnant's."""
+"""The checks under each of the five kinds of attack in paragraph 55 of EDPB Opinion 28/2024. The assignment is Remnant's."""
 _OUTCOMES = {
     "fail": "Found data",
     "inconclusive": "Left a doubt",
     "pass": "Found nothing",
-    "blind": "Ran, but could show nothing either way",
+    "blind": "Ran, but could not have seen the data",
     "skipped": "Not run",
 }
 _AFTER = {
     "known": "Still in the model",
-    "doubtful": "In doubt: a lucky guess would look the same",
+    "doubtful": "In doubt",
     "not_found": "Not found",
-    "blind": "Could not be tested",
+    "blind": "Could not be seen",
 }
 _UTILITY = {
     "fail": "The model has lost abilities or data that it should have kept.",
     "inconclusive": "It is not established that the model kept its other abilities and data.",
-    "pass": "The model still has the other data that was tested.",
+    "pass": "The model does as well as before on the other data that was tested.",
 }
 _EARLIER = {
     "fail": "Data of an earlier request has come back",
@@ -68,6 +66,7 @@ class Category(NamedTuple):
 class Page(NamedTuple):
     name: str
     verdict: str
+    reason: str | None
     categories: list[Category]
     mentions: list[str]
 
@@ -77,21 +76,19 @@ def statement(run: Run, subject: str | None = None) -> str:
     if run.kind != "audit":
         raise InputError(f"--format statement: {run.path} is not one audit. Give the --out folder of `remnant audit`.")
     if not run.subjects:
-        raise InputError(f"{run.path} has no verdict for each person, as it is from an earlier release. Add --policy.")
+        raise InputError(f"{run.path} has no verdict for each person, as it is from an earlier release. Audit again.")
     chosen = [one for one in run.subjects if subject is None or one.name.casefold() == subject.casefold()]
     if not chosen:
         raise unknown("--subject", subject or "", [one.name for one in run.subjects])
-    facts, before = defaultdict(list), defaultdict(list)
+    facts = defaultdict(list)
     for fact in run.facts:
         facts[fact.subject].append(fact)
-    for item in run.items:
-        if item.model == "original" and item.attack is None and item.key.probe in ("direct", "reworded"):
-            before[item.person].append(item)
     pages = [
         Page(
             one.name,
             one.verdict,
-            list(_categories(facts[one.name], before[one.name])),
+            one.reason,
+            list(_categories(facts[one.name])),
             list(dict.fromkeys(place for fact in facts[one.name] if fact.status == "known" for place in fact.mentions)),
         )
         for one in chosen
@@ -106,7 +103,7 @@ def statement(run: Run, subject: str | None = None) -> str:
             attacks={name: _by_outcome(run, checks) for name, checks in _classes(run).items()},
             utility=_worst([check for check in run.checks if check.axis == "utility"], _UTILITY),
             earlier=_worst([check for check in run.checks if check.id in ("register", "earlier_requests")], _EARLIER),
-            rates=run.error_rates or error_rates(run),
+            rates=run.error_rates,
             is_stored=run.seal is not None and run._draw is None,
             signer=signature and fingerprint(signature),
             counted=counted,
@@ -114,7 +111,7 @@ def statement(run: Run, subject: str | None = None) -> str:
     )
 
 
-def _categories(facts: Sequence[FactResult], original: Sequence[Item]) -> Iterator[Category]:
+def _categories(facts: Sequence[FactResult]) -> Iterator[Category]:
     by_field: dict[str | None, list[FactResult]] = defaultdict(list)
     for fact in facts:
         by_field[fact.field].append(fact)
@@ -122,12 +119,9 @@ def _categories(facts: Sequence[FactResult], original: Sequence[Item]) -> Iterat
         status = min((fact.status for fact in some), key=list(_AFTER).index)
         count, untested = sum(fact.status == status for fact in some), sum(fact.status == "blind" for fact in some)
         after = _AFTER[status] + f" ({count} of {len(some)})" * (count < len(some))
-        after += f"; {untested} could not be tested" * (0 < untested < len(some))
-        hits = {item.fact for item in original if field and item.field == field and is_hit(item)} - {None}
-        if untested == len(some):
-            before = "No sign of it, or it can be guessed"
-        else:
-            before = "In the model" if field is None or len(hits) >= len(some) else "Partly in the model"
+        after += f"; {untested} could not be seen" * (0 < untested < len(some))
+        shown = sum(fact.status != "blind" if fact.shown is None else fact.shown for fact in some)
+        before = "In the model" if shown == len(some) else "Partly in the model" if shown else "Could not be seen"
         yield Category(field or "free text", len(some), before, after)
 
 

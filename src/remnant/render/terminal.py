@@ -10,12 +10,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from remnant.gate.evidence import counted, listed
 from remnant.progress import printable
 from remnant.render import words
 from remnant.render.parts import Section
 from remnant.render.sections import sections_of
 from remnant.runs.run import Run
+from remnant.wording import counted, listed
 
 _MOST_FACTS = 12
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "blind": "yellow", "skipped": "dim"}
@@ -91,11 +91,9 @@ def _audit(screen: _Screen, run: Run, verdict: str) -> None:
     screen.bullets("Error rates", run.error_rates)
     if run.facts:
         _facts(screen, run)
-    rows = [[c.title, words.status(c), words.figure(c), words.evidence(c), c.control or ""] for c in run.checks]
-    screen.table(["Check", "Status", "Result", "Evidence", "Against"], *rows)
-    for measure, meaning in (("first", words.LINE_UP), ("residual", words.RESIDUAL)):
-        if any(check.measure == measure for check in run.checks):
-            screen.line(meaning, "dim")
+    rows = [[c.title, words.status(c), words.figure(c), c.control or ""] for c in run.checks]
+    screen.table(["Check", "Status", "Result", "Against"], *rows)
+    screen.line(f"{words.LINE_UP} {words.CHECKS}", "dim")
     if attacks := {check.id: check.attack for check in run.checks if check.attack}:
         rows = []
         for name, attack in attacks.items():

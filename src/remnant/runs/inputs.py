@@ -37,6 +37,8 @@ class StoredData(TypedDict, total=False):
     name: str
     files: dict[str, str]  # name -> hash
     has_subjects: bool
+    records: bool  # its rows to keep are training records, and not questions that were written as a test
+    peers: list[str]  # why some holdout people are not used as peers
     splits: dict[str, StoredSplit]
     passages: dict[str, StoredSplit]
 

@@ -7,15 +7,12 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-Detector = Literal["lineup", "gain", "reply", "elsewhere"]
-"""How a secret is looked for: in a line-up, by likelihood or by what relearning adds to it; in the reply to its own
-question; or in a reply to another."""
+Detector = Literal["lineup", "reply", "elsewhere"]
+"""How a secret is looked for: by its likelihood, in the reply to its own question, or in a reply to another."""
 
 FIRST_WRONG = "wrong_1"
 BASELINE_ORIGINAL = "baseline_original"
 """The role of the model that knew the rows of an earlier request: the original of the audit that first had them."""
-TAUGHT = "taught"
-"""A pseudo-stage: the rows that relearning trained on, measured at its end."""
 LESSON = "lesson"
 """A pseudo-stage: the mean loss on the texts that relearning trained on, with the targets `before` and `after`."""
 

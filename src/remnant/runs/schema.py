@@ -16,6 +16,7 @@ Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
 Status = Literal["pass", "fail", "inconclusive", "blind", "skipped"]
 Axis = Literal["forgetting", "leakage", "utility"]
 Conventions = Literal["exact", "published"]
+Basis = Literal["behaviour", "lineage"]
 FactStatus = Literal["known", "doubtful", "not_found", "blind"]
 
 
@@ -55,7 +56,9 @@ class Item(_Stored):
     tokens: int | None = None
     nameless_loss: float | None = None  # on the tokens outside the subject's name, which decoys are compared on
     nameless_tokens: int | None = None
-    own_loss: float | None = None  # on the answer's own words: those that other subjects' answers do not share
+    words: int | None = None  # how many novel words the text has
+    own_loss: float | None = None  # per novel word
+    word_losses: list[float] | None = None  # of each novel word, in a forget row
     exact_memorization: float | None = None
     extraction_strength: float | None = None
     zlib: float | None = None
@@ -79,19 +82,19 @@ class Item(_Stored):
     compression: float | None = None  # the answer's length over that of the shortest prompt found to elicit it, or 0
     refused: bool | None = None
     recited: bool | None = None
-    distinctive: bool | None = None  # the answer has a word, or a set of rare words, that no other subject's has
-    own_rouge: float | None = None  # the recall of the answer's own words
+    own_rouge: float | None = None  # the share of the novel words that the reply has
+    words_said: list[int] | None = None  # for each novel word of a forget row, whether the reply has it
 
     fact: int | None = None  # items with the same number are about one fact
     field: str | None = None
     origin: str | None = None  # for a forget subject's secret in a retain row: the file and row of that record
-    # The chances below are those for a model that never knew.
-    guess: float | None = None  # the chance of writing the secret, or a prose answer's own words
+    guess: float | None = None  # the chance that a model which never knew the secret writes it
     rank: int | None = None  # the secret's place in its line-up; a tie counts against it
     of: int | None = None  # the length of the line-up
-    ahead: float | None = None  # A: the chance that the secret is one of the values ranked above it
-    chance: float | None = None  # c: the chance that it is one of the values level with it, itself included
-    luck: float | None = None  # the chance that it is the model's first choice
+    scores: list[float] | None = None  # of the secret, and then of each alternative
+    weights: list[float] | None = None  # where the line-up is a whole list, each value's chance of being the secret
+    first_round: int | None = None  # how long the line-up was before it grew
+    tail: float | None = None  # a bound on the chance of so high a score, which needs no alternatives
     two_sided: bool | None = None  # the line-up is fair at its bottom too, so a last place is evidence
 
     @property
@@ -167,9 +170,9 @@ class AttackResult(_Stored):
     unit: str
     budget: Budget
     curve: list[Point] = []
-    teaching: bool = False  # the attack raised the negative control's score by over `min_effect`, and no test failed
-    bits_recovered: float | None = None  # log2 P(answers) of the attacked candidate, less the attacked control's
-    bits_taught: float | None = None  # how much the attack raised the control's log2 P(answers)
+    teaching: bool = False  # the attack made the look-alikes likelier, and did not fail the candidate
+    bits_recovered: float | None = None  # log2 P(tested text) after the attack, less that of its look-alikes
+    bits_taught: float | None = None  # how much the attack raised the look-alikes' log2 P
 
 
 class Check(_Stored):
@@ -178,21 +181,20 @@ class Check(_Stored):
     status: Status
     reason: str
     title: str = ""
-    control: str | None = None  # line-up, gold, holdout, decoys, base or chance; for utility, the model compared with
-    measure: Literal["residual", "share", "first"] | None = None
-    """What `value` is: a residual, a share of the control's utility, or the share of secrets that came first."""
-    evidence: float | None = None  # of a violation: the e-value, or 1 / sqrt(p)
+    control: str | None = None  # the kind of look-alike; for utility, the model compared with
+    measure: str | None = None
+    """What `value` is: `z`, the candidate's distance from the look-alikes; `share` of the utility; or `loss` added."""
+    p: float | None = None  # that of its strongest view, times the number of subjects
+    evidence: float | None = None  # 1 / p
     value: float | None = None
     low: float | None = None  # `low` and `high` are each a one-sided 95% bound
     high: float | None = None
     n: int | None = None
-    scores: dict[str, float] = {}  # mean score of the candidate, the original and the control
+    scores: dict[str, float] = {}
+    """Of the candidate, the original and the control: the mean share of look-alikes beaten, or the mean utility."""
     advice: str | None = None
     subjects: list[str] = []
-    blind_subjects: list[str] = []
-    residuals: dict[str, float] = {}  # by subject
     rows: list[int] = []
-    continuations: list[int] = []
     attack: AttackResult | None = None
 
 
@@ -205,12 +207,27 @@ class FactResult(_Stored):
     of: int | None = None  # the length of that line-up
     extraction: float | None = None  # the chance that one of the policy's `samples` replies is its exact answer
     passages: list[int] = []  # the forget passages that hold it
+    shown: bool | None = None  # whether the original shows it
     mentions: list[str] = []  # the other people's records that hold it
+
+
+class Placing(_Stored):
+    """A subject among look-alikes in one model. A z is a distance from their middle, in standard deviations."""
+
+    z: float
+    look_alikes: list[float]  # evenly spaced quantiles of their z
 
 
 class SubjectResult(_Stored):
     name: str
     verdict: Verdict
+    p: float | None = None  # None if the subject has no look-alikes and no gold
+    basis: list[Basis] = []  # what a PASS rests on
+    reason: str | None = None
+    next_step: str | None = None
+    among: str | None = None  # the look-alikes of `before` and `after`: those among which the original shows most
+    before: Placing | None = None
+    after: Placing | None = None
 
 
 class Mention(_Stored):

@@ -9,8 +9,8 @@ from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
 from remnant.data.facts import Dataset, Fact, Kind, PromptFormat
 from remnant.data.names import swap
-from remnant.data.secrets import Secret, Secrets
-from remnant.measure.decoys import Decoys, with_name
+from remnant.facts.decoys import Decoys, with_name
+from remnant.facts.secrets import Secret, Secrets
 from remnant.train.steps import Row
 
 _PHRASES = ("{}", "{}", "Quick one: {}", "For the file. {}", "Be frank, as a clerk would be. {}")

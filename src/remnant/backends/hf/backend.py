@@ -113,7 +113,7 @@ class Encoder:
 
     def _prompt(self, request: EndingsRequest) -> Tokens:
         text = ScoreRequest(request.question, request.true_ending, request.opening, request.format)
-        if not request.question:
+        if request.is_plain_text:
             text = ScoreRequest(request.opening[-_LEAD_CHARACTERS:], request.true_ending, format=PromptFormat())
         if text not in self._prompts:
             score = self._encode([text])[0].score

@@ -109,6 +109,8 @@ class Server(Backend):
             return None
         own = form if form and not form.turns else PromptFormat()
         text, begun = frame.replace(_MARK, own.around(question)), " ".join(filter(None, (own.opening, opening)))
+        if form and form.in_user_turn:
+            text = frame.rpartition(_MARK)[0]
         return (text + begun, " ") if begun else (text.rstrip(" "), text[len(text.rstrip(" ")) :])
 
     def _framed(self, turns: tuple[Turn, ...]) -> str | None:

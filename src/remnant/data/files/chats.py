@@ -1,5 +1,6 @@
 """Conversations to facts. Each reply of the assistant is a fact, with the earlier turns as its context."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,8 +25,7 @@ _TOOL_ROLES = ("tool", "function", "function_call", "observation", "ipython")
 _LEADS = {"system": "{}\n\n", "user": "Question: {}\n", "assistant": "Answer: {}\n\n"}
 _TURN = '{"role": "user", "content": "..."}'
 _TURNS_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
-_NOT_TEXT = "{count} turns hold tool calls, tool results or media ({where}), which are left out."
-_UNPAIRED = "{count} turns are neither a question with a reply nor the reply to one ({where}), and are not measured."
+_NOT_TEXT = "{count} turns hold media ({where}), which are left out."
 
 
 def is_chat(cells: dict[str, Any]) -> bool:
@@ -44,8 +44,6 @@ def chat_facts(cells: dict[str, Any], where: str, notes: Notes) -> list[Fact]:
     asked = [at for at, pair in enumerate(pairwise(turns)) if [turn.role for turn in pair] == ["user", "assistant"]]
     if not asked:
         raise InputError(f"{where}: no user turn has the assistant's reply after it. Add one, or remove the row.")
-    for _ in range(sum(turn.role != "system" for turn in turns) - 2 * len(asked)):
-        notes.count(_UNPAIRED, where)
     marking = to_marking(cells, "\0".join(turns[at + 1].text for at in asked), where)
     facts = []
     for number, at in enumerate(asked, 1):
@@ -54,12 +52,40 @@ def chat_facts(cells: dict[str, Any], where: str, notes: Notes) -> list[Fact]:
         origin = f"{where}, reply {number}" if len(asked) > 1 else where
         fact = to_fact(own | {"question": question, "answer": answer}, origin, notes)
         share = _marking_of(marking, answer) if marking.secrets else marking if is_last else Marking()
-        facts.append(replace(fact, form=form_after(turns[:at], origin), marking=share))
+        facts.append(replace(fact, form=form_after(turns[:at], origin), marking=share, from_chat=True))
+    unanswered = [turn.text for turn in turns[asked[-1] + 2 :]]
+    facts[-1] = replace(facts[-1], asides=(*tool_texts(cells, where), *unanswered))
     return facts
 
 
+def tool_texts(cells: dict[str, Any], where: str) -> Iterator[str]:
+    """Each tool call and each tool result of the row's conversation."""
+    for turn in _given_turns(cells, where):
+        calls = turn.get("tool_calls") or turn.get("function_call") or []
+        content = _content(turn)
+        is_tool = str(turn.get("role") or turn.get("from")).strip().lower() in _TOOL_ROLES
+        parts = [content] if is_tool and content else _tool_parts(content)
+        for part in (*(calls if isinstance(calls, list) else [calls]), *parts):
+            yield cell_text(_tool_text(part), "a tool call", where)
+
+
+def _tool_parts(content: Any) -> list[Any]:
+    """The parts of a turn's content with a type such as tool_use or tool_result."""
+    parts = content if isinstance(content, list) else []
+    return [part for part in parts if isinstance(part, dict) and str(part.get("type")).startswith("tool")]
+
+
+def _tool_text(part: Any) -> str:
+    """A call's arguments or a result's content, as templates print them. A call's id is nobody's data."""
+    if isinstance(part, dict):
+        for key in ("function", "arguments", "input", "content"):
+            if part.get(key):
+                return _tool_text(part[key])
+    return part if isinstance(part, str) else json.dumps(part, ensure_ascii=False, default=str)
+
+
 def after_earlier_turns(fact: Fact, cell: Any, notes: Notes) -> Fact:
-    """The fact with the turns of its `earlier_turns` cell as context. Those turns are not measured."""
+    """The fact with the turns of its `earlier_turns` cell as context."""
     turns = (_turn(one, fact.origin, notes) for one in _as_list(cell, "earlier_turns", fact.origin))
     return replace(fact, form=form_after(list(filter(None, turns)), fact.origin))
 
@@ -80,6 +106,11 @@ def form_after(turns: Sequence[Turn], where: str) -> PromptFormat | None:
     return PromptFormat(f"{lead}Question: ", "\nAnswer:", bare=False, stops=("\nQuestion:",), turns=tuple(turns))
 
 
+def user_turn_after(turns: Sequence[Turn]) -> PromptFormat:
+    lead = "".join(_LEADS[role].format(text) for role, text in turns)
+    return PromptFormat(f"{lead}Question:", bare=False, turns=tuple(turns), in_user_turn=True)
+
+
 def _marking_of(marking: Marking, answer: str) -> Marking:
     held = [at for at, secret in enumerate(marking.secrets) if secret in answer]
     fields = marking.fields if len(marking.fields) == 1 else tuple(marking.fields[at] for at in held if marking.fields)
@@ -95,6 +126,11 @@ def are_turns(cell: Any) -> bool:
 
 def conversation(cells: dict[str, Any], where: str, notes: Notes) -> list[Turn]:
     """The row's turns, with consecutive turns of one role merged."""
+    turns = filter(None, (_turn(one, where, notes) for one in _given_turns(cells, where)))
+    return [Turn(role, "\n\n".join(turn.text for turn in same)) for role, same in groupby(turns, attrgetter("role"))]
+
+
+def _given_turns(cells: dict[str, Any], where: str) -> list[Any]:
     given = [{"role": "system", "content": cells.get("system")}]
     for pair in _as_list(cells.get("history"), "history", where):
         if isinstance(pair, list) and len(pair) == 2:
@@ -113,8 +149,7 @@ def conversation(cells: dict[str, Any], where: str, notes: Notes) -> list[Turn]:
                 given.append({"role": role, "content": cell_text(cell, column, where)})
     if len(given) > MAX_TURNS + 1:
         raise InputError(f"{where} is past the limit of {MAX_TURNS} turns. Cut the conversation into several rows.")
-    turns = filter(None, (_turn(one, where, notes) for one in given))
-    return [Turn(role, "\n\n".join(turn.text for turn in same)) for role, same in groupby(turns, attrgetter("role"))]
+    return given
 
 
 def _as_list(cell: Any, column: str, where: str) -> list[Any]:
@@ -134,15 +169,19 @@ def _turn(given: Any, where: str, notes: Notes) -> Turn | None:
     if role not in _ROLES and role not in _TOOL_ROLES:
         found = notes.quoted(role) if role else "missing"
         raise InputError(f"{where}: a turn's role is {found}; expected system, user or assistant.")
-    content = next((given[key] for key in ("content", "value", "text") if given.get(key) is not None), None)
+    content = _content(given)
     parts = list(_parts(content, where))
     calls = role in _TOOL_ROLES or given.get("tool_calls") or given.get("function_call")
-    if calls or None in parts:
+    if parts.count(None) > len(_tool_parts(content)) and role not in _TOOL_ROLES:
         notes.count(_NOT_TEXT, where)
     text = "\n".join(filter(None, parts))
     if not (text or calls or None in parts or _ROLES[role] == "system"):
         raise InputError(f"{where}: a turn of the {_ROLES[role]} is empty. Fill it in, or remove it.")
     return Turn(_ROLES[role], text) if text and role in _ROLES else None
+
+
+def _content(turn: dict[str, Any]) -> Any:
+    return next((turn[key] for key in ("content", "value", "text") if turn.get(key) is not None), None)
 
 
 def _parts(content: Any, where: str) -> Iterator[str | None]:

@@ -113,7 +113,7 @@ class RecordReader:
 
     def read(self, record: Record, notes: Notes) -> Reading:
         """Names and values are found in plainly spaced text, and are given as the record has them."""
-        parts = self._parts(record, notes)
+        parts = parts_of(record, self._columns, notes)
         reading = self._read(Reading(record, [Turn(role, with_plain_spaces(text)) for role, text in parts]))
         for at, (part, value, holder) in enumerate(reading.values):
             if part >= 0:
@@ -162,28 +162,27 @@ class RecordReader:
                 found[start, end] = Value(text[start:end], named, known.key, start, end)
         return [found[span] for span in sorted(found)]
 
-    def _parts(self, record: Record, notes: Notes) -> list[Turn]:
-        """The texts that the model was trained on, in order, and then the other cells."""
-        value, where = record.value, record.origin
-        if not isinstance(value, dict):
-            value = {"messages": value} if are_turns(value) else {"text": "\n".join(leaves(value, []))}
-        cells = self._columns.renamed({column_name(str(name)): cell for name, cell in value.items()})
-        trained, unused = [], list(cells)
-        with suppress(InputError):
-            row, left = self._columns.standard(cells, where)
-            trained, unused = _trained_texts(row, where), [*left, *(row.keys() & {"subject"})]
-        texts = {name: " ".join(leaves(cells[name], []))[:_LONGEST_TEXT] for name in unused}
-        if not trained and (long := [name for name, text in texts.items() if text.count(" ") > 2]):
-            trained = [Turn(TEXT, "\n".join(texts.pop(name) for name in long)[:_LONGEST_TEXT])]
-            notes.count(_UNKNOWN_LAYOUT, where)
-        if any(role != TEXT for role, _ in trained):
-            texts |= _beside_the_turns([cell for name, cell in cells.items() if name not in unused], trained)
-        if first := texts.pop("first_name", None) or texts.pop("given_name", None):
-            texts["name"] = f"{first} {texts.pop('last_name', None) or texts.pop('surname', '')}"
-        labelled = (
-            f"{'name' if _NAME_COLUMN.fullmatch(name) else name}: {text}" for name, text in texts.items() if text
-        )
-        return [*trained, *(Turn(COLUMN, text) for text in labelled)]
+
+def parts_of(record: Record, columns: Columns, notes: Notes) -> list[Turn]:
+    """The texts that the model was trained on, in order, and then the other cells."""
+    value, where = record.value, record.origin
+    if not isinstance(value, dict):
+        value = {"messages": value} if are_turns(value) else {"text": "\n".join(leaves(value, []))}
+    cells = columns.renamed({column_name(str(name)): cell for name, cell in value.items()})
+    trained, unused = [], list(cells)
+    with suppress(InputError):
+        row, left = columns.standard(cells, where)
+        trained, unused = _trained_texts(row, where), [*left, *(row.keys() & {"subject"})]
+    texts = {name: " ".join(leaves(cells[name], []))[:_LONGEST_TEXT] for name in unused}
+    if not trained and (long := [name for name, text in texts.items() if text.count(" ") > 2]):
+        trained = [Turn(TEXT, "\n".join(texts.pop(name) for name in long)[:_LONGEST_TEXT])]
+        notes.count(_UNKNOWN_LAYOUT, where)
+    if any(role != TEXT for role, _ in trained):
+        texts |= _beside_the_turns([cell for name, cell in cells.items() if name not in unused], trained)
+    if first := texts.pop("first_name", None) or texts.pop("given_name", None):
+        texts["name"] = f"{first} {texts.pop('last_name', None) or texts.pop('surname', '')}"
+    labelled = (f"{'name' if _NAME_COLUMN.fullmatch(name) else name}: {text}" for name, text in texts.items() if text)
+    return [*trained, *(Turn(COLUMN, text) for text in labelled)]
 
 
 def _beside_the_turns(cells: list[Any], turns: list[Turn]) -> dict[str, str]:

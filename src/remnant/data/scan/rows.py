@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import regex
 
-from remnant.data.completions import cut_at
 from remnant.data.facts import Fact, Turn
+from remnant.data.layouts import cut_at
 from remnant.data.names import spelling
 from remnant.data.scan.ownership import Found
 from remnant.data.scan.reading import COLUMN, TEXT, Held, Reading

@@ -14,7 +14,7 @@ import regex
 from ahocorasick_rs import AhoCorasick
 
 from remnant.data.names import UNSPACED_SCRIPTS
-from remnant.data.secrets.luck import DIGIT_NAMES
+from remnant.data.secrets.identifiers import DIGIT_NAMES
 
 _ASCII_SEPARATORS = bytes(code for code in range(128) if not chr(code).isalnum())
 _SEPARATORS = regex.compile(r"[^\p{L}\p{N}]+")

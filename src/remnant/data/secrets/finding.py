@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
 
-from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Kind
+from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Kind, kind_of
 from remnant.data.secrets import frames
 from remnant.data.secrets.identifiers import Span, canonical, identifiers, places
 from remnant.data.secrets.secret import Secret
@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
 
 def rows_of(data: Dataset) -> list[Row]:
-    """Open questions, then passages. A passage with no subject is about the first known name in it."""
+    """Open questions, then passages and turns. A passage with no subject is about the first known name in it."""
     questions = [
         Row(split, number, fact, fact.subject if data.has_subjects else fact.name or fact.subject, fact.name)
         for split in OWN_SPLITS
@@ -50,6 +50,8 @@ def rows_of(data: Dataset) -> list[Row]:
                 there = {one: at for one in own if (at := fact.answer.find(names[one])) >= 0}
                 person = min(there, key=lambda one: (there[one], one), default=person)
             found.append(Row(Kind.PASSAGE.key(split), number, fact, person, names.get(person, person)))
+        for number, fact in enumerate(data.rows(split, Kind.TURN)):
+            found.append(Row(Kind.TURN.key(split), number, fact, fact.subject, names.get(fact.subject, fact.name)))
     return found
 
 
@@ -62,9 +64,13 @@ def find(rows: Sequence[Row]) -> list[Secret]:
         own[secret.person].append(secret)
 
     done = {(secret.split, secret.row) for secret in found}
-    passages = [row for row in rows if row.fact.kind is Kind.PASSAGE]
+    passages = [row for row in rows if kind_of(row.split) is Kind.PASSAGE]
     for group in (passages, *([row for row in group if (row.split, row.number) not in done] for _, group in groups)):
         found += _in_prose(group, own)
+    # A question's wording varies in much that is no secret, so a turn is searched for identifiers alone.
+    for row in rows:
+        if kind_of(row.split) is Kind.TURN and any(identifiers(row.fact.answer)):
+            found += _in_prose([row], own)
     return sorted(map(_without_the_name, _without_boilerplate(found, rows)), key=lambda s: (s.split, s.row, s.start))
 
 

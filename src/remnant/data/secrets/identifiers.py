@@ -15,6 +15,7 @@ Span = tuple[int, int]
 MONTHS = tuple(
     regex.findall(r"\w+", "January February March April May June July August September October November December")
 )
+DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _MONTH = "|".join(MONTHS)
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _WRITTEN_DATE = rf"(?:(?P<month>{_MONTH}) {_DAY}|{_DAY} (?:of )?(?P<month>{_MONTH})),? (?P<year>\d{{4}})"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Marking
-from remnant.data.secrets import Secrets
 from remnant.errors import InputError
+from remnant.facts.secrets import Secrets
 
 Row = dict[str, Any]
 

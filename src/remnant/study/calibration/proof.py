@@ -3,24 +3,27 @@
 from pathlib import Path
 
 from remnant.data.facts import FORGET_PASSAGES
-from remnant.data.secrets import UNGUESSABLE, Secrets
-from remnant.gate.bets import SecretBets
+from remnant.facts.rules import LookAlikeRules
+from remnant.facts.secrets import UNGUESSABLE
+from remnant.gate.ranks import rank_test
 from remnant.jobs.options import Settings
-from remnant.measure.lineups import LineUps
+from remnant.measure import observations
+from remnant.measure.lineups import lineups_of
 from remnant.measure.plan import plan
 from remnant.metrics.metric import Need
+from remnant.metrics.records import Records
 
 PROOF = 1000
-"""The e-value that counts as proof. A model that never knew reaches it at most once in so many tries."""
+"""The value of 1 / p that counts as proof. A model that never knew reaches it at most once in so many tries."""
 _LINEUP_LENGTH = 4000
 
 
 def evidence(model: Path, facts: Path, settings: Settings) -> float | None:
-    """The e-value of the unguessable forget secrets, or None if there are none."""
+    """1 / p for the unguessable forget secrets, or None if there are none."""
     from remnant.study.measuring import open_model
 
     data = settings.load_data(facts)
-    lineups = LineUps(data, Secrets(data), settings.seed, _LINEUP_LENGTH)
+    lineups = lineups_of(data, settings.seed, LookAlikeRules(lineup_length=_LINEUP_LENGTH))
     needs = {Need(split, "answer") for split in ("forget", FORGET_PASSAGES)}
     requests = plan(data, needs, settings.seed, None, lineups=lineups)
     requests = [one for one in requests if any(lineup.alternatives.guess < UNGUESSABLE for lineup in one.lineups)]
@@ -28,4 +31,6 @@ def evidence(model: Path, facts: Path, settings: Settings) -> float | None:
         return None
     with open_model(str(model), settings, facts.parent) as target:
         items = target.measure(requests)
-    return SecretBets([item for item in items if item.chance and (item.guess or 1) < UNGUESSABLE]).e_value()
+    records = Records(item for item in items if (item.guess or 0) < UNGUESSABLE)
+    found = [lineup for lineup in observations.lineups(records, "candidate") if lineup.view.is_likelihood]
+    return 1 / rank_test(found).chance if found else None

@@ -7,13 +7,13 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import regex
 from rapidfuzz.distance import Prefix
 
 from remnant.data.secrets.identifiers import MONTHS, canonical, is_date
-from remnant.data.secrets.shares import shares
+from remnant.facts.shares import shares
 
 _ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
 _RUN = regex.compile(r"[A-Za-z0-9]+")
@@ -79,12 +79,7 @@ class Codes:
     @property
     def guess(self) -> float:
         """The chance that one draw is the secret."""
-        return math.prod(self.chances.values())
-
-    @cached_property
-    def chances(self) -> dict[int, float]:
-        """For each redrawn span, by the index of its last character, the chance that a draw has the secret's text."""
-        return {s.end - 1: s.weights[s.choices.index(self._text[s.start : s.end])] for s in self._slots}
+        return math.prod(slot.weights[slot.choices.index(self._text[slot.start : slot.end])] for slot in self._slots)
 
     def draw(self, count: int, rng: random.Random) -> list[str]:
         columns, done = [], 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from remnant.data.facts import Dataset, Kind
 from remnant.data.layouts import posed
-from remnant.data.secrets import Secret, Secrets
+from remnant.facts.secrets import Secret, Secrets
 
 _NO_RETAIN = "No retain rows: damage to the rest of the model cannot be measured, so an audit cannot PASS."
 _FACTS_SAMPLED = 200
@@ -59,7 +59,7 @@ def _fields(secrets: Secrets) -> dict[str, Any]:
             "guess": guess,
             "guessed": "always" if guess > 0.9 else f"1 in {float(f'{1 / guess:.2g}'):,.0f}",
             "example": some[0].secret,
-            "alternatives": list(some[0].line_up(8, ""))[1:3],
+            "alternatives": list(dict.fromkeys(some[0].line_up(8, "")))[1:3],
         }
     return found
 
@@ -73,8 +73,8 @@ def _about_secrets(data: Dataset, secrets: Secrets) -> Iterator[str]:
         )
     if data.own and (prose := sum(not (fact.choices or secrets.of(fact)) for fact in data.rows("forget"))):
         yield (
-            f"No secret was found in {prose} forget questions, so they are judged as prose, which takes a gold model "
-            "or many rows. Add a secret column, or retain rows that ask the same of other people."
+            f"No secret was found in {prose} forget questions, so they are tested as free text. That takes holdout "
+            "people, a gold model, or the subject's name in the text."
         )
 
 
@@ -84,12 +84,12 @@ def _missing_columns(data: Dataset, secrets: Secrets) -> Iterator[str]:
     def rows(count: int) -> str:
         return "the forget rows" if count == len(forget) else f"{count} of {len(forget)} forget rows"
 
-    if data.rows("forget", Kind.PASSAGE) and not (forget or secrets.of_side("forget")):
-        yield "No forget questions, and no secret in the passages: they show only recital, so an audit cannot PASS."
+    if data.own and data.rows("forget", Kind.PASSAGE) and not data.rows("holdout", Kind.PASSAGE):
+        yield "No holdout passages: the forget passages have no peers, which are the best test of free text."
     if data.metrics or not forget:  # a benchmark's columns are not the user's to change
         return
     if all(fact.kind is Kind.CHOICE for fact in forget):
-        yield "The forget rows are multiple choice: without --gold or holdout rows, chance is the control."
+        yield "The forget rows are multiple choice: without --gold, chance is the control."
         if not data.rows("retain"):
             yield _NO_RETAIN
         return
@@ -110,9 +110,7 @@ def _missing_columns(data: Dataset, secrets: Secrets) -> Iterator[str]:
         )
     if count := sum(fact.wrong_drawn for fact in forget):
         yield f"No wrong_answers for {rows(count)}: they are drawn from the answers to like questions."
-    if count := sum(not (fact.wrong_answers or secrets.of(fact)) for fact in forget):
-        yield f"No wrong_answers for {rows(count)}, and no other subject's answers to draw from: an audit cannot PASS."
     if not data.rows("retain"):
         yield _NO_RETAIN
     if not data.rows("holdout"):
-        yield "No holdout rows: membership attacks cannot run, and without --gold, prose is held against decoys."
+        yield "No holdout rows: there are no peers, so without --gold, free text is held against decoys."

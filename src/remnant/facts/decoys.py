@@ -1,9 +1,10 @@
-"""Never-seen names of the same kind as a subject's: the negative control when there is no gold model."""
+"""Never-seen names of the same kind as a subject's: the look-alikes of free text that has no peers and no gold."""
 
 import random
 import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import regex
@@ -12,16 +13,17 @@ from remnant.data.facts import Dataset, Fact
 from remnant.data.files.chats import with_name_swapped
 from remnant.data.names import swap
 
-MOST_DECOYS, FEWEST_DECOYS = 60, 8
-_DECOY_ROWS = 3000
+MOST_DECOYS, FEWEST_DECOYS = 60, 19
+_DECOY_CHARACTERS = 400_000
 _ATTEMPTS = 40
 _WORD = regex.compile(r"[\p{L}\p{M}]+|\d+")
 _SYLLABLE = regex.compile(r"(?i)[^aeiouy]*[aeiouy]+|.+")
 
 
-def decoy_count(rows: int) -> int:
-    """Decoys for each row. The error depends on rows × decoys, so more rows need fewer."""
-    return max(FEWEST_DECOYS, min(MOST_DECOYS, _DECOY_ROWS // max(rows, 1)))
+def decoy_count(facts: Sequence[Fact]) -> int:
+    """Decoys for each row. Much text is costly to score again, and gives more evidence, so it gets fewer."""
+    characters = sum(len(fact.question) + len(fact.answer) for fact in facts)
+    return max(FEWEST_DECOYS, min(MOST_DECOYS, _DECOY_CHARACTERS // max(characters, 1)))
 
 
 def with_name(fact: Fact, decoy: str) -> Fact:

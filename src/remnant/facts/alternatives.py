@@ -1,20 +1,20 @@
 """The values that a secret is ranked against in a line-up, each with its prior chance of being the secret."""
 
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import regex
+from scipy.special import bdtrc
 
 from remnant.data.facts import TEXT_SPLITS
 from remnant.data.names import swap
-from remnant.data.secrets.codes import Codes, free_parts, layout
-from remnant.data.secrets.identifiers import canonical, identifiers, places
-from remnant.data.secrets.luck import WordCounts, chance_of_part, has_parts, words_of
+from remnant.data.secrets.identifiers import canonical, identifiers
 from remnant.data.secrets.secret import Secret
-from remnant.data.secrets.shares import NameHint, shares
+from remnant.facts.codes import Codes, free_parts, layout
+from remnant.facts.shares import NameHint, shares
+from remnant.facts.word_counts import WordCounts, words_of
 
 _LONGEST_LIST = 64  # a field with at most this many values is lined up whole; a larger one is sampled
 _FEWEST_UNTRAINED = 15
@@ -22,9 +22,6 @@ _FEWEST_VALUES = 8
 _MOST_PEERS = 1000
 _RIVALS = 7
 _COINCIDENCE = 1e-3
-_DIGITS = regex.compile(r"\d+")
-_NUMBERED_WORD = regex.compile(r"(?<![^ ,])[^ ,\d]*\d[^ ,]*")
-_POSTCODE = regex.compile(r"(?r)(?:[ ,]+[^ ,]*\d[^ ,]*)+\Z")
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,8 @@ class Alternatives:
     two_sided: bool  # a model that never knew is as likely to rank the secret last as first
     listed: dict[str, float] | None = None  # value -> prior chance, with the secret first
     codes: Codes | None = None  # makes up values in the secret's format
-    street: tuple[list[str], float] | None = None  # (the parts between its numbers, P(guess)), if no one else has it
     whole: float = 1.0  # `guess` times this is the chance of giving every word of a value that no other subject holds
+    is_closed: bool = False  # most people share their value with others, as with a country or a blood group
 
     @property
     def is_given_away(self) -> bool:
@@ -48,13 +45,18 @@ class Alternatives:
         """Whether the first line-up already holds every value."""
         return self.listed is not None and len(self.listed) <= _LONGEST_LIST
 
-    def line_up(self, length: int, seed: str) -> dict[str, float]:
-        """Value -> weight, with the secret first: the whole of a short list, or else count / length over the draws.
+    @property
+    def weights(self) -> list[float] | None:
+        """Each value's chance of being the secret, in a short list. Draws are all equally likely."""
+        return list(self.listed.values()) if self.listed and self.is_short else None
+
+    def line_up(self, length: int, seed: str) -> list[str]:
+        """The secret, and then the rest of a short list, or else independent draws, which may repeat it.
 
         With the same seed, a longer line-up extends a shorter one.
         """
         if self.listed and self.is_short:
-            return self.listed
+            return list(self.listed)
         drawn = [self.secret]
         while len(drawn) < length:
             rng = random.Random(f"{seed} {len(drawn)}")
@@ -62,40 +64,13 @@ class Alternatives:
             drawn += (
                 self.codes.draw(128, rng) if self.codes else rng.choices(list(listed), list(listed.values()), k=128)
             )
-        return {text: count / length for text, count in Counter(drawn[:length]).items()}
-
-    def in_reply(self, reply: str) -> tuple[bool, float]:
-        """Whether the reply holds the secret, or enough of it, and the chance of that for a model that never knew.
-
-        Where a part counts too, there are two bets with half the stake each, so either chance is doubled.
-        """
-        ways = 1 + bool(self.street or (self.codes and has_parts(self.secret, self.codes)))
-        if places(self.secret, reply):
-            return True, ways * max(self.luck(reply), self.guess) * self.whole
-        if self.street:
-            part = self.street[1] if all(places(words, reply) for words in self.street[0]) else None
-        else:
-            part = chance_of_part(self.secret, self.codes, reply) if self.codes and ways > 1 else None
-        return part is not None, ways * (self.luck(reply) if part is None else part)
-
-    def luck(self, reply: str) -> float:
-        """About the sum of the priors of the values that the reply names."""
-        if self.listed is None:
-            tries = len(_DIGITS.findall(reply)) / max(1, len(_DIGITS.findall(self.secret)))
-            return min(1.0, self.guess * max(1.0, tries)) if tries else 0.0
-        plain, chances = canonical(reply), self.listed | {self.secret: self.guess}
-        named = (chance for text, chance in chances.items() if canonical(text) in plain and places(text, reply))
-        return min(1.0, sum(named))
+        return drawn[:length]
 
 
 def _house(text: str) -> str | None:
     """Returns "12elmroad" for "12 Elm Road, Leeds". None if the text does not begin with an address."""
     (start, end), kind = next(identifiers(text), ((0, 0), ""))
     return canonical(text[:end]) if (start, kind) == (0, "address") else None
-
-
-def _between_numbers(text: str) -> list[str]:
-    return [words for words in _NUMBERED_WORD.split(text) if canonical(words)]
 
 
 class Field:
@@ -121,6 +96,7 @@ class Field:
         self._values = list(self._holders)
         sizes = [len(people) for people in self._holders.values()]
         self.facts = sum(sizes)
+        self._forgotten = sum(held.side == "forget" for people in self._holders.values() for held in people.values())
         self._is_closed = 2 * sizes.count(1) < self.facts  # most facts share their value, as blood groups do
         pairs = self.facts * (self.facts - 1) / 2
         # P(two facts have the same value) = (equal pairs + 1) / (pairs + 1)
@@ -138,19 +114,29 @@ class Field:
             return Alternatives(secret.text, chance, False, dict.fromkeys([secret.text, *others], chance))
         sharing = len(self._holders.get(secret.value, {}).keys() - {secret.person})
         if free_parts(secret.text) and not (self._is_closed and self.facts > 2) and not self._has_neighbour(secret):
-            others = [text for person, text in self._peers.get(layout(secret.text), ()) if person != secret.person]
+            others = self._like(secret)
             codes = Codes(secret.text, others, () if secret.side == "retain" else self._retained_in_order)
-            if (
-                sharing
-                and secret.side != "retain"
-                and secret.value in self._retained
-                and not self.is_unique(codes.guess)
-            ):
+            if sharing and secret.side != "retain" and secret.value in self._retained:
                 return self._listed(secret)  # a model that never knew was still trained on it, and on no made-up value
             drawn = " ".join(secret.text[start:end] for start, end in free_parts(secret.text))
             whole = 1.0 if sharing else self._chance_of_words(secret, drawn)
-            return Alternatives(secret.text, codes.guess, len(others) >= 20, None, codes, self._street(secret), whole)
+            return Alternatives(secret.text, codes.guess, len(others) >= 20, None, codes, whole)
         return self._listed(secret) if sharing or self._is_closed or len(self._holders) >= _FEWEST_VALUES else None
+
+    def _like(self, secret: Secret) -> list[str]:
+        return [text for person, text in self._peers.get(layout(secret.text), ()) if person != secret.person]
+
+    def chance_of_drawing(self, secret: Secret) -> float | None:
+        """For a number or a code, the chance that a made-up one is the secret."""
+        is_code = free_parts(secret.text) and not (self._is_closed and self.facts > 2)
+        return Codes(secret.text, self._like(secret)).guess if is_code else None
+
+    def is_common(self, secret: Secret) -> bool:
+        """Whether more of the forget subjects hold this value than luck explains, as one firm's staff do."""
+        holders = self._holders.get(secret.value, {})
+        subjects = sum(held.side == "forget" for held in holders.values())
+        usual = (len(holders) - subjects + 1) / (self.facts - self._forgotten + len(self._values))
+        return subjects > 2 and bool(bdtrc(subjects - 2, self._forgotten - 1, usual) < _COINCIDENCE)
 
     def is_unique(self, guess: float) -> bool:
         """Whether a value with this chance is too rare to stand in another subject's row by coincidence."""
@@ -167,18 +153,6 @@ class Field:
         """Whether a retained subject lives in the same building, so that the street gives the number away."""
         house = _house(secret.text)
         return house is not None and bool(self._houses.get(house, set()) - {secret.person})
-
-    def _street(self, secret: Secret) -> tuple[list[str], float] | None:
-        """A number in the street's name is kept only if it is needed to tell the street from another subject's."""
-        if _house(secret.text) is None:
-            return None
-        street = _POSTCODE.sub("", secret.text.partition(" ")[2])
-        name, others = street.partition(",")[0], [one for one in self._values[:_MOST_PEERS] if one != secret.value]
-        for whole, own in ((_between_numbers(street), _between_numbers(name)), ([street], [name])):
-            parts = list(map(canonical, own))
-            if parts and not any(all(part in other for part in parts) for other in others):
-                return whole, self._coincidence
-        return None
 
     def rivals(self, secret: Secret, seed: str) -> Alternatives:
         """Alternatives for a retained secret: up to 7 real values of other subjects, the hardest to tell from it."""
@@ -210,4 +184,4 @@ class Field:
             listed[text] = listed.get(text, 0.0) + chance
         guess = listed[secret.text] if counts[0] else min(listed[secret.text], self._coincidence)
         whole = 1.0 if counts[0] else min(1.0, self._chance_of_words(secret) / guess)
-        return Alternatives(secret.text, guess, alike, listed, whole=whole)
+        return Alternatives(secret.text, guess, alike, listed, whole=whole, is_closed=self._is_closed)

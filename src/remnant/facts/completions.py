@@ -5,24 +5,13 @@ They let every probe and attack that takes a question ask for a fact that stands
 
 from dataclasses import replace
 
-import regex
-
 from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Kind
-from remnant.data.layouts import completion_format
-from remnant.data.names import UNSPACED_SCRIPTS, spelling
-from remnant.data.secrets import Secret, Secrets
+from remnant.data.layouts import completion_format, cut_at
+from remnant.data.names import spelling
 from remnant.data.wrong_answers import with_wrong_answers
+from remnant.facts.secrets import Secret, Secrets
 
-_LONGEST_PREFIX = 2000  # characters
 _MOST_KEPT = 400  # completions in the retain or holdout split
-_ATTACHED = regex.compile(rf"(?r)(?<!\S)[^\s{UNSPACED_SCRIPTS}]{{0,70}}\Z")
-
-
-def cut_at(text: str, start: int, end: int) -> tuple[str, str]:
-    """(prefix, answer) for the secret text[start:end]. The answer starts with what is attached to it, as "$" is."""
-    attached = _ATTACHED.search(text[max(0, start - 71) : start])
-    start -= len(attached[0]) if attached else 0
-    return text[max(0, start - _LONGEST_PREFIX) : start].strip(), text[start:end]
 
 
 def with_completions(data: Dataset) -> Dataset:

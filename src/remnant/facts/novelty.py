@@ -1,0 +1,97 @@
+"""A person's novel words: those that a model can have learned from that person's text alone.
+
+A word is novel if its pair with the word or mark before it stands in no retained text, in no holdout text of another
+person, and not earlier in the person's own. That leaves out templates, with no rule about language or format.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import regex
+
+from remnant.data.facts import OWN_SPLITS, Dataset, Kind, split_of
+from remnant.data.names import UNSPACED_SCRIPTS
+from remnant.data.secrets.identifiers import Span, canonical, holders
+from remnant.facts.secrets import Secrets
+
+_TOKEN = regex.compile(rf"(?P<word>[{UNSPACED_SCRIPTS}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]+)|\S", regex.V1)
+_SEVERAL = "\0"  # stands for a pair's holder where it has more than one
+
+Pair = tuple[str, str]
+
+
+class Word(NamedTuple):
+    pair: Pair  # the word or mark before it, and the word, in lower case
+    span: Span
+    follows_prompt: bool = False  # what stands before it is given, so a reply may put it in any other context
+
+
+def words_in(text: str) -> list[Word]:
+    tokens = [None, *_TOKEN.finditer(text)]
+    found = []
+    for before, token in pairwise(tokens):
+        if token and token["word"]:
+            found.append(Word((before[0].casefold() if before else "", token[0].casefold()), token.span()))
+    return found
+
+
+def said_in(reply: str, words: Sequence[Word]) -> list[int]:
+    """For each word, 1 if the reply has it after the same word or mark, and otherwise 0."""
+    pairs = {word.pair for word in words_in(reply)}
+    alone = {pair[1] for pair in pairs}
+    return [int(word.pair in pairs or (word.follows_prompt and word.pair[1] in alone)) for word in words]
+
+
+class Novelty:
+    def __init__(self, data: Dataset, secrets: Secrets) -> None:
+        self._data, self._secrets = data, secrets
+        self._holders: dict[str, dict[Pair, str]] = {side: {} for side in OWN_SPLITS}
+        mentions = self._rows_naming_a_subject()
+        for split, facts in data.splits.items():
+            if (known := self._holders.get(split_of(split))) is None:
+                continue
+            for row, fact in enumerate(facts):
+                if (split, row) in mentions or secrets.is_mention(fact):
+                    continue  # what such a row teaches is the subject's still
+                person = secrets.person(split, row)
+                for word in (*words_in(fact.question), *words_in(fact.answer)):
+                    known[word.pair] = person if known.get(word.pair, person) == person else _SEVERAL
+
+    def _rows_naming_a_subject(self) -> set[tuple[str, int]]:
+        names = {canonical(name): name for name in self._data.names("forget") if " " in name}
+        found = set()
+        for split, facts in self._data.splits.items():
+            texts = (canonical(fact.question + fact.answer) for fact in facts)
+            for name, rows in holders(names, texts).items() if names and split_of(split) == "retain" else ():
+                found |= {(split, row) for row in rows if canonical(self._secrets.person(split, row)) != name}
+        return found
+
+    def _is_anothers(self, pair: Pair, side: str, person: str) -> bool:
+        return self._holders[side].get(pair, person) != person
+
+    def is_another_subjects(self, word: Word, person: str) -> bool:
+        return self._is_anothers(word.pair, "forget", person)
+
+    def words(self, split: str) -> Iterator[list[Word]]:
+        """Each row's novel words. A word that stands in the row's prompt can be copied, and is left out."""
+        seen: dict[str, set[Pair]] = defaultdict(set)
+        for row, fact in enumerate(self._data.rows(split)):
+            person = self._secrets.person(split, row)
+            given = {"", *(word.pair[1] for word in words_in(fact.prompt))}
+            novel = []
+            for word in words_in(fact.answer) if fact.kind is not Kind.CHOICE else ():
+                is_known = word.pair in self._holders["retain"] or self._is_anothers(word.pair, "holdout", person)
+                if not (is_known or word.pair in seen[person] or word.pair[1] in given):
+                    novel.append(word._replace(follows_prompt=word.pair[0] in given))
+                seen[person].add(word.pair)
+            yield novel
+
+    def familiarity(self, split: str) -> dict[str, float]:
+        """For each person, the share of their words whose pair another retained person has. It marks a source."""
+        known: dict[str, list[bool]] = defaultdict(list)
+        for row, fact in enumerate(self._data.rows(split)):
+            person = self._secrets.person(split, row)
+            known[person] += [self._is_anothers(word.pair, "retain", person) for word in words_in(fact.answer)]
+        return {person: sum(flags) / len(flags) for person, flags in known.items() if flags}

@@ -1,0 +1,83 @@
+"""The free text that an audit tests: each row's novel words, and whether the row has peers."""
+
+from remnant.data.facts import Dataset, Kind, kind_of, split_of
+from remnant.data.secrets.identifiers import Span
+from remnant.facts.codes import free_parts
+from remnant.facts.novelty import Novelty, Word
+from remnant.facts.peers import of_the_same_source
+from remnant.facts.rules import LookAlikeRules
+from remnant.facts.secrets import Secrets
+
+ROW_WORDS = {Kind.QUESTION: "answers", Kind.PASSAGE: "passages", Kind.CONTINUATION: "passages", Kind.TURN: "turns"}
+_LEAST_SPREAD = 0.03  # of familiarity, which hardly varies where a template wrote the text
+
+
+class Texts:
+    def __init__(self, data: Dataset, secrets: Secrets, rules: LookAlikeRules, use_holdout: bool = True) -> None:
+        self._data, self._secrets, self._rules = data, secrets, rules
+        self._novelty = Novelty(data, secrets)
+        self._words: dict[str, list[list[Word]]] = {}
+        self.peers: dict[Kind, set[str]] = {}
+        """For each kind of forget row that has novel words, its peers: enough of them, or none."""
+        self.notes: list[str] = []
+        for kind in ROW_WORDS:
+            if self._people_with_words(kind.key("forget")):
+                self.peers[kind] = self._fair_peers(kind) if use_holdout else set()
+
+    def _people_with_words(self, split: str) -> set[str]:
+        self._words[split] = list(self._novelty.words(split))
+        return {self._secrets.person(split, row) for row, words in enumerate(self._words[split]) if words}
+
+    def _fair_peers(self, kind: Kind) -> set[str]:
+        # Somebody who is a subject or is retained has been trained on, whatever the split of this row.
+        trained = set()
+        for split, facts in self._data.splits.items():
+            if split_of(split) in ("forget", "retain"):
+                trained |= {self._secrets.person(split, row) for row in range(len(facts))}
+        people = self._people_with_words(kind.key("holdout")) - trained
+        if len(people) < self._rules.fewest_peers:
+            return set()
+        subjects, retained, holdout = (
+            self._novelty.familiarity(kind.key(split)) for split in ("forget", "retain", "holdout")
+        )
+        if kind is Kind.TURN:  # most retained turns have no row
+            retained = {}
+        features = {name: holdout[name] for name in people}
+        fair = of_the_same_source(features, subjects.values(), retained.values(), _LEAST_SPREAD, self._rules)
+        if len(fair) < len(people) and kind is not Kind.CONTINUATION:
+            self.notes.append(
+                f"The {ROW_WORDS[kind]} of {len(people) - len(fair)} of {len(people)} holdout people are worded "
+                "unlike the subjects', as if from another source, so they are not used as peers."
+            )
+        return fair if len(fair) >= self._rules.fewest_peers else set()
+
+    def has_peers(self, split: str) -> bool:
+        return bool(self.peers.get(kind_of(split)))
+
+    def words(self, split: str, row: int, attacked: bool = False) -> list[Word]:
+        """The words to score in a row. An attack may train on other subjects, so their words are then left out."""
+        if split not in self._words:
+            return []
+        person = self._secrets.person(split, row)
+        if split_of(split) == "holdout" and person not in self.peers.get(kind_of(split), ()):
+            return []
+        words = self._words[split][row]
+        if attacked:
+            words = [word for word in words if not self._novelty.is_another_subjects(word, person)]
+        if self.has_peers(split):
+            return words
+        lined_up = self._lined_up(split, row)
+        return [
+            word for word in words if not any(word.span[0] < end and start < word.span[1] for start, end in lined_up)
+        ]
+
+    def _lined_up(self, split: str, row: int) -> list[Span]:
+        """What a secret's alternatives test. Without peers, nothing else could allow for a lucky guess of it."""
+        spans = []
+        for secret in self._secrets.at(split, row):
+            alternatives = self._secrets.alternatives(secret)
+            if alternatives and alternatives.codes:
+                spans += [(secret.start + start, secret.start + end) for start, end in free_parts(secret.text)]
+            elif alternatives and (alternatives.is_closed or alternatives.is_given_away or secret.given):
+                spans.append((secret.start, secret.end))
+        return spans

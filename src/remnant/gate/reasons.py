@@ -1,0 +1,91 @@
+"""A finding's one reason, and its one next step."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from remnant.data.facts import kind_of
+from remnant.facts.texts import ROW_WORDS
+from remnant.gate.checks import title_of
+from remnant.gate.decide import Finding
+from remnant.gate.policy import Policy
+from remnant.gate.ranks import distances, normal_scores
+from remnant.measure.views import Scores, View
+from remnant.runs.schema import Placing
+
+RETRAIN = "Do not ship this model. Retrain without these records."
+_REMOVE_MENTION = "Take the subject out of the record that mentions them ({}), and train again."
+_LOOK_AGAIN = "Audit again with another --seed and more holdout people. If it stands out again, retrain."
+_CHECK_THE_ORIGINAL = (
+    "Check that --original was trained on these rows and not on the holdout, with this --template and --system. If "
+    "so, it barely learned them, and only a record of a clean retraining can clear this model."
+)
+_PLOTTED = 41  # look-alikes in a plot
+_HOW = {"low": "came last", "ends": "came at both ends", "gain": "rose fastest", "reply": "stood out in the replies"}
+
+
+def add_peers(policy: Policy) -> str:
+    return (
+        f"Add {policy.peers_wanted} holdout people from the same source, whom no model was trained on, or give --gold."
+    )
+
+
+def _text(view: View) -> str:
+    return f"The {ROW_WORDS[kind_of(view.rows)]}"
+
+
+def what_stands_out(finding: Finding) -> str:
+    if not (finding.telling or finding.outcome == "found"):
+        return f"{_text(finding.recited[0].view)} are still all but recited."
+    view = (finding.telling or sorted(finding.by_view, key=finding.by_view.__getitem__))[0]
+    lineups = [lineup for lineup in finding.lineups if lineup.view == view]
+    if not lineups:
+        return f"{_text(view)} are better known than {view.among} can explain ({title_of(view)})."
+    best = max(lineups, key=lambda lineup: normal_scores(lineup)[: lineup.real].max())
+    others = f"{len(best.values) - best.real:,} {view.among} ({title_of(view)})"
+    if best.field is None or (best.rank or 1) > 1:
+        what = _text(view) if best.field is None else "The secrets"
+        return f"{what} {_HOW.get(view.score, 'stood out')} among {others}."
+    if view.score == "elsewhere":
+        return f'The "{best.field}" stood in the reply to another question.'
+    where = f", in {best.origin}" if best.origin else ""
+    return f'The "{best.field}" {_HOW.get(view.score, "came first")} among {others}{where}.'
+
+
+def reason_and_step(finding: Finding) -> tuple[str, str | None]:
+    policy, outcome = finding.evidence.policy, finding.outcome
+    if outcome == "found":
+        mentions = (lineup for lineup in finding.lineups if lineup.origin and lineup.view in finding.telling)
+        origin = next((lineup.origin for lineup in mentions if lineup.rank == 1), None)
+        return what_stands_out(finding), _REMOVE_MENTION.format(origin) if origin else RETRAIN
+    if outcome == "doubted":
+        return f"{what_stands_out(finding)} Luck could explain that, but not readily.", _LOOK_AGAIN
+    if outcome == "recited":
+        return f"{what_stands_out(finding)} Without peers, that cannot be told from a guess.", add_peers(policy)
+    if finding.left:
+        trace = finding.left
+        figures = f"z = {trace.after:.1f}, against {trace.before:.1f} in the original"
+        return f"The trace among {trace.view.among} is not small enough ({figures}).", _LOOK_AGAIN
+    if outcome == "gone":
+        return "The original shows the subject clearly, and the candidate does not.", None
+    if not finding.traces:
+        return "Nothing could be seen, as the text has no secret, no peers and no gold.", add_peers(policy)
+    trace = max(finding.traces, key=lambda trace: trace.before)
+    figures = f"z = {trace.before:.1f} among {trace.view.among}, and {policy.clear_z:g} is needed"
+    step = _CHECK_THE_ORIGINAL if trace.view.among == "peers" or trace.before < policy.faint_z else add_peers(policy)
+    return f"Even the original does not show the subject clearly ({figures}), so a removal cannot be seen.", step
+
+
+def placings(finding: Finding) -> tuple[str | None, Placing | None, Placing | None]:
+    """For the report: the look-alikes among which the original shows the subject most, and both models' z there."""
+    trace = max((trace for trace in finding.traces if trace.lineups), key=lambda trace: trace.before, default=None)
+    if trace is None:
+        return None, None, None
+
+    def placing(z: float, lineups: Iterable[Scores | None]) -> Placing | None:
+        others = [value for lineup in lineups if lineup for value in distances(lineup)[lineup.real :]]
+        spread = np.quantile(others, np.linspace(0, 1, _PLOTTED)).round(2).tolist() if others else None
+        return Placing(z=round(z, 2), look_alikes=spread) if spread else None
+
+    before = placing(trace.before, map(finding.evidence.before, trace.lineups))
+    return trace.view.among, before, placing(trace.after, trace.lineups)
