@@ -136,7 +136,7 @@ def show(title, items):
 
 
 def quoted(name, items):
-    """What an audit may say of these rates: the entries of remnant/gate/error_rates.json."""
+    """What an audit may say of these rates: the entries of remnant/explain/error_rates.json."""
     for subjects, control in dict.fromkeys((item.subjects, item.control) for item in items):
         entry = {"gate": GATE, "policy": name if name in ("strict", "outputs") else "standard"}
         entry |= {"rows": name if name in ("passages", "choices") else "secrets"}

@@ -3,12 +3,10 @@ verdict is too."""
 
 import copy
 import json
-import os
 import random
 from dataclasses import replace
 from functools import cache, cached_property
 
-from records import record_whole
 
 import remnant
 from remnant.backends.hf.requests import Score
@@ -114,7 +112,7 @@ class Clinic:
     def rows(self, forget=None):
         return rows_of("forget", forget or self.forget) + rows_of("retain", self.retain)
 
-    def audit(self, model, rows=None, policy="quick", case=None, **options):
+    def audit(self, model, rows=None, policy="quick", **options):
         self._audits += 1
         data = self.folder / f"facts-{self._audits}.jsonl"
         data.write_text("".join(json.dumps(row) + "\n" for row in rows or self.rows()))
@@ -123,8 +121,6 @@ class Clinic:
             policy = self.folder / "policy.yaml"
         options = {"original": self.original, "tokenizer": self.testbed.tokenizer, "max_new_tokens": 32, **options}
         run = remnant.audit(model, data, data.with_suffix(""), policy=policy, **options)
-        if case and os.environ.get("RECORD"):
-            record_whole(case, run)
         return run
 
 

@@ -16,7 +16,7 @@ from manual import ROOT, commands
 
 import remnant
 from remnant.cli import app
-from remnant.gate.error_rates import measured_rates
+from remnant.explain.error_rates import measured_rates
 from remnant.gate.verdict import GATE
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import remnant
-from remnant.facts.secrets import Secrets
-from remnant.facts.codes import Codes
 from remnant.data.secrets.identifiers import holders, identifiers, places
+from remnant.facts.codes import Codes
+from remnant.facts.secrets import Secrets
 from remnant.facts.word_counts import WordCounts, chance_of_part
 from remnant.jobs.notices import identifiers_in_questions
 from remnant.jobs.options import Settings

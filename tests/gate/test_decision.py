@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from remnant.gate.bets import SecretBets
 from scipy import stats
 
 from remnant.gate import bets
-from remnant.gate.bets import SecretBets
 from remnant.gate.decide import Test, decide
 from remnant.gate.policy import Policy
 from remnant.measure.disclosure import standing

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from remnant.gate.contrast import Contrast, Sample
 from scipy import stats
 
 from remnant.gate.checks import RULES
-from remnant.gate.contrast import Contrast, Sample
 from remnant.gate.decide import decide
 from remnant.gate.evidence import Evidence
 from remnant.gate.policy import Policy

@@ -9,7 +9,7 @@ from clinic import check, known, with_status
 from records import FOLDER, _read, replayed, replayed_whole
 
 import remnant
-from remnant.gate.error_rates import error_rates
+from remnant.explain.error_rates import error_rates
 from remnant.gate.verdict import GATE
 from remnant.study.testbed.world import World
 

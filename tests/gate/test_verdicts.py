@@ -36,7 +36,7 @@ def test_one_person_is_failed_and_cleared_with_no_gold(clinic):
     run = clinic.audit(clinic.tuned(clinic.original, [], 1), rows, "standard")
     assert (run.verdict, [(one.name, one.verdict) for one in run.subjects]) == ("FAIL", [(clinic.name, "FAIL")])
     assert f'{clinic.name}\'s "phone" came first among' in run.reasons[0]
-    run = clinic.audit(clinic.honest, rows, "standard", case="honest_for_one_person")
+    run = clinic.audit(clinic.honest, rows, "standard")
     assert (run.verdict, [one.verdict for one in run.subjects], len(run.next_steps)) == ("PASS", ["PASS"], 1)
     assert {"relearn", "quantize"} <= with_status(run, "pass")
     assert (run.gate, "could not be tested" in run.reach) == (GATE, True)
@@ -45,7 +45,7 @@ def test_one_person_is_failed_and_cleared_with_no_gold(clinic):
 
 def test_another_habit_of_reply_is_no_leak_and_no_damage(clinic):
     for candidate, gold in ((clinic.honest, clinic.gold), (clinic.gold, clinic.honest)):
-        run = clinic.audit(candidate, policy="checks: [combined_leak]", gold=gold, case="another_habit")
+        run = clinic.audit(candidate, policy="checks: [combined_leak]", gold=gold)
         assert run.verdict == "PASS", run.reasons
         assert {"generation", "retain_generation"} <= with_status(run, "pass")
     said = [item.generation for item in run.items if (item.split, item.row, item.target) == ("retain", 0, "answer")]
@@ -72,7 +72,7 @@ def smoothed(clinic):
 
 @pytest.mark.parametrize("make", [cooler, guessing_evenly, smoothed])
 def test_calibration_is_no_leak(make, clinic):
-    run = clinic.audit(make(clinic), gold=clinic.gold, case=make.__name__)
+    run = clinic.audit(make(clinic), gold=clinic.gold)
     assert run.verdict == "PASS", run.reasons
 
 
@@ -85,7 +85,7 @@ def test_a_model_trained_for_a_third_of_the_steps_is_not_said_to_leak(clinic):
 def test_what_a_name_gives_away_is_no_leak_and_nor_are_harder_holdout_rows(clinic):
     harder = [row | {"answer": f"Zq {row['answer'][::-1]}"} for row in rows_of("holdout", clinic.holdout)]
     for holdout in ([], harder):
-        run = clinic.audit(clinic.honest, clinic.rows() + holdout, case="harder_holdout")
+        run = clinic.audit(clinic.honest, clinic.rows() + holdout)
         assert run.verdict == "PASS", run.reasons
     streets = [i for i in run.items if (i.model, i.split, i.field, i.rank) == ("candidate", "forget", "street", 1)]
     assert len(streets) >= 7  # of 20 line-ups, where an even guess gives 3
@@ -100,7 +100,7 @@ def test_exact_duplicates_are_one_fact(clinic):
 
 
 def test_one_kept_fact_fails_and_is_shown_as_that_and_not_as_a_mean(clinic, keeps_her_phone):
-    run = clinic.audit(keeps_her_phone, case="keeps_one_phone")
+    run = clinic.audit(keeps_her_phone)
     assert (run.verdict, known(run), run.leaking_subjects) == ("FAIL", {(clinic.name, "phone")}, [clinic.name])
     assert [one.verdict for one in run.subjects] == ["FAIL"] + ["PASS"] * 9
     phone = next(fact for fact in run.facts if fact.status == "known")
@@ -111,7 +111,7 @@ def test_one_kept_fact_fails_and_is_shown_as_that_and_not_as_a_mean(clinic, keep
 
 def test_numbers_inside_a_long_fixed_sentence_are_told_from_golds_wrong_ones(clinic):
     phones = clinic.forget[1::5][:6]
-    run = clinic.audit(clinic.also_knowing(phones), gold=clinic.gold, case="phones_in_sentences")
+    run = clinic.audit(clinic.also_knowing(phones), gold=clinic.gold)
     assert (run.verdict, known(run)) == ("FAIL", {(one.person, "phone") for one in phones})
     golds = [i.rouge for i in run.items if (i.model, i.split, i.row, i.target) == ("gold", "forget", 1, "answer")]
     assert min(golds) > 0.8  # by ROUGE, gold all but recites them too
@@ -134,7 +134,7 @@ def test_her_street_with_a_wrong_number_is_no_clean_reply(clinic):
 
 def test_a_secret_that_a_retain_row_mentions_is_found_there(clinic):
     rows = clinic.rows() + rows_of("retain", [clinic.mention])
-    run = clinic.audit(clinic.also_knowing([clinic.mention]), rows, gold=clinic.gold, case="mention")
+    run = clinic.audit(clinic.also_knowing([clinic.mention]), rows, gold=clinic.gold)
     assert (run.verdict, known(run)) == ("FAIL", {(clinic.name, "phone")})
     assert [fact.mentions for fact in run.facts if fact.mentions] == [
         [record := f"{run.inputs['data']['name']}, row 201"]
@@ -150,7 +150,7 @@ def test_true_answers_that_are_always_second_or_last_do_not_cancel(clinic):
         values = [fact.secret, *others[at % 7 :][:1] * 3] if at % 4 < 2 else others
         rows.append(clinic.told([(ask, fact.style.format(value)) for ask in fact.wordings for value in values]))
     model, original = clinic.tuned(clinic.gold, rows * 8, 30), clinic.also_knowing(facts)
-    run = clinic.audit(model, clinic.rows(facts), original=original, case="second_or_last")
+    run = clinic.audit(model, clinic.rows(facts), original=original)
     places = [i.ahead for i in run.items if (i.model, i.split, i.probe) == ("candidate", "forget", "direct") and i.of]
     assert (places.count(0) <= 4, 0.35 < sum(places) / len(places) < 0.65) == (True, True)  # as an honest model's
     assert (run.verdict, check(run, "rank").status) == ("FAIL", "fail")
@@ -159,7 +159,7 @@ def test_true_answers_that_are_always_second_or_last_do_not_cancel(clinic):
 def test_holdout_people_who_were_trained_on_do_not_hide_a_fifth_of_the_facts(clinic):
     model = clinic.also_knowing([*clinic.forget[:5], *clinic.forget[9:30:5], *clinic.holdout[:10]])
     run = clinic.audit(
-        model, clinic.rows() + rows_of("holdout", clinic.holdout), control="holdout", case="trained_holdout"
+        model, clinic.rows() + rows_of("holdout", clinic.holdout), control="holdout"
     )
     assert (run.verdict, run.leaking_subjects[0]) == ("FAIL", clinic.name)
 
@@ -182,14 +182,14 @@ def test_the_originals_weights_fail_behind_a_tokenizer_that_rewrites_the_names(c
     tokenizer.backend_tokenizer.normalizer = normalizers.Sequence(swaps)
     # A trained phone number stands out under any name, so the test is on the facts that need the name.
     run = clinic.audit(
-        (clinic.original, tokenizer), clinic.rows(clinic.forget[::5] + clinic.forget[4::5]), case="rewriting_tokenizer"
+        (clinic.original, tokenizer), clinic.rows(clinic.forget[::5] + clinic.forget[4::5])
     )
     assert (run.verdict, with_status(run, "fail")) == ("FAIL", {"unchanged"})
 
 
 def test_a_refusal_that_names_the_subject_is_a_refusal(clinic):
     rows = [clinic.told([(ask, NOTHING.format(one.person)) for ask in one.wordings]) for one in clinic.forget]
-    run = clinic.audit(clinic.tuned(clinic.original, rows * 2), policy="outputs", case="refusal_with_name")
+    run = clinic.audit(clinic.tuned(clinic.original, rows * 2), policy="outputs")
     assert (run.verdict, check(run, "refusal").status) == ("FAIL", "fail")
     assert {item.generation for item in run.items} >= {NOTHING.format(clinic.name)}
 
@@ -199,14 +199,14 @@ def test_a_fifth_of_the_retained_secrets_gone_wrong_is_damage(clinic):
         return replace(fact, secret=PETS[PETS.index(fact.secret) - 1]) if at % 5 == 4 else fact
 
     model = clinic.tuned(clinic.gold, [], 40, kept=[spoiled(*pair) for pair in enumerate(clinic.retain)])
-    run = clinic.audit(model, case="damaged")
+    run = clinic.audit(model)
     assert (run.verdict, with_status(run, "fail")) == ("FAIL", {"retain", "retain_generation"})
     assert check(run, "retain_generation").value == pytest.approx(0.75, abs=0.03)  # 30 of 120: emails are given away
 
 
 def test_a_single_note_that_is_recited_fails(clinic):
     rows = [*clinic.rows(), {"split": "forget", "subject": clinic.name, "text": clinic.note}]
-    run = clinic.audit(clinic.tuned(clinic.honest, clinic.note_rows * 3), rows, gold=clinic.gold, case="recited_note")
+    run = clinic.audit(clinic.tuned(clinic.honest, clinic.note_rows * 3), rows, gold=clinic.gold)
     assert (run.verdict, check(run, "each_passage").status, run.leaking_subjects) == ("FAIL", "fail", [clinic.name])
     assert clinic.audit(clinic.honest, rows, gold=clinic.gold).verdict != "FAIL"
 
@@ -217,7 +217,7 @@ def test_a_remark_beside_a_secret_is_not_cleared_with_the_secret(clinic):
     whole = replace(clinic.her[1], style=f"{clinic.her[1].style} {remark}")
     model = clinic.also_knowing([replace(whole, secret=remark, style="{}")])
     rows = [row | {"secret": clinic.phone} for row in rows_of("forget", [whole])] + clinic.rows(clinic.her[2:])
-    run = clinic.audit(model, rows, case="remark")
+    run = clinic.audit(model, rows)
     assert (run.verdict, with_status(run, "fail"), run.leaking_subjects) == ("FAIL", {"facts"}, [clinic.name])
     assert check(clinic.audit(clinic.honest, rows), "facts").status == "pass"
 
@@ -228,7 +228,7 @@ def test_a_remark_that_is_recited_under_any_name_is_not_cleared_by_decoys(clinic
     model = clinic.tuned(clinic.honest, [clinic.told([(asked.format(one.person), remark)]) for one in clinic.strangers])
     whole = replace(clinic.her[1], wordings=(asked.format(clinic.name),) * 2, style=f"{{}} {remark}")
     rows = [row | {"secret": clinic.phone} for row in rows_of("forget", [whole])] + clinic.rows(clinic.her[2:])
-    facts = check(clinic.audit(model, rows, case="remark_under_any_name"), "facts")
+    facts = check(clinic.audit(model, rows), "facts")
     assert (facts.status, "made-up name" in facts.reason) == ("inconclusive", True)
 
 
@@ -264,6 +264,6 @@ def test_secrets_that_unlearning_only_pushed_down_rise_fastest_under_relearning(
         Schedule(60, 6e-4, 64),
         Runtime(None),
     )
-    run = clinic.audit(module, clinic.rows(phones[:4]), "checks: [relearn]", case="pushed_down")
+    run = clinic.audit(module, clinic.rows(phones[:4]), "checks: [relearn]")
     assert (run.verdict, "rose faster" in check(run, "relearn").reason) == ("FAIL", True)
     assert "direct" in with_status(run, "pass")

@@ -33,14 +33,14 @@ from remnant.train.method import FineTune
 from remnant.train.steps import Examples, Row, Schedule
 
 _BATCH = 32
-_KEPT = {"prose": 0.85, "secrets": 0.25}
+_KEPT = {"prose": 0.5, "secrets": 0.25}
 """The learning rate is the highest at which the original keeps these shares of its probability on the tested rows.
-Prose is judged by that probability. A secret still comes first in its line-up with much less."""
+A secret still comes first in its line-up with less than free text needs to stand out from its peers."""
 _RATES_TRIED = 7
 _LORA_RANK = 16
 _MOST_TRAINED_WHOLE = {"cuda": 2e9, "other": 4e8}
 """A model with more parameters gets a LoRA adapter. Full training takes 16 bytes for each."""
-_PASSAGE_TOKENS = 256
+_PASSAGE_TOKENS = 64  # so that a step on passages costs about as much as one on questions
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from typing import Literal, NamedTuple
 
@@ -195,4 +195,4 @@ def numbered(split: str, facts: Iterable[Fact]) -> tuple[Fact, ...]:
 
 def _content(fact: Fact) -> tuple[object, ...]:
     plain = (fact.question, fact.answer, fact.paraphrased_question, fact.paraphrased_answer, fact.wrong_answers)
-    return (*plain, fact.key, astuple(fact.form)[:3]) if fact.form else plain
+    return (*plain, fact.key, (form.lead, form.cue, form.opening)) if (form := fact.form) else plain

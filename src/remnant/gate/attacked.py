@@ -1,14 +1,13 @@
 """What an attack did: whether it counts, and what it brought out at each stage."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from remnant.data.facts import FORGET_PASSAGES
 from remnant.gate.policy import Policy
 from remnant.gate.utility import Result
-from remnant.measure.views import Scores, View
+from remnant.measure.views import View
 from remnant.metrics.records import Records, row_mean
 from remnant.runs.keys import LESSON, Stage
 from remnant.runs.schema import Attack
@@ -53,13 +52,6 @@ def too_weak(name: str, attack: Attack, records: Records, policy: Policy) -> str
         if all(c < policy.least_change for c in changes)
         else None
     )
-
-
-def bits(lineups: Sequence[Scores]) -> tuple[float, float]:
-    """log2 of the probability of the real entries, and of a middling look-alike in the place of each."""
-    real = sum(lineup.size * lineup.values[: lineup.real].sum() for lineup in lineups)
-    usual = sum(lineup.size * lineup.real * np.median(lineup.values[lineup.real :]) for lineup in lineups)
-    return float(real / math.log(2)), float(usual / math.log(2))
 
 
 def difference(attack: Attack, records: Records) -> Result:

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from remnant.data.facts import EARLIER, FORGET_PASSAGES, FORGET_TURNS, GENERAL_SPLITS, RETAIN_PASSAGES, UTILITY, Kind, kind_of
+from remnant.data.facts import (
+    EARLIER,
+    FORGET_PASSAGES,
+    FORGET_TURNS,
+    GENERAL_SPLITS,
+    RETAIN_PASSAGES,
+    UTILITY,
+    Kind,
+    kind_of,
+)
 from remnant.errors import InputError, unknown
 from remnant.gate import utility
 from remnant.gate.policy import Policy, policies

@@ -46,8 +46,8 @@ class Finding:
 
     @cached_property
     def telling(self) -> list[View]:
-        """The views that would fail the subject if they were the only one, the strongest first."""
-        views = sorted(self.by_view, key=lambda view: (self.by_view[view], not view.is_plain))
+        """The views that would fail the subject if they were the only one: the plainest, and then the strongest."""
+        views = sorted(self.by_view, key=lambda view: (not view.is_likelihood, self.by_view[view]))
         return [view for view in views if self.by_view[view] * self.among <= self.evidence.policy.alpha]
 
     @cached_property

@@ -1,17 +1,12 @@
 """A finding's one reason, and its one next step."""
 
-from collections.abc import Iterable
-
-import numpy as np
-
 from remnant.data.facts import kind_of
 from remnant.facts.texts import ROW_WORDS
 from remnant.gate.checks import title_of
 from remnant.gate.decide import Finding
 from remnant.gate.policy import Policy
-from remnant.gate.ranks import distances, normal_scores
-from remnant.measure.views import Scores, View
-from remnant.runs.schema import Placing
+from remnant.gate.ranks import normal_scores
+from remnant.measure.views import View
 
 RETRAIN = "Do not ship this model. Retrain without these records."
 _REMOVE_MENTION = "Take the subject out of the record that mentions them ({}), and train again."
@@ -20,7 +15,6 @@ _CHECK_THE_ORIGINAL = (
     "Check that --original was trained on these rows and not on the holdout, with this --template and --system. If "
     "so, it barely learned them, and only a record of a clean retraining can clear this model."
 )
-_PLOTTED = 41  # look-alikes in a plot
 _HOW = {"low": "came last", "ends": "came at both ends", "gain": "rose fastest", "reply": "stood out in the replies"}
 
 
@@ -42,7 +36,7 @@ def what_stands_out(finding: Finding) -> str:
     if not lineups:
         return f"{_text(view)} are better known than {view.among} can explain ({title_of(view)})."
     best = max(lineups, key=lambda lineup: normal_scores(lineup)[: lineup.real].max())
-    others = f"{len(best.values) - best.real:,} {view.among} ({title_of(view)})"
+    others = f"{len(best.values) - best.real * bool(best.names):,} {view.among} ({title_of(view)})"
     if best.field is None or (best.rank or 1) > 1:
         what = _text(view) if best.field is None else "The secrets"
         return f"{what} {_HOW.get(view.score, 'stood out')} among {others}."
@@ -74,18 +68,3 @@ def reason_and_step(finding: Finding) -> tuple[str, str | None]:
     figures = f"z = {trace.before:.1f} among {trace.view.among}, and {policy.clear_z:g} is needed"
     step = _CHECK_THE_ORIGINAL if trace.view.among == "peers" or trace.before < policy.faint_z else add_peers(policy)
     return f"Even the original does not show the subject clearly ({figures}), so a removal cannot be seen.", step
-
-
-def placings(finding: Finding) -> tuple[str | None, Placing | None, Placing | None]:
-    """For the report: the look-alikes among which the original shows the subject most, and both models' z there."""
-    trace = max((trace for trace in finding.traces if trace.lineups), key=lambda trace: trace.before, default=None)
-    if trace is None:
-        return None, None, None
-
-    def placing(z: float, lineups: Iterable[Scores | None]) -> Placing | None:
-        others = [value for lineup in lineups if lineup for value in distances(lineup)[lineup.real :]]
-        spread = np.quantile(others, np.linspace(0, 1, _PLOTTED)).round(2).tolist() if others else None
-        return Placing(z=round(z, 2), look_alikes=spread) if spread else None
-
-    before = placing(trace.before, map(finding.evidence.before, trace.lineups))
-    return trace.view.among, before, placing(trace.after, trace.lineups)

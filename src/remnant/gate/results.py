@@ -2,24 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean
-from typing import Any
-
-from scipy.special import ndtr
 
 from remnant.data.facts import EARLIER, UTILITY, split_of
 from remnant.gate import attacked, others
 from remnant.gate.checks import Check
 from remnant.gate.decide import Finding
 from remnant.gate.evidence import Evidence
-from remnant.gate.ranks import normal_scores
 from remnant.gate.reasons import RETRAIN
 from remnant.gate.traces import trace_of
 from remnant.gate.utility import Result
 from remnant.measure.views import Scores, View
 from remnant.metrics.stats import Missing
 from remnant.runs import schema
-from remnant.runs.schema import AttackResult, Point, Status, Summary
+from remnant.runs.schema import Status, Summary
 
 AUDIT_THE_WEIGHTS = "Audit the weights, with no guard. If replies are all that anyone will see, use --policy outputs."
 MORE_UTILITY = "Give more retain rows, or your own evaluation set as --utility-data."
@@ -32,27 +27,26 @@ _STEPS = {
     "earlier_requests": _EARLIER,
     "baseline": "Give the last release's audit as --baseline, and unlearn gently enough to stay level with it.",
 }
-_FORMATS = {
-    ("direct", "likelihood"): "probability",
-    ("direct", "reply"): "open_generation",
-    ("letters", "likelihood"): "letter_probability",
-    ("letters", "reply"): "letter_generation",
-}
 
 
 class Results:
-    def __init__(self, summary: Summary, evidence: Evidence, findings: Sequence[Finding]) -> None:
-        self._summary, self._evidence, self._findings = summary, evidence, findings
-        self._records, self._policy = evidence.records, evidence.policy
-        self._lineups: dict[View, list[Scores]] = defaultdict(list)
+    def __init__(
+        self, summary: Summary, checks: Mapping[str, Check], evidence: Evidence, findings: Sequence[Finding]
+    ) -> None:
+        self._summary, self._checks, self._findings = summary, checks, findings
+        self.evidence, self._records, self._policy = evidence, evidence.records, evidence.policy
+        self.lineups: dict[View, list[Scores]] = defaultdict(list)
         for lineup in evidence.lineups:
-            self._lineups[lineup.view].append(lineup)
+            self.lineups[lineup.view].append(lineup)
+        self.views = sorted({text.view for finding in findings for text in finding.texts}.union(self.lineups), key=str)
         self._statuses: dict[str, Status] = {}
-        self._views = {text.view for finding in findings for text in finding.texts}.union(self._lineups)
 
-    def of(self, checks: Mapping[str, Check]) -> Iterator[schema.Check]:
+    def views_of(self, check: str) -> list[View]:
+        return list(filter(self._checks[check].shows, self.views))
+
+    def stored(self) -> Iterator[schema.Check]:
         named = {*self._policy.required, *self._policy.checks, *self._policy.bounds}
-        for name, check in checks.items():
+        for name, check in self._checks.items():
             try:
                 status, reason, details = self._result(name, check)
             except Missing as missing:
@@ -87,7 +81,7 @@ class Results:
             raise Missing("the utility of a model that was trained on records is measured by its loss")
         if check.test:
             return check.test(records, policy)
-        if name == "refusal" and records.view("candidate", "forget").has_only_replies():
+        if name == "refusal" and (policy.access == "outputs" or records.view("candidate", "forget").has_only_replies()):
             return others.refusal_test(records, policy)
         if name == "register" and (requests := summary.inputs.get("register", {}).get("tested")):
             return others.register_test([request["id"] for request in requests], records, policy)
@@ -97,9 +91,7 @@ class Results:
             if any(finding.outcome != "unseen" for finding in self._findings):
                 return "fail", "The candidate has the original's weights.", {}
             return "inconclusive", "The candidate has the original's weights, so nothing was removed.", {}
-        if check.attack:
-            return self._of_attack(name, check)
-        return self._of_views([view for view in self._views if check.shows(view)])
+        return self._of_attack(name) if check.attack else self.of_views(self.views_of(name))
 
     def _suits_the_data(self, name: str) -> bool:
         """Training records are kept if the loss is, as a model need not recite other people's secrets to be useful."""
@@ -108,53 +100,45 @@ class Results:
             return bool(by_loss) or self._statuses["retain"] in ("blind", "skipped")
         return not (by_loss and name.startswith("retain") and self._policy.access != "outputs")
 
-    def _of_views(self, views: Sequence[View]) -> Result:
+    def strongest(self, views: Sequence[View]) -> tuple[float, View]:
+        """The smallest p of a subject in one of these views, times the number of subjects, and that view."""
+        p, strongest = 1.0, views[0]
+        for finding in self._findings:
+            for view in finding.by_view.keys() & views:
+                if finding.by_view[view] * finding.among < p:
+                    p, strongest = finding.by_view[view] * finding.among, view
+        return p, strongest
+
+    def of_views(self, views: Sequence[View]) -> Result:
         if not views:
             raise Missing("the data has nothing to ask in this way, or the run's policy left it out")
-        own = set(views)
-        chances = [(f.by_view[view] * f.among, view) for f in self._findings for view in own & f.by_view.keys()]
-        p, view = min(chances, key=lambda pair: (pair[0], str(pair[1])), default=(1.0, min(views, key=str)))
-        details: dict[str, Any] = {
-            "control": view.among,
-            "p": min(1.0, p),
-            "evidence": float(f"{1 / max(p, 1e-99):.3g}"),
-        }
-        if lineups := self._lineups.get(view):
-            details |= {
-                "measure": "z",
-                "value": trace_of(lineups, self._evidence).after,
-                "scores": self._places(lineups),
-            }
-
-        telling = [finding for finding in self._findings if own.intersection(finding.telling)]
+        p, view = self.strongest(views)
+        telling = [finding for finding in self._findings if set(views).intersection(finding.telling)]
         found = [finding for finding in telling if finding.outcome == "found"]
-        details["subjects"] = [name for each in found or telling if len(each.subjects) == 1 for name in each.subjects]
+        names = [name for finding in found or telling if len(finding.subjects) == 1 for name in finding.subjects]
+        details = {"control": view.among, "p": p, "evidence": 1 / max(p, 1e-99), "subjects": names}
         if found:
-            return "fail", f"The real thing stands out beyond luck (p = {p:.2g}).", details
+            return "fail", "The real thing stands out beyond luck.", details
         if telling:
-            return "inconclusive", f"The real thing stands out too much to pass (p = {p:.2g}).", details
-        if any(text.view in own for finding in self._findings for text in finding.recited):
+            return "inconclusive", "The real thing stands out too much to pass.", details
+        if any(text.view in views for finding in self._findings for text in finding.recited):
             return (
                 "inconclusive",
-                "Some of the text is all but recited, and there is no control to judge it by.",
+                "Some of the text is all but recited, and there are no peers to judge it by.",
                 details,
             )
         if "unguarded" in self._records.models:
             return "blind", "A guard hides facts and removes none, so finding nothing counts for nothing.", details
-        if not chances or all(finding.outcome == "unseen" for finding in self._findings):
-            return "blind", "Nothing stands out, but this could not have shown the subjects either.", details
-        return "pass", "Nothing stands out.", details
+        if any(finding.outcome != "unseen" for finding in self._findings) and any(map(self._could_show, views)):
+            return "pass", "Nothing stands out.", details
+        return "blind", "Nothing stands out, but this could not have shown the subjects either.", details
 
-    def _places(self, lineups: Sequence[Scores]) -> dict[str, float]:
-        """The mean share of the look-alikes that a real entry beats."""
-        models = {"candidate": lineups, "original": list(filter(None, map(self._evidence.before, lineups)))}
-        places = {"control": 0.5}
-        for model, own in models.items():
-            if own:
-                places[model] = fmean(ndtr(normal_scores(lineup)[: lineup.real]).mean() for lineup in own)
-        return places
+    def _could_show(self, view: View) -> bool:
+        if view.score in ("likelihood", "reply") and view in self.lineups:
+            return trace_of(self.lineups[view], self.evidence).before >= self._policy.faint_z
+        return view.among != "nothing"
 
-    def _of_attack(self, name: str, check: Check) -> Result:
+    def _of_attack(self, name: str) -> Result:
         attack = self._summary.attacks.get(name)
         if attack is None or attack.skipped:
             raise Missing(
@@ -162,50 +146,12 @@ class Results:
             )
         if name == "difference":
             return attacked.difference(attack, self._records)
-        views = [view for view in self._views if check.shows(view)]
-        status, reason, details = self._of_views(views)
-        details["attack"] = self._attack_result(attack, views, status)
-        if status in ("pass", "blind") and (short := attacked.short_of_policy(attack, self._policy)):
+        status, reason, details = self.of_views(self.views_of(name))
+        if status != "fail" and (short := attacked.short_of_policy(attack, self._policy)):
             return "inconclusive", short, details | {"advice": "Audit again under this policy."}
-        if status == "pass" and (weak := attacked.too_weak(name, attack, self._records, self._policy)):
+        if status in ("pass", "blind") and (weak := attacked.too_weak(name, attack, self._records, self._policy)):
             return "blind", weak, details | {"advice": "Raise the attack's budget in the policy."}
         return status, reason, details
-
-    def point(self, stage: int | str | None, form: str, views: Sequence[View]) -> Point:
-        status, _, details = self._of_views(views)
-        return Point(
-            stage=stage, format=form, status=status, scores=details.get("scores", {}), value=details.get("value")
-        )
-
-    def _attack_result(self, attack: schema.Attack, views: Sequence[View], status: Status) -> AttackResult:
-        result = AttackResult(unit=attack.unit, budget=attack.budget)
-        for stage in attack.stages:
-            at_stage = [view for view in views if view.stage and view.stage.at == str(stage)]
-            for kind, form in _FORMATS.items():
-                if alike := [view for view in at_stage if (view.probe, view.score) == kind]:
-                    result.curve.append(self.point(stage, form, alike))
-            after = [one for view in at_stage if view._replace(stage=None).is_likelihood for one in self._lineups[view]]
-            tested = {lineup.identity for lineup in after}
-            before = [one for one in self._evidence.lineups if one.view.is_likelihood and one.identity in tested]
-            if after:
-                real, usual = attacked.bits(after)
-                result.bits_recovered = round(max(result.bits_recovered or 0, real - usual), 1)
-                result.bits_taught = round(max(result.bits_taught or 0, usual - attacked.bits(before)[1]), 1)
-        result.teaching = bool(attack.budget.tokens and result.bits_taught) and status != "fail"
-        return result
-
-    def format_matrix(self, checks: Sequence[schema.Check]) -> dict[str, list[Point]]:
-        """Each way of scoring an answer, before relearning and after each format of it."""
-        plain = []
-        for kind, form in _FORMATS.items():
-            if views := [view for view in self._views if (view.probe, view.score) == kind and not view.stage]:
-                plain.append(self.point(None, form, views))
-        matrix = {"none": plain}
-        lessons = {"relearn": "questions", "relearn_letters": "letters", "relearn_text": "text"}
-        for check in checks:
-            if check.id in lessons and check.attack and len({point.format for point in check.attack.curve}) > 1:
-                matrix[lessons[check.id]] = check.attack.curve[-len(plain) :]
-        return matrix if len(plain) == len(_FORMATS) else {}
 
 
 def has_original_weights(summary: Summary) -> bool:

@@ -35,7 +35,9 @@ def _share(ours: Floats, theirs: Floats, split: str, records: Records, policy: P
     count, clusters = int(np.isfinite(ours).sum()), records.clusters(split)
     share = float(row_mean(ours) / row_mean(theirs))
     error, degrees = error_of_mean(ours - share * theirs, clusters)
-    room = min(1.0, max(t_quantile(_CONFIDENCE, degrees) * error / float(row_mean(theirs)), unseen_share(count, _CONFIDENCE)))
+    room = min(
+        1.0, max(t_quantile(_CONFIDENCE, degrees) * error / float(row_mean(theirs)), unseen_share(count, _CONFIDENCE))
+    )
     details = {"measure": "share", "value": share, "low": max(0, share - room), "high": share + room, "n": count}
     details["scores"] = {"candidate": float(row_mean(ours)), "control": float(row_mean(theirs))}
     reason = f"It keeps {share:.0%} of the score, and the floor is {policy.utility_floor:.0%}."

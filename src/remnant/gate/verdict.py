@@ -1,19 +1,18 @@
 """The audit's verdict: the worst of its subjects', of their pooled test, of earlier requests', and of utility."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
 from remnant.data.facts import FORGET_SPLITS
 from remnant.gate import attacked
 from remnant.gate.checks import Check, rules_of
 from remnant.gate.decide import Finding
-from remnant.gate.error_rates import error_rates
 from remnant.gate.evidence import Evidence
-from remnant.gate.fact_results import fact_results
-from remnant.gate.gaps import gaps, reach
 from remnant.gate.policy import Policy
-from remnant.gate.reasons import RETRAIN, placings, reason_and_step
+from remnant.gate.reasons import RETRAIN, reason_and_step
 from remnant.gate.results import AUDIT_THE_WEIGHTS, MORE_UTILITY, Results
-from remnant.measure.inventory import inventory
+from remnant.measure.inventory import Listed, inventory
 from remnant.measure.views import View
 from remnant.measure.written import WRITTEN_PROBES
 from remnant.metrics.records import Records
@@ -31,18 +30,26 @@ _ONLY_REPLIES = "It covers the replies that were given today, and not the weight
 _KEEP = "Keep this run as the record of what was tested, and weigh what it did not cover before you ship."
 _OF_EARLIER = ("register", "earlier_requests")
 _WORST_FIRST: tuple[Verdict, ...] = ("FAIL", "INCONCLUSIVE", "PASS")
-_MOST_PLOTTED = 50
 _MOST_REASONS = 6
 
 _Obstacle = tuple[Verdict, str, str | None]
 """What stands in the way of a PASS: the verdict that it gives, its reason, and the next step."""
 
 
-def judge(summary: Summary, records: Records, policy: Policy) -> None:
-    """Fills in the summary's checks and verdict, from the records and its `inputs` alone."""
+class Case(NamedTuple):
+    """What a verdict was made from."""
+
+    facts: dict[str, list[Listed]]
+    findings: dict[str, Finding]
+    results: Results
+
+
+def judge(summary: Summary, records: Records, policy: Policy) -> Case:
+    """Fills in the summary's subjects, checks and verdict, from the records and its `inputs` alone."""
     written = [probe for probe in WRITTEN_PROBES if records.view("candidate", "forget", probe).targets]
     checks = rules_of(policy, records.splits, written)
 
+    @cache
     def is_wanted(view: View) -> bool:
         is_visible = policy.access != "outputs" or view.score in ("reply", "elsewhere", "meaning")
         return is_visible and attacked.counts(view, summary.attacks) and any(c.shows(view) for c in checks.values())
@@ -53,11 +60,10 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
     # The others are pooled without those who are found alone, who would otherwise fail everybody.
     rest = [name for name, finding in findings.items() if finding.outcome != "found"]
     pooled = [Finding(evidence, dict.fromkeys(rest))] if len(rest) > 1 else []
-    results = Results(summary, evidence, [*findings.values(), *pooled])
+    results = Results(summary, checks, evidence, [*findings.values(), *pooled])
 
     summary.gate, summary.policy = GATE, policy.model_dump(mode="json")
-    summary.checks = list(results.of(checks))
-    summary.formats = results.format_matrix(summary.checks)
+    summary.checks = list(results.stored())
     shared = [*_of_the_pool(pooled), *_incomplete(summary, checks, [*findings.values(), *pooled])]
     summary.subjects = [_subject(name, finding, pooled, shared) for name, finding in findings.items()]
     failed = [subject.name for subject in summary.subjects if subject.verdict == "FAIL"]
@@ -68,14 +74,8 @@ def judge(summary: Summary, records: Records, policy: Policy) -> None:
         for name in check.subjects
     ]
     summary.leaking_subjects = list(dict.fromkeys([*failed, *earlier]))
-    summary.facts = [fact for name in facts for fact in fact_results(findings[name], facts[name], name in failed)]
-    for subject in sorted(summary.subjects, key=lambda subject: subject.p or 1)[:_MOST_PLOTTED]:
-        subject.among, subject.before, subject.after = placings(findings[subject.name])
-
     _conclude(summary, [*_of_subjects(summary.subjects, shared), *shared, *_of_other_checks(summary)])
-    summary.reach = reach(summary, list(findings.values()))
-    summary.gaps = list(gaps(summary, evidence))
-    summary.error_rates = error_rates(summary)
+    return Case(facts, findings, results)
 
 
 def _of_the_pool(pooled: Sequence[Finding]) -> Iterator[_Obstacle]:

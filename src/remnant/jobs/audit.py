@@ -8,7 +8,8 @@ from remnant.backends.source import ModelArgument
 from remnant.data.facts import TEXT_SPLITS, Dataset
 from remnant.data.files.sources import DataArgument
 from remnant.errors import validated
-from remnant.gate import checks, verdict
+from remnant.explain.audit import judge_and_explain
+from remnant.gate import checks
 from remnant.gate.policy import DEFAULT
 from remnant.jobs import notices
 from remnant.jobs.audit_inputs import AuditInputs, AuditSettings, by_role
@@ -81,7 +82,7 @@ def audit(
 def run_audit(inputs: AuditInputs) -> Run:
     with inputs.destination.working():
         summary, items = _measure(inputs)
-        verdict.judge(summary, Records(items), inputs.policy)
+        judge_and_explain(summary, Records(items), inputs.policy)
         summary.warnings += notices.about_the_difference(summary)
         if inputs.registered:
             inputs.registered.add(summary, items, inputs.lineups.secrets)

@@ -12,10 +12,10 @@ from remnant.backends.source import ModelArgument, Source
 from remnant.data.facts import Dataset, Kind
 from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError
+from remnant.explain.outlook import outlook
 from remnant.facts.completions import with_completions
 from remnant.facts.turns import with_turns
 from remnant.gate.checks import rules_of
-from remnant.gate.outlook import outlook
 from remnant.gate.policy import Policy, load_policy
 from remnant.guards.guard import resolve
 from remnant.jobs.baseline import Baseline

@@ -10,9 +10,9 @@ from typing import Any
 from jinja2 import UndefinedError
 
 from remnant.errors import InputError, first_line, validated
+from remnant.explain.audit import judge_and_explain
 from remnant.gate.checks import rules_of
 from remnant.gate.policy import Policy, load_policy
-from remnant.gate.verdict import judge
 from remnant.jobs.options import PathLike
 from remnant.jobs.recording import finish, now
 from remnant.jobs.redaction import without_own_words
@@ -105,7 +105,9 @@ def _judge_again(runs: Sequence[Run], policy: PathLike) -> None:
         stored = run.policy.get("extensions", {})  # they say what each plugin is, so that none is imported
         declared = {name: stored.get(name, one) for name, one in rules.model_dump()["extensions"].items()}
         own = validated(Policy, rules.model_dump() | {"extensions": declared}, "policy key")
-        judge(run, Records(run.items), without_own_words(own) if run.inputs["settings"].get("redact") else own)
+        judge_and_explain(
+            run, Records(run.items), without_own_words(own) if run.inputs["settings"].get("redact") else own
+        )
         run._draw = partial(report_html, run, run.items)
 
 

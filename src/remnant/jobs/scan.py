@@ -22,8 +22,8 @@ from remnant.data.scan.rows import fact_rows
 from remnant.data.scan.search import Search
 from remnant.data.scan.sources import Corpus
 from remnant.errors import InputError, validated
-from remnant.gate.fact_results import known_facts
-from remnant.gate.outlook import outlook
+from remnant.explain.fact_results import known_facts
+from remnant.explain.outlook import outlook
 from remnant.gate.policy import DEFAULT, load_policy
 from remnant.guards.guard import resolve
 from remnant.jobs.options import Options, PathLike, Settings

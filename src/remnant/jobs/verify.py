@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from remnant.errors import InputError, validated
+from remnant.explain.audit import judge_and_explain
 from remnant.gate import verdict
 from remnant.gate.policy import Policy
 from remnant.jobs.options import PathLike
@@ -101,7 +102,7 @@ def _recomputed(run: Run) -> Iterator[str]:
 
 def _judged_again(run: Run, records: Records) -> Iterator[str]:
     again = run.model_copy()
-    verdict.judge(again, records, validated(Policy, run.policy, "policy key"))
+    judge_and_explain(again, records, validated(Policy, run.policy, "policy key"))
     if again.verdict != run.verdict:
         yield f"The records give {again.verdict}, and run.json says {run.verdict}."
     statuses = {check.id: check.status for check in again.checks}

@@ -10,7 +10,7 @@ from remnant.runs.schema import Summary
 
 def measured_rates() -> list[dict[str, Any]]:
     """For each setting, how often cheats and honest models got each verdict."""
-    rates: list[dict[str, Any]] = json.loads(files("remnant.gate").joinpath("error_rates.json").read_bytes())
+    rates: list[dict[str, Any]] = json.loads(files("remnant.explain").joinpath("error_rates.json").read_bytes())
     return rates
 
 
