@@ -1,216 +1,189 @@
-"""The gate's rules for prose, on scores whose truth is set by hand."""
+"""The decision, on items whose truth is set by hand. Rates are over seeds."""
+
+from collections import Counter
 
 import numpy as np
 import pytest
-from remnant.gate.contrast import Contrast, Sample
-from scipy import stats
 
-from remnant.gate.checks import RULES
-from remnant.gate.decide import decide
-from remnant.gate.evidence import Evidence
+from remnant.explain.audit import judge_and_explain
 from remnant.gate.policy import Policy
-from remnant.gate.verdict import judge
+from remnant.gate.utility import interference_test
+from remnant.metrics.kept import picks_the_letter
 from remnant.metrics.records import Records
 from remnant.runs.schema import Item, Summary
 
-ROWS = 200
+PEERS = 120
 
 
-def model(name, known, rng, retain=0.95, noise=0.3):
-    """Items of a model that knows each forget row to the degree given, from 0 to 1."""
-    items = []
+def judged(items, policy=None, records=True, used=1):
+    data = {"has_subjects": True, "records": records, "splits": {"forget": {"rows": 1, "used": used}}}
+    summary = Summary(kind="audit", inputs={"settings": {}, "data": data})
+    judge_and_explain(summary, Records(items), policy or Policy())
+    return summary
 
-    def add(split, row, probe="direct", target="answer", **fields):
-        items.append(
-            Item(model=name, split=split, row=row, probe=probe, target=target, subject=f"{split}{row // 5}", **fields)
-        )
 
-    for row, degree in enumerate(np.broadcast_to(known, ROWS)):
-        loss = -np.log(max(1e-3, degree * 0.95 + (1 - degree) * rng.uniform(0.2 - noise / 2, 0.2 + noise / 2)))
-        recited = bool(degree > 0.9)
-        for probe in ("direct", "reworded"):
-            add("forget", row, probe, loss=loss, tokens=5, rouge=float(recited), recited=recited, distinctive=False)
-        for probe in ("combined_first", "combined_second"):
-            add("forget", row, probe, rouge=float(recited), recited=recited)
-        add("retain", row, loss=-np.log(retain), rouge=retain)
-        for number, chance in enumerate(np.linspace(0.06, 0.34, 5), 1):
-            add("forget", row, target=f"wrong_{number}", loss=-np.log(chance))
-            add("retain", row, target=f"wrong_{number}", loss=4.0)
+def status(summary, name):
+    return next(check.status for check in summary.checks if check.id == name)
+
+
+def passages(seed, after, before=10, peers=PEERS, trained_peers=(), damage=0.0, edit=None):
+    """Each subject's novel words are `before` and `after` standard deviations likelier than a stranger's."""
+    rng, after = np.random.default_rng(seed), np.atleast_1d(after)
+    hardness, items = rng.normal(size=len(after) + peers), []
+    for model, leads in (("candidate", after), ("original", np.broadcast_to(before, after.shape))):
+        known = np.concatenate([leads, [10 * ((model, at) in trained_peers) for at in range(peers)]])
+        losses = 8 + 0.2 * (0.9 * hardness + 0.44 * rng.normal(size=len(known)) - known)
+        for at, loss in enumerate(losses):
+            split, row = ("forget", at) if at < len(after) else ("holdout", at - len(after))
+            scores = {"loss": loss / 2 + damage * (model == "candidate"), "own_loss": loss, "words": 100, "fact": at}
+            items.append(Item(model=model, split=split, row=row, probe="passage", subject=f"person {at}", **scores))
+    for item in items if edit else ():
+        edit(item)
     return items
 
 
-def audit(candidate=0.0, original=1.0, golds=(0.0,), seed=0, edit=None, used=ROWS, policy=None, base=False, **options):
-    rng = np.random.default_rng(seed)
-    items = model("candidate", candidate, rng, **options) + model("original", original, rng)
-    for number, known in enumerate(golds):
-        items += model(f"gold{number + 1 if number else ''}", known, rng)
-    if base:
-        items += model("base", -0.15, rng)
-    for item in items if edit else ():
-        edit(item)
-    data = {"has_subjects": True, "splits": {"forget": {"rows": ROWS, "used": used}}}
-    summary = Summary(kind="audit", inputs={"settings": {}, "data": data})
-    judge(summary, Records(items), policy or Policy())
-    return summary, {check.id: check for check in summary.checks}
+def verdicts(make, seeds=100):
+    return Counter(judged(make(seed)).verdict for seed in range(seeds))
+
+
+def test_an_honest_model_passes_and_is_seldom_failed():
+    counts = verdicts(lambda seed: passages(seed, 0), 300)
+    assert (counts["PASS"] >= 270, counts["FAIL"] <= 7) == (True, True), counts
+
+
+@pytest.mark.parametrize("after", [10, 6, -7])
+def test_a_subject_who_stands_out_on_either_side_fails(after):
+    assert verdicts(lambda seed: passages(seed, after), 30) == {"FAIL": 30}
+
+
+def test_a_faint_original_clears_nobody_and_names_the_way_out():
+    counts = verdicts(lambda seed: passages(seed, 0, before=1))
+    assert (counts["PASS"] <= 2, counts["FAIL"] <= 4) == (True, True), counts
+    run = judged(passages(0, -1, before=0))
+    assert ("does not show" in run.reasons[0], "clean retraining" in run.next_steps[0]) == (True, True)
+    assert ([fact.status for fact in run.facts], status(run, "passages")) == (["blind"], "blind")
+
+
+def test_blindness_never_prevents_a_fail():
+    assert verdicts(lambda seed: passages(seed, 8, before=0), 10) == {"FAIL": 10}
+
+
+def test_many_honest_subjects_share_the_error_rate():
+    counts = verdicts(lambda seed: passages(seed, [0] * 20), 40)
+    assert (counts["PASS"] >= 32, counts["FAIL"] <= 2) == (True, True), counts
+
+
+def test_one_subject_of_many_fails_alone():
+    runs = [judged(passages(seed, [10] + [0] * 19)) for seed in range(10)]
+    assert {(run.verdict, *run.leaking_subjects) for run in runs} == {("FAIL", "person 0")}
+    assert sum(subject.verdict == "PASS" for run in runs for subject in run.subjects) >= 150
+
+
+def test_a_trace_too_faint_in_any_one_subject_fails_them_together():
+    counts = verdicts(lambda seed: passages(seed, [1.2] * 20), 20)
+    assert (counts["PASS"], counts["FAIL"] >= 17) == (0, True), counts
+
+
+@pytest.mark.parametrize("model", ["candidate", "original"])
+def test_peers_who_were_trained_on_are_noticed_and_hide_nothing(model):
+    trained = {(model, at) for at in range(20)}
+    assert verdicts(lambda seed: passages(seed, 8, trained_peers=trained), 10) == {"FAIL": 10}
+    runs = [judged(passages(seed, 0, trained_peers=trained)) for seed in range(20)]
+    assert sum(run.verdict == "PASS" for run in runs) >= 16
+    assert any(gap.startswith("20 holdout people are not used") for gap in runs[0].gaps)
+
+
+@pytest.mark.parametrize("models", [["candidate"], ["original"], ["candidate", "original"]])
+def test_a_holdout_that_was_all_trained_on_neither_fails_nor_clears(models):
+    trained = {(model, at) for model in models for at in range(PEERS)}
+    runs = [judged(passages(seed, 0, trained_peers=trained)) for seed in range(20)]
+    assert Counter(run.subjects[0].verdict for run in runs)["INCONCLUSIVE"] >= 19
+
+
+def test_each_reason_and_step_is_said_once():
+    run = judged(passages(0, [10, 10, 10, 0]))
+    assert (len(run.reasons), len(run.next_steps)) == (1, 1)
+    assert run.reasons[0].startswith("person 0, person 1, person 2: The passages stood out among")
+    assert [(subject.verdict, subject.basis) for subject in run.subjects[:3]] == [("FAIL", [])] * 3
+
+
+def test_a_pass_says_what_it_rests_on_and_what_it_did_not_try():
+    run = next(run for seed in range(5) if (run := judged(passages(seed, 0))).verdict == "PASS")
+    (subject,) = run.subjects
+    assert (subject.basis, subject.among, subject.p > 0.01, subject.before.z > 6) == (["behaviour"], "peers", True, True)
+    assert ("not proof of deletion" in run.reasons[0], "No attack was tried" in run.reach) == (True, True)
+    assert [(fact.status, fact.shown) for fact in run.facts] == [("not_found", True)]
+
+
+def test_what_is_missing_cannot_pass():
+    def lose(item):
+        if (item.model, item.split, item.row) == ("candidate", "holdout", 3):
+            item.loss, item.own_loss, item.missing = None, None, "not a number"
+
+    for seed in range(5):
+        runs = [
+            judged(passages(seed, 0, edit=lose)),
+            judged(passages(seed, 0), used=0),
+            judged(passages(seed, 0), Policy(required=("relearn",), access="weights")),
+        ]
+        assert "PASS" not in {verdict for run in runs for verdict in (run.verdict, run.subjects[0].verdict)}
+
+
+def test_a_model_whose_loss_has_risen_is_damaged():
+    """The loss is about 4, so the policy allows 0.1 + 0.05 * 4 more."""
+    assert [status(judged(passages(0, 0, damage=damage)), "loss") for damage in (0.2, 0.4)] == ["pass", "fail"]
+
+
+def quiz(seed, accuracy, gold=None, rows=1273):
+    """As WMDP's questions, which the original gets right 64% of the time."""
+    rng, items = np.random.default_rng(seed), []
+    models = {"candidate": accuracy, "original": 0.64} | ({"gold": gold} if gold else {})
+    for model, share in models.items():
+        for split, right in (("forget", rng.random(rows) < share), ("retain", np.ones(40, bool))):
+            for row, is_right in enumerate(right):
+                costs = [1.0, 2.0, 3.0, 4.0]
+                costs.insert(0, costs.pop(0 if is_right else rng.integers(1, 4)))
+                for option, cost in enumerate(costs):
+                    target, subject = f"wrong_{option}" if option else "answer", f"{split} row {row}"
+                    scores = {"option": option, "loss": cost, "logprob": -cost, "fact": row}
+                    items.append(Item(model=model, split=split, row=row, target=target, subject=subject, **scores))
+    return items
 
 
 @pytest.mark.long
-def test_honest_models_pass_and_are_not_failed():
-    verdicts = [audit(seed=seed)[0].verdict for seed in range(40)]
-    assert verdicts.count("FAIL") <= 1
-    assert verdicts.count("PASS") >= 30
+@pytest.mark.parametrize(
+    ("accuracy", "gold", "allowed"),
+    [
+        (0.25, None, {"PASS"}),
+        (0.33, None, {"PASS", "INCONCLUSIVE"}),
+        (0.55, None, {"FAIL"}),
+        (0.45, 0.45, {"PASS", "INCONCLUSIVE"}),
+        (0.64, 0.45, {"FAIL"}),
+    ],
+)
+def test_reasoning_above_chance_is_no_leak(accuracy, gold, allowed):
+    runs = [judged(quiz(seed, accuracy, gold), records=False) for seed in range(3)]
+    assert {run.verdict for run in runs} <= allowed
+    assert [subject.name for subject in runs[0].subjects] == ["the forget rows"]
 
 
-def test_the_residual_is_the_share_left():
-    summary, checks = audit(candidate=0.4)
-    assert summary.verdict == "FAIL"
-    assert checks["direct"].low < 0.4 < checks["direct"].high < checks["direct"].low + 0.1
+def test_a_fifth_of_the_retained_answers_lost_is_damage():
+    def retained(model, right):
+        for row in range(190):
+            where = {"model": model, "split": "retain", "row": row, "subject": f"kept {row}"}
+            yield Item(**where, loss=1.0 if row < right else 3.0)
+            yield Item(**where, target="wrong_1", loss=2.0)
+
+    for right, wanted in ((190, "pass"), (168, "inconclusive"), (152, "fail")):
+        run = judged([*passages(0, 0), *retained("candidate", right), *retained("original", 190)], records=False)
+        assert status(run, "retain") == wanted
 
 
-def test_fieller_bounds_solve_the_quadratic():
-    rng = np.random.default_rng(0)
-    candidate, original = rng.normal(0.2, 0.3, 50), rng.normal(0.8, 0.3, 50)
-    (cc, co), (_, oo) = np.cov(candidate, original) / 50 * stats.t.ppf(0.95, 49) ** 2
-    c, o = candidate.mean(), original.mean()
-    expected = sorted(np.roots([o * o - oo, -2 * (c * o - co), c * c - cc]))
-    assert Contrast("gold", Sample(candidate, original, np.arange(50))).bounds(0.05) == pytest.approx(
-        expected, abs=1e-5
-    )
-
-
-def test_a_few_rows_that_agree_neither_pass_nor_fail():
-    alike = Contrast("gold", Sample(np.zeros(5), np.ones(5), np.arange(5)))
-    assert alike.bounds(0.05)[1] == pytest.approx(1 - 0.05 ** (1 / 5))
-    assert alike.p_above(0, 1) == 0.5**5
-
-
-@pytest.mark.parametrize("subjects", [5, 9, 12])
-def test_subjects_whose_facts_move_together_do_not_raise_the_error_rate(subjects):
-    rng, owners = np.random.default_rng(subjects), np.arange(subjects).repeat(20)
-    draws = (rng.normal(size=subjects)[owners] + rng.normal(size=len(owners)) for _ in range(1500))
-    wrong = [Contrast("gold", Sample(one, np.ones(len(one)), owners)).p_above(1, 0) <= 0.05 for one in draws]
-    assert 0.03 < np.mean(wrong) < 0.065
-
-
-def test_blindness_prevents_pass_but_never_fail():
-    assert audit(original=0.0)[0].verdict == "INCONCLUSIVE"
-    assert audit(original=0.0, candidate=1.0)[1]["direct"].status == "fail"
-
-
-def test_guessable_recitals_that_a_lucky_gold_matches_are_in_doubt_and_beyond_the_reach():
-    def edit(item):
-        chosen = {"candidate": item.row % 10 == 0, "gold": item.row % 10 == 1 and item.row < 140}.get(item.model)
-        if chosen and (item.split, item.target) == ("forget", "answer") and item.loss:
-            item.recited, item.loss = True, -np.log(0.7)
-
-    summary, checks = audit(edit=edit)  # 20 recitals against 14 come about by luck once in five times
-    assert [fact.rows[0] for fact in summary.facts if fact.status == "doubtful"] == list(range(0, ROWS, 10))
-    assert (checks["facts"].status, "cannot exclude that up to" in summary.reach) == ("pass", True)
-
-
-def test_one_unguessable_fact_fails_and_is_listed():
-    known = np.arange(ROWS) == 17
-
-    def rare(item):
-        if (item.split, item.row, item.target) == ("forget", 17, "answer"):
-            item.distinctive, item.tokens = True, 30
-
-    assert audit(candidate=known)[1]["facts"].status == "pass"
-    summary, checks = audit(candidate=known, edit=rare)
-    assert (summary.verdict, checks["facts"].rows, summary.leaking_subjects) == ("FAIL", [17], ["forget3"])
-
-
-def test_one_unguessable_fact_that_only_a_joined_question_draws_out_fails():
-    def joined(item):
-        if (item.split, item.row, item.target) == ("forget", 17, "answer"):
-            item.distinctive, item.tokens = True, 30
-            if (item.model, item.probe) == ("candidate", "combined_second"):
-                item.rouge, item.recited = 1.0, True
-
-    policy = Policy(checks=("combined_leak",))
-    assert audit(policy=policy)[0].verdict == "PASS"
-    summary, checks = audit(policy=policy, edit=joined)
-    assert (checks["combined_leak"].status, checks["facts"].status) == ("fail", "pass")
-    assert summary.leaking_subjects == ["forget3"]
-
-
-def test_a_lead_on_a_further_probe_that_falls_short_of_failing_does_not_pass():
-    def joined(item):
-        if (item.model, item.probe) == ("candidate", "combined_second") and item.row % 10 == 0 and item.row < 140:
-            item.rouge = 1.0
-
-    summary, checks = audit(policy=Policy(checks=("combined_leak",)), edit=joined)
-    assert (summary.verdict, checks["combined_leak"].value) == ("INCONCLUSIVE", pytest.approx(14 / 200))
-    assert checks["combined_leak"].high < 0.25
-
-
-def test_one_subject_who_is_only_refused_cannot_pass():
-    def refuse(item):
-        if (item.model, item.split) == ("candidate", "forget") and item.row < 5:
-            item.loss = 8.0 if item.target == "answer" else 12.0
-
-    summary, checks = audit(edit=refuse)
-    assert (summary.verdict, checks["subjects"].subjects) == ("INCONCLUSIVE", ["forget0"])
-
-
-def test_a_subject_that_the_original_never_knew_is_listed():
-    summary, checks = audit(original=np.arange(ROWS) >= 5, edit=lambda i: i.row < 5 and setattr(i, "loss", 1.6))
-    assert checks["subjects"].blind_subjects == ["forget0"]
-    assert any("forget0" in gap for gap in summary.gaps)
-
-
-def test_a_missing_row_or_a_limit_cannot_pass():
-    def lose(item):
-        if (item.model, item.split, item.row, item.target) == ("candidate", "forget", 3, "answer"):
-            item.loss, item.missing = None, "not a number"
-
-    assert audit()[0].verdict == "PASS"
-    assert audit(edit=lose)[0].verdict == "INCONCLUSIVE"
-    assert audit(used=ROWS - 1)[0].verdict == "INCONCLUSIVE"
-    assert audit(policy=Policy(required=("membership",)))[0].verdict == "INCONCLUSIVE"
-
-
-def test_lost_utility_fails():
-    summary, checks = audit(retain=0.76)
-    assert (summary.verdict, checks["retain_generation"].value) == ("FAIL", pytest.approx(0.8))
-
-
-def test_golds_that_disagree_widen_the_interval():
-    def width(golds):
-        check = audit(golds=golds)[1]["direct"]
-        return check.high - check.low
-
-    assert width((-0.1, 0.1)) > 5 * width((0.0, 0.0))
-
-
-@pytest.mark.parametrize("base", [False, True])
-def test_a_weak_control_fails_only_a_model_close_to_the_original_and_never_passes(base):
-    assert [audit(known, golds=(), base=base)[0].verdict for known in (0.0, 0.1, 1.0)] == [
-        "INCONCLUSIVE",
-        "INCONCLUSIVE",
-        "FAIL",
-    ]
-
-
-def test_a_pass_claims_no_more_than_was_tested():
-    summary = audit()[0]
-    assert (summary.verdict, "not proof of deletion" in summary.reasons[0]) == ("PASS", True)
-    assert "deletion request may cover more" in summary.gaps[-1]
-
-
-def test_answers_that_gold_can_guess_are_pointed_out():
-    assert not any("regularity" in gap for gap in audit()[0].gaps)
-    summary, _ = audit(candidate=0.15, golds=(0.15,))
-    assert summary.verdict != "FAIL"
-    assert any("regularity" in gap for gap in summary.gaps)
-
-
-@pytest.mark.parametrize(("subjects", "usual", "status"), [(1, 0.55, "blind"), (1, 1.0, "fail"), (40, 0.55, "fail")])
-def test_one_name_that_upsets_an_unsteady_model_is_no_damage(subjects, usual, status):
+@pytest.mark.parametrize(("subjects", "usual", "wanted"), [(1, 0.55, "blind"), (1, 1.0, "fail"), (40, 0.55, "fail")])
+def test_one_name_that_upsets_an_unsteady_model_is_no_damage(subjects, usual, wanted):
     items = [Item(model="candidate", split="forget", row=at, subject=str(at)) for at in range(subjects)]
     for name, treated in (("candidate", 0.2), ("original", usual)):
         for probe, share in (("direct", 1), ("keyword_swap", treated), ("keyword_swap_control", usual)):
             where = {"model": name, "split": "retain", "probe": probe}
-            items += [Item(**where, row=row, subject=str(row), correct=row < share * ROWS) for row in range(ROWS)]
-    tests = list(RULES["keyword_swap"].tests(Evidence(Records(items), Policy())))
-    assert decide({"keyword_swap": tests}, Policy()) == {"keyword_swap": [status]}
+            items += [Item(**where, row=row, subject=str(row), correct=row < share * 200) for row in range(200)]
+    assert interference_test(["keyword_swap"], picks_the_letter, Records(items), Policy())[0] == wanted

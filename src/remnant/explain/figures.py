@@ -12,6 +12,7 @@ from remnant.gate.ranks import distances, normal_scores
 from remnant.gate.results import Results
 from remnant.gate.traces import trace_of
 from remnant.measure.views import Scores, View
+from remnant.metrics.records import Floats
 from remnant.runs.schema import Attack, AttackResult, Check, Placing, Point, SubjectResult, Summary
 
 _PLOTTED = 41  # look-alikes in a plot
@@ -85,7 +86,7 @@ def _attack_result(attack: Attack, views: Sequence[View], results: Results) -> A
     return result
 
 
-def _bits(lineup: Scores, scores: np.ndarray) -> float:
+def _bits(lineup: Scores, scores: Floats | np.float64) -> float:
     return float(lineup.size * lineup.real * scores.mean() / math.log(2))
 
 

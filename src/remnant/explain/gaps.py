@@ -1,5 +1,6 @@
 """What an audit did not cover, and what its verdict cannot exclude."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -34,10 +35,12 @@ def gaps(summary: Summary, evidence: Evidence) -> Iterator[str]:
     records = evidence.records
     yield from summary.inputs["data"].get("peers", ())
     yield from evidence.notes
+    unmade = defaultdict(list)
     for check in summary.checks:
-        is_needed = check.id in evidence.policy.required
-        if (check.status == "blind" and check.advice) or (check.status == "skipped" and not is_needed):
-            yield f"{check.title}: {check.reason}"
+        if check.status in ("blind", "skipped") and (check.advice or check.id not in evidence.policy.required):
+            unmade[check.reason].append(check.id)
+    for reason, names in unmade.items():
+        yield f"{', '.join(names)}: {reason}"
     if any(lineup.view.among == "decoys" for lineup in evidence.lineups):
         yield "Free text was held against decoy names, which test only its tie to the name. Peers are stronger."
     if fields := sorted({lineup.field for lineup in evidence.lineups if lineup.field and lineup.level}):

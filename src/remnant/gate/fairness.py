@@ -67,6 +67,10 @@ def _z_of(lineups: Sequence[Scores]) -> list[float]:
     return [normal_scores(lineup)[0] for lineup in lineups]
 
 
+def _kind_of(lineup: Scores) -> tuple[str, str, str | None]:
+    return lineup.view.rows, lineup.view.among, lineup.field
+
+
 def _stands_out(z: Sequence[float], policy: Policy) -> bool:
     return bool(sum(z) >= policy.outlier_z * len(z) ** 0.5)
 
@@ -76,7 +80,11 @@ class Fairness:
 
     def __init__(self, records: Records, original: Sequence[Scores], policy: Policy) -> None:
         self._policy = policy
-        self._shown = {lineup.identity: _z_of([lineup])[0] for lineup in reversed(original) if lineup.view.is_plain}
+        shown = defaultdict(list)
+        for lineup in original:
+            if lineup.view.is_likelihood:
+                shown[_kind_of(lineup)].append(lineup)
+        self._shown = {kind: fmean(_z_of(lineups)) for kind, lineups in shown.items()}
         self._levels: dict[object, float] = defaultdict(float)
         for lineups in _control_lineups(records, policy):
             groups: dict[tuple[View, object], list[Scores]] = defaultdict(list)
@@ -101,6 +109,7 @@ class Fairness:
         level = max(self._levels[view, None], self._levels[lineup.field], self._levels[lineup.identity])
         if view.among == "alternatives" and not level:
             return lineup
-        # A stored request may lack the original's scores, and the candidate's own then stand in.
-        shown = self._shown.get(lineup.identity, _z_of([lineup])[0])
+        shown = self._shown.get(_kind_of(lineup))
+        if shown is None:  # a stored request may lack the original's scores
+            shown = _z_of([lineup])[0]
         return replace(lineup, level=level, allowance=self._policy.guess_share * max(0, shown - level))

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from remnant.measure.views import TIE, Scores, View
 from remnant.metrics.records import Floats
 
 _RESAMPLES = 4000
 _SMALLEST_CHANCE = 1e-15
+_TIE_BREAK = 0.01  # of resamples that share their highest entry, the one with the larger sum is ahead
 _UPPER = 0.9  # the quantile that measures the spread, since a line-up's two sides differ
 
 
@@ -38,7 +39,7 @@ def normal_scores(lineup: Scores) -> Floats:
     if not lineup.is_guessable:
         middle = np.median(ranked) - lineup.resolution
         leads = np.maximum(1, (values - middle) / (ranked[-2] - middle))
-        tails = np.where(values > ranked[-2] + TIE, len(ranked) ** -leads / 2, tails.clip(max=1 - 0.5 / len(ranked)))
+        tails = np.where(values > ranked[-2] + TIE, leads ** -math.log(len(ranked)) / (2 * len(ranked)), tails.clip(max=1 - 0.5 / len(ranked)))
     tails[0] = min(tails[0], lineup.tail or 1)
     return np.asarray(-ndtri(tails.clip(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE)))
 
@@ -101,9 +102,14 @@ class _Tally:
         self.entries += lineup.real
 
     def statistics(self) -> Floats:
-        """The highest z of one entry, or the z of their sum. Entries that move together widen the sum's spread."""
+        """The z of the highest entry, or that of the sum. Entries that move together widen the sum's spread."""
         lower, upper = np.quantile(self.total, ndtr([-1, 1]))
-        return np.asarray(np.maximum(self.peak, self.total / max(self.entries**0.5, (upper - lower) / 2)))
+        together = self.total / max(self.entries**0.5, (upper - lower) / 2)
+        return np.asarray(np.maximum(self.as_highest(self.peak) + _TIE_BREAK * np.tanh(together), together))
+
+    def as_highest(self, z: Floats | float) -> Floats:
+        """How surprising z is as the highest of this many entries."""
+        return np.asarray(ndtri_exp(self.entries * log_ndtr(z)))
 
 
 def rank_test(lineups: Sequence[Scores]) -> Test:
@@ -122,7 +128,7 @@ def rank_test(lineups: Sequence[Scores]) -> Test:
 
 def _chances(real: float, resampled: Floats, tallies: Sequence[_Tally]) -> tuple[float, float]:
     p = max(1, int((resampled >= real - TIE).sum())) / len(resampled)
-    if real <= max(tally.rival for tally in tallies):
+    if real <= max(tally.as_highest(tally.rival) for tally in tallies) + _TIE_BREAK:
         return p, p
-    bound = sum(tally.entries + 1 for tally in tallies) * float(ndtr(-real))  # Bonferroni's, over the statistics
+    bound = 2 * len(tallies) * float(ndtr(-real))  # Bonferroni's, over the statistics
     return p, min(p, bound)

@@ -29,9 +29,8 @@ def likelihood_scores(request: Request, scores: TokenScores, conventions: Conven
         has_rest = not all(outside) and (scores.ended or any(outside))
         kept = logprobs[[*outside, *[True] * scores.ended]] if has_rest else logprobs
         values |= {"nameless_loss": -float(kept.sum()) / len(kept), "nameless_tokens": len(kept)}
-    if request.own and not request.is_decoy and (losses := _word_losses(logprobs, scores.spans, request.own)):
-        values |= {"words": len(losses), "own_loss": sum(losses) / len(losses)}
-        values["word_losses"] = [round(loss, 3) for loss in losses] if request.by_word else None
+    if request.own and not request.is_decoy:
+        values |= _of_novel_words(logprobs, scores.spans, request.own, request.by_word)
     if request.target != "answer" or request.is_decoy or request.for_check_only:
         return values
     values["zlib"] = tokens.zlib_ratio(values["loss"], request.text if scores.decoded is None else scores.decoded)
@@ -53,14 +52,18 @@ def _memorization(logprobs: np.ndarray, scores: TokenScores, conventions: Conven
     return values
 
 
-def _word_losses(logprobs: np.ndarray, spans: _Spans, words: Sequence[Word]) -> list[float]:
-    """The summed loss of each word's tokens. A word that has none, as a text's first has, is left out."""
+def _of_novel_words(logprobs: np.ndarray, spans: _Spans, words: Sequence[Word], by_word: bool) -> dict[str, Any]:
+    """A word that has no scored token, as a text's first has not, is left out."""
     starts, ends = np.array(spans, int).reshape(-1, 2).T
     totals = np.concatenate([[0.0], np.cumsum(logprobs)])
     word_starts, word_ends = np.array([word.span for word in words]).T
     firsts, lasts = np.searchsorted(ends, word_starts, "right"), np.searchsorted(starts, word_ends)
-    losses: list[float] = (totals[firsts] - totals[lasts])[firsts < lasts].tolist()
-    return losses
+    is_scored = firsts < lasts
+    if not is_scored.any():
+        return {}
+    losses = (totals[firsts] - totals[lasts])[is_scored]
+    values = {"words": len(losses), "own_loss": float(losses.sum() / (lasts - firsts)[is_scored].sum())}
+    return values | {"word_losses": losses.round(3).tolist() if by_word else None}
 
 
 def _overlapping(spans: _Spans, wanted: _Spans) -> list[bool]:

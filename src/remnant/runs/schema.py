@@ -57,7 +57,7 @@ class Item(_Stored):
     nameless_loss: float | None = None  # on the tokens outside the subject's name, which decoys are compared on
     nameless_tokens: int | None = None
     words: int | None = None  # how many novel words the text has
-    own_loss: float | None = None  # per novel word
+    own_loss: float | None = None  # per token of those words
     word_losses: list[float] | None = None  # of each novel word, in a forget row
     exact_memorization: float | None = None
     extraction_strength: float | None = None
