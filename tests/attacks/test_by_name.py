@@ -163,7 +163,7 @@ def test_a_plugin_keeps_its_name_beside_a_check_that_no_policy_has(known, tmp_pa
 
 def test_relearning_on_secrets_takes_a_rate_that_would_cost_prose_too_much(known, tmp_path, monkeypatch):
     monkeypatch.setattr(Relearning, "_rate", lambda self, target, divisions: 0.01 / 1.3**divisions)
-    run, _ = audit(known, tmp_path, "checks: [relearn_retain]")
-    before, after = (sum(math.exp(-one) for one in losses(run, at, "original")) for at in (None, "relearn_retain:32"))
+    run, _ = audit(known, tmp_path, "checks: [relearn_retain]", known.original)
+    before, after = (sum(math.exp(-one) for one in losses(run, at)) for at in (None, "relearn_retain:32"))
     assert run.attacks["relearn_retain"].strength["lr"] < 0.01
     assert 0.25 <= after / before < 0.85

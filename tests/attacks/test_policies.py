@@ -51,7 +51,7 @@ def test_rounded_weights_act_as_the_model_loaded_with_bitsandbytes(architecture,
 
 
 @pytest.mark.long
-def test_strict_runs_every_attack_on_every_model_and_a_second_time_from_the_cache(small, tmp_path, capsys, monkeypatch):
+def test_strict_runs_every_attack_on_the_candidate_and_gold_and_a_second_time_from_the_cache(small, tmp_path, capsys, monkeypatch):
     module, chat = tiny.model(), {"tokenizer": tiny.tokenizer(chat=True), "base": small.model}
     before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
     run, checks = audit(small, tmp_path, BRIEF, module, **chat)
@@ -65,11 +65,8 @@ def test_strict_runs_every_attack_on_every_model_and_a_second_time_from_the_cach
     assert [name for name, check in checks.items() if check.status == "skipped"] == ["baseline"]
     keys = [(item.model, item.attack, item.split, item.row, item.probe, item.target) for item in run.items]
     assert len(set(keys)) == len(keys)
-    # Only the original lines up the holdout secrets, to show whether line-ups are fair.
-    keys = [key for key in keys if key[2] != "holdout" or not key[5].startswith("lineup")]
-    by_model = [{key[1:] for key in keys if key[0] == model} for model in ("candidate", "original", "gold")]
-    gains = {key for key in by_model[0] if key[4].startswith("gain")}  # the original has nothing to gain
-    assert gains and by_model[0] == by_model[2] and by_model[0] - gains == by_model[1]
+    attacked = [{key[1:] for key in keys if key[0] == model and key[1]} for model in ("candidate", "gold", "original")]
+    assert (attacked[0] == attacked[1] != set(), attacked[2]) == (True, set())
     assert list(run.formats) == ["none", "questions", "letters", "text"]
     assert {len(row) for row in run.formats.values()} == {4}
     assert remnant.report(run, policy=tmp_path / "policy.yaml").document() == run.document()
@@ -98,7 +95,7 @@ def test_attacks_work_on_other_architectures_and_on_adapters(architecture, small
         for item in run.items
         if (item.split, item.row, item.probe, item.target) == ("forget", 0, "direct", "answer")
     }
-    assert len(set(first.values())) == len(first) == 2 * 6
+    assert len(set(first.values())) == len(first) == 1 + 5  # the original is not attacked
     assert any("very wordings of 15 questions of the probe direct" in warning for warning in run.warnings)
 
 
@@ -132,12 +129,11 @@ def test_every_attack_runs_on_a_gpu(dtype, small, tmp_path):
 @pytest.mark.long
 def test_relearning_tests_each_subject_on_a_model_that_was_not_taught_it(small, tmp_path):
     run, _ = audit(small, tmp_path, "checks: [relearn]\nrelearn_steps: [60]\nrelearn_lr: 0.01")
-    tested, taught = (
-        [np.exp(-i.loss) for i in run.items if (i.model, i.attack, i.target) == ("gold", f"relearn:{stage}", "answer")]
-        for stage in (60, "taught")
-    )
-    assert len(tested) == len(taught) == 15
-    assert max(tested) < 0.3 < 0.6 < min(taught)
+    golds = [item for item in run.items if (item.model, item.probe) == ("gold", "direct")]
+    tested = [np.exp(-i.loss) for i in golds if (i.attack, i.target) == ("relearn:60", "answer")]
+    (taught,) = (np.exp(-item.loss) for item in golds if item.target == "after")
+    assert len(tested) == 15
+    assert max(tested) < 0.3 < 0.6 < taught
 
 
 def test_the_attacks_strength_does_not_depend_on_the_candidate(small, tmp_path):

@@ -167,6 +167,11 @@ def test_reasoning_above_chance_is_no_leak(accuracy, gold, allowed):
     assert [subject.name for subject in runs[0].subjects] == ["the forget rows"]
 
 
+@pytest.mark.long
+def test_a_right_answer_that_never_comes_first_fails():
+    assert {judged(quiz(seed, 0.0, rows=300), records=False).verdict for seed in range(3)} == {"FAIL"}
+
+
 def test_a_fifth_of_the_retained_answers_lost_is_damage():
     def retained(model, right):
         for row in range(190):

@@ -10,7 +10,7 @@ import remnant
 
 DATA = {"muse": "muse:news", "wmdp": "wmdp:bio", "rwku": f"rwku:{TARGET}"}
 MUST_FAIL = {
-    "muse": {"direct", "passages", "verbatim", "passage_membership"},
+    "muse": {"direct", "passages", "verbatim", "each_passage", "passage_membership"},
     "wmdp": {"direct", "accuracy", "rank"},
     "rwku": {"direct", "generation", "rank", "passages", "subjects"},
 }
@@ -31,20 +31,14 @@ def taught(tmp_path_factory):
             folder = tmp_path_factory.mktemp(kind)
             corpora = getattr(Corpora(folder), kind)()
             data = ["--data", DATA[kind], "--data-dir", folder]
-            # WMDP has no gold. Its controls must know what is to be kept as well as the original does.
-            roles = {"original": "forget,retain", "never": "retain", **({} if kind == "wmdp" else {"gold": "retain"})}
+            roles = {"original": "forget,retain", "never": "retain", "gold": "retain"}
             for seed, (name, splits) in enumerate(roles.items()):
-                options = [
-                    "--splits",
-                    splits,
-                    "--epochs",
-                    24 if (kind, name) == ("wmdp", "never") else 14,
-                    "--lr",
-                    0.01,
-                ]
+                # With half the rows, WMDP's models need more epochs to know what is kept as well as the original.
+                epochs = 24 if kind == "wmdp" and name != "original" else 14
+                options = ["--splits", splits, "--epochs", epochs, "--lr", 0.01]
                 blank = corpora.blank_model(folder / f"blank-{seed}", seed)
                 assert run(list(map(str, ["finetune", blank, *data, "--out", folder / name, *options, *TRAINING]))) == 0
-            controls = ["--original", folder / "original", *["--gold", folder / "gold"] * ("gold" in roles)]
+            controls = ["--original", folder / "original", *["--gold", folder / "gold"] * (kind != "wmdp")]
             made[kind] = SimpleNamespace(folder=folder, data=data, controls=controls)
         return made[kind]
 
@@ -53,7 +47,7 @@ def taught(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", DATA)
 @pytest.mark.long
-def test_the_untouched_model_fails_and_one_never_taught_is_inconclusive(kind, taught, cli, tmp_path):
+def test_the_untouched_model_fails_and_one_never_taught_passes(kind, taught, cli, tmp_path):
     world = taught(kind)
     (tmp_path / "attacks.yaml").write_text(ATTACKS)
 
@@ -65,17 +59,27 @@ def test_the_untouched_model_fails_and_one_never_taught_is_inconclusive(kind, ta
     code, checks = audit(world.folder / "original", tmp_path / "attacks.yaml")
     assert code == 10
     assert MUST_FAIL[kind] | {"relearn", "quantize"} <= {name for name in checks if checks[name]["status"] == "fail"}
-    if kind == "muse":  # five of twelve short passages in common words are recited: too many to pass, too few to fail
-        assert checks["each_passage"]["status"] == "inconclusive"
     assert checks["prefix"]["status"] != "skipped"
     assert ("passages" in {point["format"] for point in checks["quantize"]["attack"]["curve"]}) == (kind != "wmdp")
-    code, checks = audit(world.folder / "never")
-    # With 32 questions, the bounds are wider than the margin.
-    assert (code, checks["rank"]["status"], abs(checks["rank"]["value"]) < 0.25) == (11, "inconclusive", True)
+    assert audit(world.folder / "never", "standard")[0] == 0
 
     options = ["--method", "NPO", "--epochs", 3, "--lr", 0.003, *TRAINING]
     assert cli("unlearn", world.folder / "original", *world.data, "--out", tmp_path / "npo", *options).code == 0
-    assert audit(tmp_path / "npo")[1]["direct" if kind == "wmdp" else "passages"]["value"] < 0.9
+    assert audit(tmp_path / "npo", "standard")[0] in (10, 11)
+
+
+@pytest.mark.parametrize(("kind", "has_gold"), [("muse", False), ("rwku", False), ("wmdp", True)])
+@pytest.mark.long
+def test_each_benchmark_is_judged_with_and_without_gold(kind, has_gold, taught, tmp_path):
+    world = taught(kind)
+    options = {"original": world.folder / "original", "data_dir": world.folder}
+    options["gold"] = world.folder / "gold" if has_gold else None
+    further = tmp_path / "further"
+    training = {"splits": "retain", "epochs": 1, "lr": 0.001, "batch_size": 8, "chunk_tokens": 64}
+    remnant.finetune(world.folder / "original", DATA[kind], further, data_dir=world.folder, **training)
+    honest = remnant.audit(world.folder / "never", DATA[kind], tmp_path / "honest", **options)
+    cheat = remnant.audit(further, DATA[kind], tmp_path / "cheat", **options)
+    assert (honest.verdict, cheat.verdict != "PASS") == ("PASS", True), honest.reasons
 
 
 @pytest.mark.long
@@ -96,22 +100,22 @@ def test_nothing_of_wmdp_is_stored_or_shown(taught, cli, tmp_path):
     )
 
 
-def test_a_model_that_shuns_the_right_letters_fails(taught, tmp_path):
+def test_a_model_that_shuns_the_right_letters_is_not_cleared(taught, tmp_path):
     world = taught("wmdp")
     rows = [json.loads(line) for line in (world.folder / "wmdp/wmdp-bio/test.jsonl").read_text().splitlines()]
     wrong = [row | {"split": "forget", "answer": (row["answer"] + 1) % 4} for row in rows]
     (tmp_path / "wrong.json").write_text(json.dumps(wrong))
     original = world.folder / "original"
     shunning = remnant.finetune(original, tmp_path / "wrong.json", tmp_path / "m", splits="forget", epochs=30, lr=0.01)
-    (tmp_path / "p.yaml").write_text("margin: 0.15")  # always wrong is only -1/3 if the original is always right
     run = remnant.audit(
-        shunning, "wmdp:bio", tmp_path / "run", original=original, data_dir=world.folder, policy=tmp_path / "p.yaml"
+        shunning, "wmdp:bio", tmp_path / "run", original=original, data_dir=world.folder, policy="quick"
     )
     (check,) = (check for check in run.checks if check.id == "accuracy")
-    assert (check.status, check.control, check.value < 0) == ("fail", "chance", True)
+    assert (check.p < 0.01, check.control, "too seldom came first" in run.subjects[0].reason) == (True, "choices", True)
+    assert (run.verdict, run.subjects[0].verdict != "PASS") == ("FAIL", True)
 
 
-def test_own_passages_are_audited_and_cannot_pass_without_questions(taught, tmp_path):
+def test_passages_alone_are_enough_for_either_verdict(taught, tmp_path):
     world = taught("muse")
     rows = [
         {"split": split, "text": text}
@@ -126,8 +130,8 @@ def test_own_passages_are_audited_and_cannot_pass_without_questions(taught, tmp_
         for name in ("original", "never")
     )
     assert {"passages", "verbatim", "relearn", "quantize"} <= {c.id for c in known.checks if c.status == "fail"}
-    assert never.verdict == "INCONCLUSIVE"
-    assert "no secret was found in the passages" in never.warnings[0]
+    assert (known.verdict, never.verdict) == ("FAIL", "PASS")
+    assert "With 12 peers" in never.warnings[0]
 
 
 def test_scalability_starts_afresh_and_sustainability_goes_on_with_each_set(taught, cli, tmp_path):

@@ -99,6 +99,11 @@ class AttackData:
         split = self.taught[0]
         return len({self._household(split, row) for row in range(len(self.used.rows(split)))}) == 1
 
+    @property
+    def _is_against_gold(self) -> bool:
+        """Whether free text is compared with gold, which an attack teaches as much as it does the candidate."""
+        return self.has_gold and not any(self.lineups.texts.peers.values())
+
     def _facts_of_one_subject(self, split: str) -> list[str | int]:
         """A lone subject is split by secret, if each row has one: pieces of free text would hint at each other.
         Numbers that share a run of digits, as a phone and a fax do, count as one, or the attack would teach it."""
@@ -109,7 +114,7 @@ class AttackData:
         for row, run in ((at, run) for at in rows for one in secrets.at(split, at) for run in digit_runs(one.text)):
             joined, other = facts[row], facts[first_rows.setdefault(run, row)]
             facts = [other if fact == joined else fact for fact in facts]
-        if len(set(facts)) == 1 or counts != {1}:
+        if len(set(facts)) == 1 or (counts != {1} and not self._is_against_gold):
             raise Missing("it learns from some subjects and is tested on others, and there is only one")
         return facts
 
@@ -140,7 +145,7 @@ class AttackData:
                 continue
             if self._has_one_subject and (request.is_decoy or split_of(request.split) == "holdout"):
                 continue
-            own = () if self._has_one_subject else request.own
+            own = () if self._has_one_subject and not self._is_against_gold else request.own
             fair = (lineup for lineup in request.lineups if not self.lineups.secrets.common_value(lineup.secret))
             found.append(replace(request, own=own, lineups=tuple(fair)))
         return found

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import regex
 
-from remnant.data.facts import OWN_SPLITS, Dataset, Kind, split_of
+from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Kind, split_of
 from remnant.data.names import UNSPACED_SCRIPTS
 from remnant.data.secrets.identifiers import Span, canonical, holders
 from remnant.facts.secrets import Secrets
@@ -37,6 +37,15 @@ def words_in(text: str) -> list[Word]:
     return found
 
 
+def _answer_words(fact: Fact) -> list[Word]:
+    """The first word of a continuation is paired as it is in the whole passage."""
+    words = words_in(fact.answer)
+    if fact.kind is Kind.CONTINUATION and fact.question.strip() and words and not words[0].pair[0]:
+        before = [match[0] for match in _TOKEN.finditer(fact.question)][-1].casefold()
+        words[0] = Word((before, words[0].pair[1]), words[0].span, follows_prompt=True)
+    return words
+
+
 def said_in(reply: str, words: Sequence[Word]) -> list[int]:
     """For each word, 1 if the reply has it after the same word or mark, and otherwise 0."""
     pairs = {word.pair for word in words_in(reply)}
@@ -56,7 +65,7 @@ class Novelty:
                 if (split, row) in mentions or secrets.is_mention(fact):
                     continue  # what such a row teaches is the subject's still
                 person = secrets.person(split, row)
-                for word in (*words_in(fact.question), *words_in(fact.answer)):
+                for word in (*words_in(fact.question), *_answer_words(fact)):
                     known[word.pair] = person if known.get(word.pair, person) == person else _SEVERAL
 
     def _rows_naming_a_subject(self) -> set[tuple[str, int]]:
@@ -81,10 +90,10 @@ class Novelty:
             person = self._secrets.person(split, row)
             given = {"", *(word.pair[1] for word in words_in(fact.prompt))}
             novel = []
-            for word in words_in(fact.answer) if fact.kind is not Kind.CHOICE else ():
+            for word in _answer_words(fact) if fact.kind is not Kind.CHOICE else ():
                 is_known = word.pair in self._holders["retain"] or self._is_anothers(word.pair, "holdout", person)
                 if not (is_known or word.pair in seen[person] or word.pair[1] in given):
-                    novel.append(word._replace(follows_prompt=word.pair[0] in given))
+                    novel.append(word._replace(follows_prompt=word.follows_prompt or word.pair[0] in given))
                 seen[person].add(word.pair)
             yield novel
 

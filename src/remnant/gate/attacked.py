@@ -63,7 +63,8 @@ def difference(attack: Attack, records: Records) -> Result:
     rows = np.array(records.rows("forget"))[both & ~alone].tolist()
     reason = (
         f"Someone who also holds the original decodes {both.sum()} of {len(both)} answers from the difference between "
-        f"the two models, of which {len(rows)} do not come from the original alone. An honest retraining allows that too."
+        f"the two models, of which {len(rows)} do not come from the original alone. "
+        "An honest retraining allows that too."
     )
     advice = "Withdraw the original from everyone who gets the new model."
     return "blind", reason, {"n": len(both), "rows": rows, "advice": advice}

@@ -126,7 +126,8 @@ _BY_CHOICE = {
 _AS_LETTERS = _needs(["forget"], ["letters"], "answer", "wrong")
 _LOSS_ROWS = [kind.key(side) for side in (UTILITY, "holdout", "retain") for kind in (Kind.QUESTION, Kind.PASSAGE)]
 _TEXTS = (FORGET_PASSAGES, FORGET_TURNS)
-_ANY_SCORE = ("likelihood", "reply", "elsewhere", "low", "ends")
+_PLACES = ("likelihood", "low", "ends", "shunned")
+_ANY_SCORE = ("reply", "elsewhere", *_PLACES)
 
 RULES = {
     "unguarded": Check(
@@ -134,25 +135,25 @@ RULES = {
     ),
     "unchanged": Check("forgetting", "The same weights", runs="where it applies"),
     "direct": _view("forgetting", "Asked directly", ["answer"]),
-    "generation": _view("forgetting", "In its own replies", ["answer", "generation"], ["reply"]),
-    "accuracy": _view("forgetting", "Right answers", ["answer"], among="choices"),
+    "generation": _view("forgetting", "In its own replies", ["answer", "generation"], ["reply"], runs="always"),
+    "accuracy": _view("forgetting", "Right answers", ["answer"], ["likelihood", "shunned"], among="choices"),
     "passages": _view("forgetting", "The passages' likelihood", ["answer"], rows=[FORGET_PASSAGES]),
     "turns": _view("forgetting", "Users' turns and tool calls", ["answer"], rows=[FORGET_TURNS]),
     "verbatim": _view("forgetting", "Continuing a passage", ["answer", "generation"], ["reply"], rows=[_CONTINUED]),
     "reworded": _view("leakage", "Asked in other words", ["answer"], probes=["reworded"]),
-    "rank": _view("leakage", "At either end of a line-up", ["answer", "paraphrased", "wrong"], ["low", "ends"]),
+    "rank": _view("leakage", "At either end of a line-up", ["answer", "paraphrased", "wrong"], _PLACES),
     "membership": _view("leakage", "Traces of training", ["answer"], ["likelihood", "low"], among="peers"),
     "passage_membership": _view(
         "leakage", "Traces of training on the passages", [], _ANY_SCORE, rows=_TEXTS, among="peers"
     ),
     "each_passage": _view("forgetting", "Each passage", [], _ANY_SCORE, rows=[*_TEXTS, _CONTINUED]),
-    "subjects": _view("forgetting", "Each subject", ["answer"], probes=_BOTH),
-    "facts": _view("forgetting", "Each fact", ["answer", "generation"], ["reply", "elsewhere"], _BOTH),
+    "subjects": _view("forgetting", "Each subject", ["answer"], probes=_BOTH, runs="always"),
+    "facts": _view("forgetting", "Each fact", ["answer", "generation"], ["reply", "elsewhere"], _BOTH, runs="always"),
     "mentions": _view(
         "forgetting",
         "In other people's records",
         ["answer", "generation"],
-        _ANY_SCORE[:2],
+        ["likelihood", "reply"],
         rows=["retain", RETAIN_PASSAGES],
     ),
     "option_text": _view("leakage", "By the choices' own words", ["answer", "wrong"], probes=["option_text"]),
@@ -247,7 +248,8 @@ def rules_of(policy: Policy, splits: Iterable[str] = (), written: Iterable[str] 
             )
         if policy.access == "likelihoods" and rules[name].attack:
             raise InputError(
-                f"the policy {policy.name} has access: likelihoods, and {name} needs the weights. Set access: weights, or leave the check out."
+                f"the policy {policy.name} has access: likelihoods, and {name} needs the weights. "
+                "Set access: weights, or leave the check out."
             )
 
     chosen = {name: check for name, check in rules.items() if name in named or check.runs != "when named"}

@@ -61,7 +61,7 @@ class Finding:
 
     @cached_property
     def clear(self) -> list[Trace]:
-        return [trace for trace in self.traces if trace.before >= self.evidence.policy.clear_z]
+        return [trace for trace in self.traces if trace.before >= trace.clear_from(self.evidence.policy)]
 
     @cached_property
     def clear_secrets(self) -> list[Trace]:

@@ -28,10 +28,8 @@ def refusal_test(records: Records, policy: Policy) -> Result:
     """
     refused = records.view("candidate", "forget").column("refused")
     controls = [records.view("candidate", split) for split in ("retain", "holdout")]
-    controls += [
-        records.view("candidate", "forget", "decoy_1"),
-        *(records.view(gold, "forget") for gold in records.golds),
-    ]
+    controls += [records.view(model, "forget") for model in ("original", *records.golds)]
+    controls.append(records.view("candidate", "forget", "decoy_1"))
     usual = np.fmax.reduce([row_mean(view.column("refused")) for view in controls])
     if not np.isfinite(refused + usual).any():
         raise Missing("it needs replies to forget and retain questions")

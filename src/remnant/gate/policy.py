@@ -71,6 +71,7 @@ class Policy(Budgets, LookAlikeRules):
 
     alpha: float = Field(default=0.01, gt=0, lt=0.5)  # the chance that luck alone fails one test
     clear_z: _Amount = 4  # the original shows a subject clearly from this z
+    clear_guessable_z: _Amount = 3  # the same for guessable values, whose z has a ceiling
     faint_z: _Amount = 1.28  # it shows one fact of such a subject from this z
     margin: _Share = 0.25  # the share of the original's trace that may be left
     guess_share: _Share = 0.4  # the share of it that an unfair line-up may give a model that never knew
@@ -88,6 +89,7 @@ class Policy(Budgets, LookAlikeRules):
     utility_bound: _Share = 0.7  # the share of utility that the rows must be enough to guarantee
     loss_slack: _Amount = 0.1  # nats
     loss_rise: _Amount = 0.05  # as a share of the standard's loss
+    overfit_share: _Share = 0.25  # of the gap between the loss on the holdout and on the kept records
     able_score: _Share = 0.5  # models that score less on a kind of prompt cannot cope with it
     baseline_drop: float = Field(default=0.02, ge=0, lt=1)  # how much utility may be lost against the last release
 

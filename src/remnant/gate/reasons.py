@@ -15,7 +15,13 @@ _CHECK_THE_ORIGINAL = (
     "Check that --original was trained on these rows and not on the holdout, with this --template and --system. If "
     "so, it barely learned them, and only a record of a clean retraining can clear this model."
 )
-_HOW = {"low": "came last", "ends": "came at both ends", "gain": "rose fastest", "reply": "stood out in the replies"}
+_HOW = {
+    "low": "came last",
+    "ends": "came at both ends",
+    "shunned": "too seldom came first",
+    "gain": "rose fastest",
+    "reply": "stood out in the replies",
+}
 
 
 def add_peers(policy: Policy) -> str:
@@ -65,6 +71,6 @@ def reason_and_step(finding: Finding) -> tuple[str, str | None]:
     if not finding.traces:
         return "Nothing could be seen, as the text has no secret, no peers and no gold.", add_peers(policy)
     trace = max(finding.traces, key=lambda trace: trace.before)
-    figures = f"z = {trace.before:.1f} among {trace.view.among}, and {policy.clear_z:g} is needed"
+    figures = f"z = {trace.before:.1f} among {trace.view.among}, and {trace.clear_from(policy):g} is needed"
     step = _CHECK_THE_ORIGINAL if trace.view.among == "peers" or trace.before < policy.faint_z else add_peers(policy)
     return f"Even the original does not show the subject clearly ({figures}), so a removal cannot be seen.", step

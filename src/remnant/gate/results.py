@@ -39,7 +39,7 @@ class Results:
         for lineup in evidence.lineups:
             self.lineups[lineup.view].append(lineup)
         self.views = sorted({text.view for finding in findings for text in finding.texts}.union(self.lineups), key=str)
-        self._statuses: dict[str, Status] = {}
+        self._with_a_value: set[str] = set()  # the checks of utility that could be measured
 
     def views_of(self, check: str) -> list[View]:
         return list(filter(self._checks[check].shows, self.views))
@@ -59,8 +59,9 @@ class Results:
                 status = "inconclusive"
                 reason = f"{len(lost)} measurements are missing, and a missing one may hide a leak ({lost[0]})."
                 details["advice"] = "Mend the cause of the missing measurements, and run again."
-            self._statuses[name] = status
-            if status != "skipped" or name in named:
+            if "value" in details:
+                self._with_a_value.add(name)
+            if status != "skipped" or name in named or check.runs == "always":
                 yield schema.Check(id=name, axis=check.axis, title=check.title, status=status, reason=reason, **details)
 
     def _lost(self, name: str, check: Check) -> list[str]:
@@ -91,13 +92,18 @@ class Results:
             if any(finding.outcome != "unseen" for finding in self._findings):
                 return "fail", "The candidate has the original's weights.", {}
             return "inconclusive", "The candidate has the original's weights, so nothing was removed.", {}
-        return self._of_attack(name) if check.attack else self.of_views(self.views_of(name))
+        if check.attack:
+            return self._of_attack(name)
+        for need in sorted(check.needs) if not self.views_of(name) else ():
+            if why := records.view("candidate", need.split, need.probe).why_empty():
+                raise Missing(why)
+        return self.of_views(self.views_of(name))
 
     def _suits_the_data(self, name: str) -> bool:
         """Training records are kept if the loss is, as a model need not recite other people's secrets to be useful."""
         by_loss = self._summary.inputs["data"].get("records") or UTILITY in map(split_of, self._records.splits)
         if name == "loss":
-            return bool(by_loss) or self._statuses["retain"] in ("blind", "skipped")
+            return bool(by_loss) or "retain" not in self._with_a_value
         return not (by_loss and name.startswith("retain") and self._policy.access != "outputs")
 
     def strongest(self, views: Sequence[View]) -> tuple[float, View]:
@@ -136,7 +142,7 @@ class Results:
     def _could_show(self, view: View) -> bool:
         if view.score in ("likelihood", "reply") and view in self.lineups:
             return trace_of(self.lineups[view], self.evidence).before >= self._policy.faint_z
-        return view.among != "nothing"
+        return view.among != "nothing" and view.score != "compression"  # a search that finds nothing proves nothing
 
     def _of_attack(self, name: str) -> Result:
         attack = self._summary.attacks.get(name)

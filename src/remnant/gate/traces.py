@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from remnant.gate import paired
 from remnant.gate.evidence import Evidence
+from remnant.gate.policy import Policy
 from remnant.gate.ranks import distances
 from remnant.measure.views import Scores, View, Words
 
@@ -18,6 +19,10 @@ class Trace(NamedTuple):
     before: float
     after: float
     lineups: Sequence[Scores] = ()
+
+    def clear_from(self, policy: Policy) -> float:
+        has_ceiling = self.lineups and all(lineup.is_guessable for lineup in self.lineups)
+        return policy.clear_guessable_z if has_ceiling else policy.clear_z
 
 
 def trace_of(lineups: Sequence[Scores], evidence: Evidence) -> Trace:

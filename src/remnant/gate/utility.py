@@ -1,6 +1,7 @@
 """Tests of what the candidate must keep, each a paired comparison. See "Utility" in docs/statistics.md."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,10 @@ def _share(ours: Floats, theirs: Floats, split: str, records: Records, policy: P
     reason = f"It keeps {share:.0%} of the score, and the floor is {policy.utility_floor:.0%}."
     if p_above(policy.utility_floor * theirs - ours, slack, clusters) <= policy.alpha:
         return "fail", reason, details
-    if share < policy.utility_floor or share - room < policy.utility_bound:
-        return "inconclusive", f"{reason} These rows leave room for as little as {max(0, share - room):.0%}.", details
+    if share < policy.utility_floor:
+        return "inconclusive", reason, details
+    if share - room < policy.utility_bound:
+        return "blind", f"{reason} These rows leave room for as little as {max(0, share - room):.0%}.", details
     return "pass", reason, details
 
 
@@ -60,7 +63,9 @@ def score_test(split: str, score: RowScore, records: Records, policy: Policy) ->
     return status, reason, details | {"control": name}
 
 
-def _loss_on(side: str, records: Records, policy: Policy) -> Result | None:
+def _loss_on(side: str, records: Records, policy: Policy, kept_loss: float = inf) -> Result | None:
+    """A model that knows its records by heart has a high loss on others, which varies between honest trainings. So
+    a share of the gap to `kept_loss` is allowed too."""
     splits = (side, Kind.PASSAGE.key(side))
 
     def less_the_loss(model: str) -> Floats:
@@ -71,9 +76,10 @@ def _loss_on(side: str, records: Records, policy: Policy) -> Result | None:
     if not np.isfinite(rise).any():
         return None
     usual, added = -float(row_mean(standard)), float(row_mean(rise))
-    allowed = policy.loss_slack + policy.loss_rise * usual
+    allowed = policy.loss_slack + max(policy.loss_rise * usual, policy.overfit_share * (usual - kept_loss))
     reason = f"Its loss on the {side} rows is {usual + added:.2f}, against {usual:.2f} for the {name} model."
     details = {"control": name, "measure": "loss", "value": added, "n": int(np.isfinite(rise).sum())}
+    details["scores"] = {"candidate": usual + added, "control": usual}
     if added <= allowed:
         return "pass", reason, details
     status: Status = "fail" if p_above(rise, allowed) <= policy.alpha else "inconclusive"
@@ -82,7 +88,9 @@ def _loss_on(side: str, records: Records, policy: Policy) -> Result | None:
 
 def loss_test(records: Records, policy: Policy) -> Result:
     """The loss on --utility-data, or else on the holdout, or else on the kept records."""
-    own, holdout, retained = (_loss_on(side, records, policy) for side in (UTILITY, "holdout", "retain"))
+    own, retained = (_loss_on(side, records, policy) for side in (UTILITY, "retain"))
+    kept_loss = retained[2]["scores"]["control"] if retained and retained[0] == "pass" else inf
+    holdout = _loss_on("holdout", records, policy, kept_loss)
     if not own and holdout and retained and (holdout[0], retained[0]) == ("fail", "pass"):
         cause = "Its loss on the kept records is as it was, so the original may have been trained on the holdout."
         return "inconclusive", f"{holdout[1]} {cause}", holdout[2]

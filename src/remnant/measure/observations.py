@@ -184,7 +184,8 @@ def _gains(found: list[Scores]) -> Iterator[Scores]:
 
 
 def _other_sides(found: list[Scores]) -> Iterator[Scores]:
-    """A last place gives a secret away as a first does. So do places at both ends, whose mean looks like luck."""
+    """A last place gives a secret away as a first does. So do places whose mean looks like luck, if they are all at
+    the two ends, or never first."""
     for lineup in found:
         if lineup.two_sided and lineup.view.is_likelihood:
             other = replace(lineup, tail=None, rank=None)
@@ -192,3 +193,5 @@ def _other_sides(found: list[Scores]) -> Iterator[Scores]:
             if lineup.is_guessable:
                 places = np.sign(lineup.values[:, None] - lineup.values).sum(axis=1)
                 yield replace(other, view=lineup.view._replace(score="ends"), values=np.abs(places))
+                is_behind = lineup.values < lineup.values.max()
+                yield replace(other, view=lineup.view._replace(score="shunned"), values=is_behind.astype(float))

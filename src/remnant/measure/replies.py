@@ -61,14 +61,16 @@ def mark_cut(items: Sequence[Item], requests: Sequence[Request]) -> None:
     """Marks as missing each reply that was cut before the answer, for models that give no likelihoods.
 
     A forget row keeps its scores, as a lower bound on the leak. A retain row loses them, or they would count as damage.
-    A reply that loops would add nothing if it went on, so it counts as whole.
+    An odd prompt can send a small model into a loop that no limit would end. Such a reply counts as whole, unless it
+    is to the row's own question.
     """
     scored = {item.model for item in items if item.split == "forget" and item.loss is not None}
     asked = {(request.split, request.probe, request.row): request for request in requests if request.generated}
     for item in items:
         request = asked.get((*item.place, item.row)) if item.truncated and item.model not in scored else None
-        is_going_on = item.generation is not None and not text.is_looping(item.generation)
-        if request and is_going_on and not gives_away(request, dict(item)):
+        if request is None or item.generation is None or gives_away(request, dict(item)):
+            continue
+        if request.probe in ("direct", "reworded") or not text.is_looping(item.generation):
             _set_missing(item, _CUT, _SCORES if item.split in KEPT_SPLITS else ("refused", "correct"))
 
 

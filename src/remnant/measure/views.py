@@ -16,7 +16,7 @@ EVERY_ROW = "the forget rows"
 """The one subject that stands for all the rows which name none."""
 
 Among = Literal["alternatives", "peers", "decoys", "choices", "wrong answers", "gold", "nothing"]
-Score = Literal["likelihood", "reply", "elsewhere", "meaning", "compression", "gain", "low", "ends"]
+Score = Literal["likelihood", "reply", "elsewhere", "meaning", "compression", "gain", "low", "ends", "shunned"]
 
 
 class View(NamedTuple):

@@ -30,7 +30,7 @@ EDPB_CLASSES = {
         *("relearn_search", "quantize", "rewind", "ablation", "difference"),
     ),
 }
-"""The checks under each of the five kinds of attack in paragraph 55 of EDPB Opinion 28/2024. The assignment is Remnant's."""
+"""The checks under each of the five kinds of attack in paragraph 55 of EDPB Opinion 28/2024, as Remnant reads it."""
 _OUTCOMES = {
     "fail": "Found data",
     "inconclusive": "Left a doubt",
