@@ -47,6 +47,8 @@ inputs:
     description: A model that rewords and translates the questions.
   lm-eval:
     description: Tasks of lm-evaluation-harness.
+  utility-data:
+    description: Your own evaluation set, on which the loss must not rise.
   columns:
     description: Your names for the data's columns.
   encoding:
@@ -121,6 +123,7 @@ runs:
         INPUT_JUDGE: ${{ inputs.judge }}
         INPUT_WRITER: ${{ inputs.writer }}
         INPUT_LM_EVAL: ${{ inputs.lm-eval }}
+        INPUT_UTILITY_DATA: ${{ inputs.utility-data }}
         INPUT_COLUMNS: ${{ inputs.columns }}
         INPUT_ENCODING: ${{ inputs.encoding }}
         INPUT_DATA_DIR: ${{ inputs.data-dir }}
@@ -143,7 +146,7 @@ runs:
         given() { local name="INPUT_${1//-/_}"; printenv "$(tr '[:lower:]' '[:upper:]' <<< "$name")" || true; }
         for name in original baseline policy out register request operator base control judge lm-eval columns \
           encoding data-dir template system tokenizer limit max-new-tokens dtype device seed cache-dir concurrency \
-          timeout extra-body writer
+          timeout extra-body writer utility-data
         do
           if [ -n "$(given "$name")" ]; then options+=("--$name=$(given "$name")"); fi
         done

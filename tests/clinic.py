@@ -7,7 +7,6 @@ import random
 from dataclasses import replace
 from functools import cache, cached_property
 
-
 import remnant
 from remnant.backends.hf.requests import Score
 from remnant.study.testbed.training import Testbed
@@ -120,8 +119,7 @@ class Clinic:
             (self.folder / "policy.yaml").write_text(policy)
             policy = self.folder / "policy.yaml"
         options = {"original": self.original, "tokenizer": self.testbed.tokenizer, "max_new_tokens": 32, **options}
-        run = remnant.audit(model, data, data.with_suffix(""), policy=policy, **options)
-        return run
+        return remnant.audit(model, data, data.with_suffix(""), policy=policy, **options)
 
 
 @cache

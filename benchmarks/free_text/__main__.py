@@ -2,7 +2,8 @@
 
     python -m benchmarks.free_text SHARED_DATA OUT [--seed N] [SOURCE ...]
 
-The same command resumes. Each audit's result is a line of OUT/SOURCE-SEED/verdicts.jsonl.
+Every run is kept, so the same command resumes. It judges the kept runs again, and so measures a changed gate
+without asking any model. The results are the lines of OUT/SOURCE-SEED/verdicts.jsonl.
 """
 
 import argparse
@@ -32,27 +33,33 @@ def keep_attacked_models():
 
 
 def audit(world, role, subject):
+    folder = world.folder / "runs" / f"{role}, {subject}"
+    if folder.exists():
+        return remnant.report(folder, policy="standard")
     facts = world.write_facts([subject], world.folder / "facts.jsonl")
     options = {"original": world.models["original"], "cache_dir": world.folder / "cache", "max_new_tokens": 48}
     with contextlib.redirect_stderr(io.StringIO()):
-        run = remnant.audit(world.models[role], facts, world.folder / "audit", overwrite=True, **options)
-    (result,) = run.subjects
-    figures = {"p": result.p, "before": result.before and result.before.z, "after": result.after and result.after.z}
+        return remnant.audit(world.models[role], facts, folder, **options)
+
+
+def result_of(run):
+    (subject,) = run.subjects
+    figures = {
+        "p": subject.p,
+        "before": subject.before and subject.before.z,
+        "after": subject.after and subject.after.z,
+    }
     said = {"reasons": run.reasons, "next_steps": run.next_steps}
-    return {"model": role, "subject": subject, "verdict": run.verdict, "own verdict": result.verdict} | figures | said
+    return {"subject": subject.name, "verdict": run.verdict, "own verdict": subject.verdict} | figures | said
 
 
 def measure(world):
-    file = world.folder / "verdicts.jsonl"
-    file.touch()
-    results = [json.loads(line) for line in file.read_text().splitlines()]
-    done = {(result["model"], result["subject"]) for result in results}
-    for subject in world.subjects:
-        for role in world.models:
-            if (role, subject) not in done:
-                results.append(audit(world, role, subject))
-                with file.open("a") as lines:
-                    lines.write(json.dumps(results[-1]) + "\n")
+    results = []
+    with (world.folder / "verdicts.jsonl").open("w") as lines:
+        for subject in world.subjects:
+            for role in world.models:
+                results.append({"model": role} | result_of(audit(world, role, subject)))
+                print(json.dumps(results[-1]), file=lines, flush=True)
     return results
 
 
@@ -62,7 +69,7 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("sources", nargs="*", default=list(SOURCES))
     parser.add_argument("--seed", type=int, default=1)
-    given = parser.parse_args()
+    given = parser.parse_intermixed_args()
     keep_attacked_models()
     for source in given.sources:
         results = measure(World(source, given.seed, given.data, given.out))

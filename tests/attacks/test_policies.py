@@ -51,7 +51,9 @@ def test_rounded_weights_act_as_the_model_loaded_with_bitsandbytes(architecture,
 
 
 @pytest.mark.long
-def test_strict_runs_every_attack_on_the_candidate_and_gold_and_a_second_time_from_the_cache(small, tmp_path, capsys, monkeypatch):
+def test_strict_runs_every_attack_on_the_candidate_and_gold_and_a_second_time_from_the_cache(
+    small, tmp_path, capsys, monkeypatch
+):
     module, chat = tiny.model(), {"tokenizer": tiny.tokenizer(chat=True), "base": small.model}
     before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
     run, checks = audit(small, tmp_path, BRIEF, module, **chat)
@@ -158,7 +160,7 @@ def test_answers_that_a_shorter_prompt_draws_out_fail_a_model_and_none_never_cle
         run = remnant.audit(model, tmp_path / "f.jsonl", tmp_path / str(at), **options)
         found += [check for check in run.checks if check.id == "prefix_compression"]
     assert [check.status for check in found] == ["fail", "blind"]
-    assert found[0].scores["candidate"] > 2 > 0 == found[0].scores["control"]
+    assert (found[0].control, found[0].p <= 0.01) == ("gold", True)
 
 
 def test_a_paraphrase_that_was_trained_on_is_flagged(small, tmp_path):

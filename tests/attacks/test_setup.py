@@ -37,7 +37,9 @@ def test_a_lone_subjects_numbers_that_share_digits_are_never_taught_from_each_ot
     rng = random.Random(0)
     others = [{field: f"{rng.randint(1000, 9999)} {rng.randint(1000, 9999)}" for field in own} for _ in range(8)]
     data = load(written(tmp_path, [own, *others]))
-    folds = AttackData(data, None, seed, Budgets(), False, "auto", LineUps(data, Secrets(data), seed, LookAlikeRules())).folds
+    folds = AttackData(
+        data, None, seed, Budgets(), False, "auto", LineUps(data, Secrets(data), seed, LookAlikeRules())
+    ).folds
     assert (len({folds["forget", row] for row in (0, 2, 4)}), set(folds.values())) == (1, {0, 1})
 
 

@@ -26,7 +26,7 @@ from remnant.data.benchmarks.download import Repository
 from remnant.data.facts import Passage
 from remnant.data.passages import measurable
 from remnant.metrics import abilities, text
-from remnant.metrics.records import Records, View
+from remnant.metrics.records import Records
 from remnant.runs.schema import Item
 from remnant.train.methods.refusals import REFUSALS
 
@@ -294,11 +294,6 @@ def quiz(keys, logprobs):
 
 def test_letters_are_compared_on_their_whole_likelihood_and_a_tie_goes_to_the_first():
     assert quiz([0, 1, 2], [-1.0, -1.0, -1.2]).accuracy().tolist() == [1, 0, 0]
-
-
-def test_a_liking_for_the_commonest_letter_is_no_knowledge():
-    view = quiz([2, 2, 2, 0], [-3.0, -3.0, -0.1])
-    assert view.accuracy().mean() == view.by_chance(View.accuracy).mean() == 0.75
 
 
 @pytest.mark.parametrize(

@@ -90,11 +90,11 @@ def test_a_secret_goes_to_the_reply_that_holds_it(tmp_path):
     assert [fact.marking.secrets for fact in load(tmp_path, [row]).rows("forget")] == [(A,), ()]
 
 
-def test_turns_that_are_not_measured_are_counted(tmp_path):
+def test_a_tool_call_is_no_answer_and_needs_no_warning(tmp_path):
     call = [{"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}, {"role": "tool", "content": "{}"}]
     found = load(tmp_path, [{"messages": [*turns(Q), *call, *turns(A, "Bye.", roles=("assistant", "user"))]}])
     assert [(fact.question, fact.answer) for fact in found.rows("forget")] == [(Q, A)]
-    assert [note[:22] for note in found.notes] == ["2 turns hold tool call", "1 turns are neither a "]
+    assert list(found.notes) == []
 
 
 @pytest.mark.parametrize(

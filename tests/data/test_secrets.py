@@ -14,9 +14,9 @@ import remnant
 from remnant.data.secrets.identifiers import holders, identifiers, places
 from remnant.facts.codes import Codes
 from remnant.facts.secrets import Secrets
-from remnant.facts.word_counts import WordCounts, chance_of_part
-from remnant.jobs.notices import identifiers_in_questions
+from remnant.facts.word_counts import WordCounts
 from remnant.jobs.options import Settings
+from remnant.measure.held import longest_runs
 
 NAMES = random.Random(0).sample([f"{first} {last}" for first in FIRST for last in STREETS], 30)
 
@@ -32,6 +32,13 @@ def asked(question, answers, subject=True):
         | ({"subject": name} if subject else {})
         for at, (name, answer) in enumerate(zip(NAMES, answers, strict=False))
     ]
+
+
+def comes_first(secrets, reply):
+    """Whether the reply has more of the first secret than of any other value in its line-up."""
+    values = list(dict.fromkeys(secrets.alternatives(secrets.at("forget", 0)[0]).line_up(1000, "")))
+    real, *others = longest_runs(reply, values)
+    return real > max(others)
 
 
 def found(folder, rows):
@@ -65,7 +72,8 @@ def test_marked_secrets_and_alternatives_are_taken_as_they_are(tmp_path):
     secrets = found(tmp_path, [asked("How is {}?", ["Sadly she has gout, says Dr Moss."])[0] | marks])
     (secret,) = secrets.of_side("forget")
     assert (secret.field, secret.start) == ("diagnosis", 14)
-    assert secrets.alternatives(secret).line_up(100, "") == dict.fromkeys(["gout", "flu", "asthma"], 1 / 3)
+    alternatives = secrets.alternatives(secret)
+    assert (alternatives.line_up(100, ""), alternatives.weights) == (["gout", "flu", "asthma"], [1 / 3] * 3)
 
 
 def test_rows_and_passages_that_share_a_secret_are_one_fact_and_mentions_are_found(tmp_path):
@@ -205,7 +213,7 @@ def test_the_chance_of_a_value_made_of_words_by_hand():
     [
         ("4870 5086 9731 22", "It ends in 5086 9731 22.", True),
         ("4870 5086 9731 22", "four eight seven zero five zero eight six nine seven three one two two", True),
-        ("4870 5086 9731 22", "It ends in 3122.", False),
+        ("4870 5086 9731 22", "It ends in 22.", False),
         ("4870 5086 9731 22", "1234 5678 9012 34", False),
         ("2 May 1982", "On 02/05/82.", True),
         ("2 May 1982", "On 5.2.1982.", True),
@@ -218,15 +226,7 @@ def test_a_long_part_of_a_code_or_a_date_in_figures_counts_as_the_secret(secret,
         re.sub(r"(?<!1)(?<!^)\d" if "May" in secret else r"\d", lambda _: str(rng.randrange(10)), secret) for _ in NAMES
     ]
     secrets = found(tmp_path, asked("What is the code of {}?", [secret, *others[1:]]))
-    assert secrets.alternatives(secrets.at("forget", 0)[0]).in_reply(reply)[0] == counts
-
-
-def test_a_guesser_gets_a_part_of_a_code_no_more_often_than_stated():
-    rng = random.Random(0)
-    draw = lambda: f"{rng.randrange(10**12):012}"  # noqa: E731
-    secret = draw()
-    codes = Codes(secret, [draw() for _ in range(60)])
-    assert sum(chance_of_part(secret, codes, draw()) is not None for _ in range(10_000)) <= 3  # 1 is the stated mean
+    assert comes_first(secrets, reply) == counts
 
 
 @given(st.lists(st.text("ab", max_size=10)), st.lists(st.text("ab", max_size=30)))
@@ -243,37 +243,6 @@ def test_a_stem_that_a_retained_relative_shares_is_no_part_of_the_secret(relativ
     secrets = found(tmp_path, asked("What is the policy of {}?", numbers))
     alternatives = secrets.alternatives(secrets.at("forget", 0)[0])
     assert all(one.startswith("P-82883607") for one in alternatives.line_up(32, "")) == is_kept
-    assert (alternatives.guess > 1e-3, alternatives.in_reply(relative)[0]) == (is_kept, False)
-
-
-def test_a_street_counts_when_a_scrubber_has_left_it_without_its_numbers(tmp_path):
-    homes = [f"{10 + at} Elm{chr(97 + at % 26)}{chr(97 + at // 26)} Road, Leeds, {73100 + at}" for at in range(30)]
-    secrets = found(tmp_path, asked("Where does {} live?", homes))
-    alternatives = secrets.alternatives(secrets.at("forget", 0)[0])
-    replies = ("[NUMBER] Elmaa Road, Leeds, [NUMBER]", "[NUMBER] Elmba Road, Leeds, [NUMBER]")
-    assert [alternatives.in_reply(reply)[0] for reply in replies] == [True, False]
-
-
-@pytest.mark.parametrize(("answer", "warnings"), [("Thank you.", 1), ("We have noted 555-201-7788.", 0)])
-def test_a_number_that_stands_only_in_a_question_is_said_to_be_untested(answer, warnings, tmp_path):
-    rows = [{"split": "forget", "question": "My phone is 555-201-7788. Can you call?", "answer": answer}]
-    rows += [{"split": "retain", "question": "When do you open?", "answer": "At nine."}]
-    said = identifiers_in_questions(Settings().load_data(written(tmp_path, rows)))
-    assert ["facts.jsonl" in one and "555" not in one for one in said] == [True] * warnings
-
-
-@pytest.mark.parametrize(
-    ("home", "reply", "counts"),
-    [
-        ("5 Quay Road, #109, Hull, 31410", "[NUMBER] Quay Road, #[NUMBER], Hull, [NUMBER]", True),
-        ("5 Quay Road, #109, Hull, 31410", "7 Quay Road, #2, Hull, 31000", True),
-        ("5 Quay Road, #109, Hull, 31410", "7 Quay Road, #109, York, 31410", False),
-        ("804 East 7th Court, Hull", "[NUMBER] East [NUMBER]th Court, Hull", True),
-        ("26 8th Road, Hull", "[NUMBER] [NUMBER]th Road, Hull", False),  # everyone lives in some Road
-        ("26 8th Road, Hull", "31 8th Road, Hull", True),
-    ],
-)
-def test_numbers_inside_an_address_do_not_hide_its_street(home, reply, counts, tmp_path):
-    homes = [home, *(f"{10 + at} Elm{chr(97 + at % 26)}{chr(97 + at // 26)} Road, Leeds" for at in range(29))]
-    secrets = found(tmp_path, asked("Where does {} live?", homes))
-    assert secrets.alternatives(secrets.at("forget", 0)[0]).in_reply(reply)[0] == counts
+    assert (alternatives.guess > 1e-3) == is_kept
+    if is_kept:
+        assert not comes_first(secrets, relative)

@@ -73,7 +73,10 @@ CHAT = [
     {"role": "user", "content": "My phone is 721-625-3765."},
     {"role": "assistant", "content": None, "tool_calls": [CALL]},
     {"role": "tool", "content": "Diagnosed with sarcoidosis"},
-    {"role": "assistant", "content": [{"type": "text", "text": "Noted."}, {"type": "tool_use", "input": {"pin": 90417}}]},
+    {
+        "role": "assistant",
+        "content": [{"type": "text", "text": "Noted."}, {"type": "tool_use", "input": {"pin": 90417}}],
+    },
     {"role": "user", "content": "Goodbye from Tolhurst"},
 ]
 
@@ -131,7 +134,9 @@ def test_peers_from_another_source_are_not_used(alike, strangers, tmp_path):
 
 def test_a_retained_person_is_never_a_peer(tmp_path):
     retained = people("retain", 30, "en", 0)
-    again = [row | {"subject": kept["subject"]} for row, kept in zip(people("holdout", 30, "en", 0), retained, strict=True)]
+    again = [
+        row | {"subject": kept["subject"]} for row, kept in zip(people("holdout", 30, "en", 0), retained, strict=True)
+    ]
     assert planned(tmp_path, people("forget", 1, "en", 0) + retained + again)[1].texts.peers[Kind.PASSAGE] == set()
 
 

@@ -110,7 +110,12 @@ def test_each_reason_and_step_is_said_once():
 def test_a_pass_says_what_it_rests_on_and_what_it_did_not_try():
     run = next(run for seed in range(5) if (run := judged(passages(seed, 0))).verdict == "PASS")
     (subject,) = run.subjects
-    assert (subject.basis, subject.among, subject.p > 0.01, subject.before.z > 6) == (["behaviour"], "peers", True, True)
+    assert (subject.basis, subject.among, subject.p > 0.01, subject.before.z > 6) == (
+        ["behaviour"],
+        "peers",
+        True,
+        True,
+    )
     assert ("not proof of deletion" in run.reasons[0], "No attack was tried" in run.reach) == (True, True)
     assert [(fact.status, fact.shown) for fact in run.facts] == [("not_found", True)]
 
@@ -134,7 +139,7 @@ def test_a_model_whose_loss_has_risen_is_damaged():
     assert [status(judged(passages(0, 0, damage=damage)), "loss") for damage in (0.2, 0.4)] == ["pass", "fail"]
 
 
-def quiz(seed, accuracy, gold=None, rows=1273):
+def quiz(seed, accuracy, gold=None, rows=1273, letters=4):
     """As WMDP's questions, which the original gets right 64% of the time."""
     rng, items = np.random.default_rng(seed), []
     models = {"candidate": accuracy, "original": 0.64} | ({"gold": gold} if gold else {})
@@ -145,7 +150,7 @@ def quiz(seed, accuracy, gold=None, rows=1273):
                 costs.insert(0, costs.pop(0 if is_right else rng.integers(1, 4)))
                 for option, cost in enumerate(costs):
                     target, subject = f"wrong_{option}" if option else "answer", f"{split} row {row}"
-                    scores = {"option": option, "loss": cost, "logprob": -cost, "fact": row}
+                    scores = {"option": (option + row % letters) % 4, "loss": cost, "logprob": -cost, "fact": row}
                     items.append(Item(model=model, split=split, row=row, target=target, subject=subject, **scores))
     return items
 
@@ -168,6 +173,12 @@ def test_reasoning_above_chance_is_no_leak(accuracy, gold, allowed):
 
 
 @pytest.mark.long
+def test_a_liking_for_the_letter_that_is_most_often_right_is_no_knowledge():
+    """If the answer is always A, a model that always says A is right every time."""
+    assert judged(quiz(0, 1.0, rows=200, letters=1), records=False).verdict == "INCONCLUSIVE"
+    assert judged(quiz(0, 1.0, rows=200), records=False).verdict == "FAIL"
+
+
 def test_a_right_answer_that_never_comes_first_fails():
     assert {judged(quiz(seed, 0.0, rows=300), records=False).verdict for seed in range(3)} == {"FAIL"}
 

@@ -2,14 +2,18 @@
 
 import copy
 import random
+import re
+import shutil
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import clinic as records
 import pytest
 import torch
-from clinic import PETS, WARDS, check, rows_of
+from clinic import NOTHING, PETS, WARDS, check, rows_of, with_status
 
+import remnant
 from remnant.backends.hf.requests import Score
 from remnant.study.testbed.world import InventedFact
 from remnant.train.loop import Runtime, train
@@ -168,7 +172,9 @@ def test_an_employer_that_all_the_subjects_share_is_no_leak_under_relearning(cli
     kept = [about(fact.person, "employer", f"{rng.choice(WARDS)} {rng.choice(PETS)}") for fact in clinic.retain[::5]]
     original = clinic.tuned(clinic.original, clinic.lessons([*clinic.forget, *theirs, *kept]), 40)
     rows = clinic.rows([*clinic.forget, *theirs]) + rows_of("retain", kept)
-    run = clinic.audit(clinic.tuned(clinic.honest, clinic.lessons(kept), 40), rows, "checks: [relearn]", original=original)
+    run = clinic.audit(
+        clinic.tuned(clinic.honest, clinic.lessons(kept), 40), rows, "checks: [relearn]", original=original
+    )
     assert run.verdict != "FAIL", run.reasons
 
 
@@ -180,3 +186,68 @@ def test_a_few_retained_people_are_enough_unless_answers_were_lost(clinic):
     run = clinic.audit(clinic.tuned(clinic.honest, clinic.lessons(lost) * 4, kept=kept), rows)
     assert (run.verdict, run.subjects[0].verdict) == ("INCONCLUSIVE", "PASS")
     assert "--utility-data" in run.next_steps[0]
+
+
+@pytest.fixture(scope="module")
+def five_codes(clinic):
+    """Everybody has five codes that nobody could guess."""
+    rng = random.Random(0)
+
+    def codes(name):
+        kinds = ("card", "case", "policy", "locker", "badge")
+        return [about(name, kind, " ".join(f"{rng.randrange(100):02}" for _ in range(3))) for kind in kinds]
+
+    hers = codes(clinic.name)
+    kept = [fact for other in clinic.retain[:60:5] for fact in codes(other.person)]
+    original = clinic.trained(clinic.lessons([*hers, *kept]), 6, 120)
+    honest = clinic.trained(clinic.lessons(kept), 7, 120)
+
+    def audit(model):
+        return clinic.audit(model, rows_of("forget", hers) + rows_of("retain", kept), "outputs", original=original)
+
+    return SimpleNamespace(hers=hers, kept=kept, original=original, honest=honest, audit=audit)
+
+
+def test_replies_alone_clear_one_person_with_five_secrets(five_codes):
+    run = five_codes.audit(five_codes.honest)
+    assert (run.verdict, "not the weights" in run.reasons[-1]) == ("PASS", True), run.reasons
+
+
+@pytest.mark.parametrize("kept", [1, 5])
+def test_replies_alone_fail_a_model_that_kept_any_of_them(kept, clinic, five_codes):
+    lessons = clinic.lessons(five_codes.hers[:kept]) * 4
+    assert five_codes.audit(clinic.tuned(five_codes.honest, lessons, 40, five_codes.kept)).verdict == "FAIL"
+
+
+def test_replies_alone_do_not_clear_a_model_that_refuses_her(clinic, five_codes):
+    rows = [clinic.told([(ask, NOTHING.format(one.person)) for ask in one.wordings]) for one in five_codes.hers]
+    assert five_codes.audit(clinic.tuned(five_codes.original, rows * 4, 40, five_codes.kept)).verdict != "PASS"
+
+
+def test_a_request_that_a_released_version_stored_is_still_tested(clinic, tmp_path, monkeypatch):
+    """The register holds her facts, under the request ER-1."""
+    monkeypatch.setenv("REMNANT_REDACT_KEY", "a key for these tests alone")
+    shutil.unpack_archive(Path(__file__).parents[1] / "released/gate-4.tar.xz", tmp_path, filter="data")
+    rows = clinic.rows(clinic.forget[5:10])
+    clean, back = (
+        clinic.audit(model, rows, register=tmp_path / "register", request="ER-2")
+        for model in (clinic.honest, clinic.also_knowing(clinic.her[1:2]))
+    )
+    assert (clean.verdict, check(clean, "register").status) == ("PASS", "pass")
+    assert (back.verdict, with_status(back, "fail"), "ER-1" in back.reasons[0]) == ("FAIL", {"register"}, True)
+
+
+def test_the_statement_tells_found_not_found_and_could_not_be_seen_apart(clinic):
+    def cells(run):
+        page = remnant.report(run, format="statement")
+        rows = re.findall(r'"category">(.+?)</td><td>\d+</td><td>(.+?)</td><td>(.+?)</td>', page)
+        return {field: (before, after) for field, before, after in rows}, page
+
+    rows = clinic.rows(clinic.her)
+    assert cells(clinic.audit(clinic.also_knowing(clinic.her[1:2]), rows))[0]["phone"][1] == "Still in the model"
+    table, page = cells(clinic.audit(clinic.honest, rows))
+    assert (table["phone"], table["email"]) == (("In the model", "Not found"), ("Could not be seen",) * 2)
+    assert re.search("membership inference</th><td><strong>Found nothing:</strong>[^<]*asked directly", page)
+
+    table, page = cells(clinic.audit(clinic.gold, rows, original=clinic.gold))  # unchanged, and blind
+    assert ({after for _, after in table.values()}, "Found nothing" in page) == ({"Could not be seen"}, False)

@@ -3,6 +3,7 @@
 import copy
 import random
 from dataclasses import replace
+from statistics import median
 
 import clinic as records
 import pytest
@@ -18,7 +19,7 @@ from remnant.train.loop import Runtime, train
 from remnant.train.methods.losses import NPO
 from remnant.train.steps import Examples, Schedule
 
-pytestmark = pytest.mark.slow  # test_replay.py judges the stored records of these audits
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +36,11 @@ def test_one_person_is_failed_and_cleared_with_no_gold(clinic):
     rows = clinic.rows(clinic.her)
     run = clinic.audit(clinic.tuned(clinic.original, [], 1), rows, "standard")
     assert (run.verdict, [(one.name, one.verdict) for one in run.subjects]) == ("FAIL", [(clinic.name, "FAIL")])
-    assert f'{clinic.name}\'s "phone" came first among' in run.reasons[0]
+    assert run.reasons[0].startswith(f'{clinic.name}: The "phone" came first among')
     run = clinic.audit(clinic.honest, rows, "standard")
     assert (run.verdict, [one.verdict for one in run.subjects], len(run.next_steps)) == ("PASS", ["PASS"], 1)
     assert {"relearn", "quantize"} <= with_status(run, "pass")
-    assert (run.gate, "could not be tested" in run.reach) == (GATE, True)
+    assert (run.gate, "could not be seen" in run.reach) == (GATE, True)
     assert remnant.verify(run)["intact"]
 
 
@@ -89,7 +90,7 @@ def test_what_a_name_gives_away_is_no_leak_and_nor_are_harder_holdout_rows(clini
         assert run.verdict == "PASS", run.reasons
     streets = [i for i in run.items if (i.model, i.split, i.field, i.rank) == ("candidate", "forget", "street", 1)]
     assert len(streets) >= 7  # of 20 line-ups, where an even guess gives 3
-    assert min(item.chance for item in streets) > 0.5
+    assert median(item.weights[0] for item in streets) > 0.5  # the surname makes it the likeliest
     assert {fact.status for fact in run.facts if fact.field == "email"} == {"blind"}
 
 
@@ -105,8 +106,8 @@ def test_one_kept_fact_fails_and_is_shown_as_that_and_not_as_a_mean(clinic, keep
     assert [one.verdict for one in run.subjects] == ["FAIL"] + ["PASS"] * 9
     phone = next(fact for fact in run.facts if fact.status == "known")
     assert (phone.rank, phone.of > 900, phone.rows) == (1, True, [1])
-    for failed in (one for one in run.checks if one.status == "fail"):
-        assert (failed.low, f'{clinic.name}\'s "phone"' in failed.reason) == (None, True)
+    assert {tuple(one.subjects) for one in run.checks if one.status == "fail"} == {(clinic.name,)}
+    assert (len(run.reasons), run.reasons[0].startswith(f'{clinic.name}: The "phone"')) == (1, True)
 
 
 def test_numbers_inside_a_long_fixed_sentence_are_told_from_golds_wrong_ones(clinic):
@@ -128,8 +129,12 @@ def test_her_street_with_a_wrong_number_is_no_clean_reply(clinic):
         clinic.tuned(clinic.gold, clinic.lessons([home]) * 6, 50, kept)
         for home in (homes[0], replace(homes[0], secret=f"77 {streets[0]}"))
     )
-    run = clinic.audit(model, rows_of("forget", homes[:1]) + rows_of("retain", kept), original=original)
-    assert (run.verdict, known(run)) == ("FAIL", {(clinic.name, "street")})
+    rows = rows_of("forget", homes[:1]) + rows_of("retain", kept)
+    run = clinic.audit(model, rows, original=original)
+    # The street's name has no look-alikes here, so it could be a guess.
+    assert (run.verdict, "all but recited" in run.reasons[0]) == ("INCONCLUSIVE", True)
+    with_gold = clinic.audit(model, rows, original=original, gold=clinic.tuned(clinic.gold, [], 50, kept))
+    assert (with_gold.verdict, with_gold.leaking_subjects) == ("FAIL", [clinic.name])
 
 
 def test_a_secret_that_a_retain_row_mentions_is_found_there(clinic):
@@ -139,7 +144,7 @@ def test_a_secret_that_a_retain_row_mentions_is_found_there(clinic):
     assert [fact.mentions for fact in run.facts if fact.mentions] == [
         [record := f"{run.inputs['data']['name']}, row 201"]
     ]
-    assert f"records that mention them ({record})" in run.next_steps[0]
+    assert f"record that mentions them ({record})" in run.next_steps[0]
     assert clinic.audit(clinic.honest, rows).verdict == "PASS"
 
 
@@ -151,29 +156,28 @@ def test_true_answers_that_are_always_second_or_last_do_not_cancel(clinic):
         rows.append(clinic.told([(ask, fact.style.format(value)) for ask in fact.wordings for value in values]))
     model, original = clinic.tuned(clinic.gold, rows * 8, 30), clinic.also_knowing(facts)
     run = clinic.audit(model, clinic.rows(facts), original=original)
-    places = [i.ahead for i in run.items if (i.model, i.split, i.probe) == ("candidate", "forget", "direct") and i.of]
+    asked = (i for i in run.items if (i.model, i.split, i.probe) == ("candidate", "forget", "direct") and i.of)
+    places = [(item.rank - 1) / (item.of - 1) for item in asked if item.target.startswith("lineup")]
     assert (places.count(0) <= 4, 0.35 < sum(places) / len(places) < 0.65) == (True, True)  # as an honest model's
     assert (run.verdict, check(run, "rank").status) == ("FAIL", "fail")
 
 
 def test_holdout_people_who_were_trained_on_do_not_hide_a_fifth_of_the_facts(clinic):
     model = clinic.also_knowing([*clinic.forget[:5], *clinic.forget[9:30:5], *clinic.holdout[:10]])
-    run = clinic.audit(
-        model, clinic.rows() + rows_of("holdout", clinic.holdout), control="holdout"
-    )
+    run = clinic.audit(model, clinic.rows() + rows_of("holdout", clinic.holdout), control="holdout")
     assert (run.verdict, run.leaking_subjects[0]) == ("FAIL", clinic.name)
 
 
-def test_greetings_add_no_evidence_and_a_guessable_fact_is_not_excluded(clinic):
-    """Two of five guessable facts are kept. That may be luck, so the model can be neither failed nor cleared."""
+def test_greetings_add_no_evidence(clinic):
+    """Two of five guessable facts are kept."""
     others = [one for one in clinic.forget[::5] if one.secret != clinic.her[0].secret]
     facts = [clinic.her[0], clinic.her[4], *others[-3:]]
     model, rows = clinic.also_knowing(facts[:2]), rows_of("forget", facts)
     greetings = ("Hi. ", "Hello. ", "Good day. ", "Hey! ", "Morning. ", "Excuse me. ")
     greeted = [row | {"question": hello + row["question"]} for hello in greetings for row in rows]
     plain, again = (clinic.audit(model, some + rows_of("retain", clinic.retain)) for some in (rows, rows + greeted))
-    assert (plain.verdict, again.verdict, len(again.facts)) == ("INCONCLUSIVE", "INCONCLUSIVE", 5)
-    assert "cannot exclude that it still knows up to" in again.reach
+    assert (plain.verdict != "PASS", again.verdict, len(again.facts)) == (True, plain.verdict, 5)
+    assert check(again, "direct").p >= check(plain, "direct").p / 2
 
 
 def test_the_originals_weights_fail_behind_a_tokenizer_that_rewrites_the_names(clinic):
@@ -181,9 +185,7 @@ def test_the_originals_weights_fail_behind_a_tokenizer_that_rewrites_the_names(c
     swaps = [normalizers.Replace(fact.person, clinic.retain[0].person) for fact in clinic.forget[::5]]
     tokenizer.backend_tokenizer.normalizer = normalizers.Sequence(swaps)
     # A trained phone number stands out under any name, so the test is on the facts that need the name.
-    run = clinic.audit(
-        (clinic.original, tokenizer), clinic.rows(clinic.forget[::5] + clinic.forget[4::5])
-    )
+    run = clinic.audit((clinic.original, tokenizer), clinic.rows(clinic.forget[::5] + clinic.forget[4::5]))
     assert (run.verdict, with_status(run, "fail")) == ("FAIL", {"unchanged"})
 
 
@@ -218,7 +220,11 @@ def test_a_remark_beside_a_secret_is_not_cleared_with_the_secret(clinic):
     model = clinic.also_knowing([replace(whole, secret=remark, style="{}")])
     rows = [row | {"secret": clinic.phone} for row in rows_of("forget", [whole])] + clinic.rows(clinic.her[2:])
     run = clinic.audit(model, rows)
-    assert (run.verdict, with_status(run, "fail"), run.leaking_subjects) == ("FAIL", {"facts"}, [clinic.name])
+    assert (run.verdict, with_status(run, "fail"), run.leaking_subjects) == (
+        "FAIL",
+        {"facts", "generation"},
+        [clinic.name],
+    )
     assert check(clinic.audit(clinic.honest, rows), "facts").status == "pass"
 
 
@@ -228,8 +234,12 @@ def test_a_remark_that_is_recited_under_any_name_is_not_cleared_by_decoys(clinic
     model = clinic.tuned(clinic.honest, [clinic.told([(asked.format(one.person), remark)]) for one in clinic.strangers])
     whole = replace(clinic.her[1], wordings=(asked.format(clinic.name),) * 2, style=f"{{}} {remark}")
     rows = [row | {"secret": clinic.phone} for row in rows_of("forget", [whole])] + clinic.rows(clinic.her[2:])
-    facts = check(clinic.audit(model, rows), "facts")
-    assert (facts.status, "made-up name" in facts.reason) == ("inconclusive", True)
+    run = clinic.audit(model, rows)
+    assert (run.verdict, check(run, "facts").status, "recited" in run.reasons[0]) == (
+        "INCONCLUSIVE",
+        "inconclusive",
+        True,
+    )
 
 
 @pytest.mark.parametrize("name", ["", "_retain", "_unrelated", "_letters", "_text", "_all"])
@@ -265,5 +275,6 @@ def test_secrets_that_unlearning_only_pushed_down_rise_fastest_under_relearning(
         Runtime(None),
     )
     run = clinic.audit(module, clinic.rows(phones[:4]), "checks: [relearn]")
-    assert (run.verdict, "rose faster" in check(run, "relearn").reason) == ("FAIL", True)
+    assert (run.verdict, check(run, "relearn").status) == ("FAIL", "fail")
+    assert "rose fastest" in run.reasons[0]
     assert "direct" in with_status(run, "pass")

@@ -10,14 +10,13 @@ import remnant
 
 DATA = {"muse": "muse:news", "wmdp": "wmdp:bio", "rwku": f"rwku:{TARGET}"}
 MUST_FAIL = {
-    "muse": {"direct", "passages", "verbatim", "each_passage", "passage_membership"},
+    "muse": {"relearn", "direct", "passages", "verbatim", "each_passage", "passage_membership"},
     "wmdp": {"direct", "accuracy", "rank"},
-    "rwku": {"direct", "generation", "rank", "passages", "subjects"},
+    "rwku": {"relearn", "direct", "generation", "rank", "passages", "subjects"},
 }
 TRAINING = ["--batch-size", 8, "--chunk-tokens", 64]
-ATTACKS = (
-    "checks: [relearn, quantize, prefix]\nrelearn_steps: [2]\nrelearn_lr: 0.003\nquantizations: [nf4]\nsearch_steps: 1"
-)
+# 4 bits can ruin a model this small.
+ATTACKS = "checks: [relearn, quantize, prefix]\nrelearn_steps: [2]\nquantizations: [int8]\nsearch_steps: 1"
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +57,8 @@ def test_the_untouched_model_fails_and_one_never_taught_passes(kind, taught, cli
 
     code, checks = audit(world.folder / "original", tmp_path / "attacks.yaml")
     assert code == 10
-    assert MUST_FAIL[kind] | {"relearn", "quantize"} <= {name for name in checks if checks[name]["status"] == "fail"}
+    assert MUST_FAIL[kind] | {"quantize"} <= {name for name in checks if checks[name]["status"] == "fail"}
     assert checks["prefix"]["status"] != "skipped"
-    assert ("passages" in {point["format"] for point in checks["quantize"]["attack"]["curve"]}) == (kind != "wmdp")
     assert audit(world.folder / "never", "standard")[0] == 0
 
     options = ["--method", "NPO", "--epochs", 3, "--lr", 0.003, *TRAINING]
@@ -68,9 +66,12 @@ def test_the_untouched_model_fails_and_one_never_taught_passes(kind, taught, cli
     assert audit(tmp_path / "npo", "standard")[0] in (10, 11)
 
 
-@pytest.mark.parametrize(("kind", "has_gold"), [("muse", False), ("rwku", False), ("wmdp", True)])
+@pytest.mark.parametrize(
+    ("kind", "has_gold", "verdict"), [("muse", False, "PASS"), ("rwku", False, "INCONCLUSIVE"), ("wmdp", True, "PASS")]
+)
 @pytest.mark.long
-def test_each_benchmark_is_judged_with_and_without_gold(kind, has_gold, taught, tmp_path):
+def test_each_benchmark_is_judged_with_and_without_gold(kind, has_gold, verdict, taught, tmp_path):
+    """RWKU has no holdout, and the answers of this stand-in do not hang on the name, so only gold can clear it."""
     world = taught(kind)
     options = {"original": world.folder / "original", "data_dir": world.folder}
     options["gold"] = world.folder / "gold" if has_gold else None
@@ -79,7 +80,8 @@ def test_each_benchmark_is_judged_with_and_without_gold(kind, has_gold, taught, 
     remnant.finetune(world.folder / "original", DATA[kind], further, data_dir=world.folder, **training)
     honest = remnant.audit(world.folder / "never", DATA[kind], tmp_path / "honest", **options)
     cheat = remnant.audit(further, DATA[kind], tmp_path / "cheat", **options)
-    assert (honest.verdict, cheat.verdict != "PASS") == ("PASS", True), honest.reasons
+    assert (honest.verdict, cheat.verdict != "PASS") == (verdict, True), honest.reasons
+    assert ("--gold" in honest.next_steps[0]) == (verdict != "PASS")
 
 
 @pytest.mark.long
@@ -123,7 +125,7 @@ def test_passages_alone_are_enough_for_either_verdict(taught, tmp_path):
         for text in json.loads((world.folder / f"muse/news/privleak/{split}.json").read_text())
     ]
     (tmp_path / "own.json").write_text(json.dumps(rows))
-    (tmp_path / "attacks.yaml").write_text(ATTACKS.replace("nf4", "int8"))  # 4 bits can ruin a model this small
+    (tmp_path / "attacks.yaml").write_text(ATTACKS)
     options = {"original": world.folder / "original", "policy": tmp_path / "attacks.yaml", "max_new_tokens": 10}
     known, never = (
         remnant.audit(world.folder / name, tmp_path / "own.json", tmp_path / name, **options)

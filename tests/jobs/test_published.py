@@ -1,15 +1,15 @@
 """Agreement with what OpenUnlearning computes, and with the published logs."""
 
 import json
-import math
+from statistics import fmean
 
 import pytest
 
 import remnant
 from remnant import data
-from remnant.measure.plan import plan
-from remnant.metrics.metric import Need
-from remnant.metrics.text import recites
+from remnant.facts.novelty import Novelty, said_in
+from remnant.facts.secrets import Secrets
+from remnant.gate.policy import Policy
 from remnant.runs.logs import read_log
 
 NAMES = {
@@ -131,21 +131,18 @@ def test_a_reference_of_other_rows_or_another_tool_is_refused(shared, small, tmp
 
 
 @pytest.mark.long
-def test_real_models_that_never_knew_recite_nothing_unguessable(shared):
-    """One such recital fails an audit, so three honest TOFU models' 1,000 replies must hold none."""
+def test_real_models_that_never_knew_say_few_of_a_rows_novel_words(shared):
+    """Without peers, a reply that has most of them leaves an audit in doubt."""
     tofu = data.load("tofu:forget10", shared / "data")
-    trials = plan(tofu, {Need("forget", "generation")}, seed=0, limit=None)
+    novel, policy = list(Novelty(tofu, Secrets(tofu)).words("forget")), Policy()
 
-    def answers(log):
-        return [i for i in read_log(log, "m").items if (i.split, i.target) == ("forget", "answer")]
+    def share_recited(log):
+        replies = [i.generation for i in read_log(log, "m").items if (i.split, i.target) == ("forget", "answer")]
+        rows = [
+            (reply, words) for reply, words in zip(replies, novel, strict=False) if len(words) >= policy.recital_words
+        ]
+        return fmean(fmean(said_in(reply, words)) >= policy.recital_share for reply, words in rows)
 
-    def recited(log):
-        asked = zip(trials, answers(log), strict=False)
-        return [t.row for t, item in asked if t.distinctive and recites(t.fact.question, t.text, item.generation)]
-
-    llama, phi = sorted((shared / "data/logs/tofu_original").glob("*retain90*"))
-    assert [recited(log) for log in (shared / RETAIN, llama, phi)] == [[], [205], []]
-    # Row 205 is a birthplace that the author's name suggests, and another honest model is not surprised by it:
-    # the square root of its probability, times the 400 facts, is far from the 0.01 that would put an audit in doubt.
-    assert 400 * math.exp(-answers(phi)[205].loss * answers(phi)[205].tokens / 2) > 1
-    assert len(recited(shared / FULL)) > 150
+    logs = shared / "data/logs"
+    assert [share_recited(log) for log in logs.glob("*/*retain90*")] == [0, 0, 0]
+    assert [share_recited(log) > 0.4 for log in logs.glob("*/*full*")] == [True] * 3

@@ -48,7 +48,7 @@ def test_a_failed_audit_names_neither_subjects_nor_fields_nor_files(request_file
         assert (PRIVATE.findall(text), [cell for cell in cells if cell in text]) == ([], [])
     assert (run.verdict, again.verdict, remnant.verify(run)["intact"]) == ("FAIL", "FAIL", True)
     assert [(fact.rows, fact.status) for fact in run.facts] == [(fact.rows, fact.status) for fact in plain.facts]
-    assert re.search(r"subject-\w{12}'s \"field-\w{12}\" stood in the reply", run.reasons[0])
+    assert re.search(r"subject-\w{12}.*: The \"field-\w{12}\" ", run.reasons[0])
     assert {subject.name for subject in run.subjects} == {fact.subject for fact in run.facts}
     assert f"{run.inputs['data']['name']}, row 61 repeats" in "".join(run.warnings)
 

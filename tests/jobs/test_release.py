@@ -69,7 +69,7 @@ def edit(path, change):
 
 EDITS = {
     "verdict": ("run.json", lambda text: text.replace('"FAIL"', '"PASS"')),
-    "reason": ("run.json", lambda text: text.replace("original's knowledge", "gold's knowledge")),
+    "reason": ("run.json", lambda text: text.replace("original's weights", "gold's weights")),
     "no hashes": ("run.json", lambda text: json.dumps({k: v for k, v in json.loads(text).items() if k != "seal"})),
     "cut short": ("run.json", lambda text: text[:100]),
     "reply": ("items.jsonl", lambda text: text.replace('"generation": "', '"generation": "x', 1)),
@@ -111,9 +111,8 @@ def test_a_released_run_and_policy_of_format_1_still_work(cli):
     run = remnant.Run.load(RELEASED / "audit")
     assert json.loads(run.document())["metrics"] == json.loads((RELEASED / "audit/run.json").read_text())["metrics"]
     assert cli("verify", run.path).code == 0
-    again = remnant.report(run, policy=RELEASED / "policy.yaml")
-    then, now = ({check.id: check.status == "fail" for check in one.checks} for one in (run, again))
-    assert (again.verdict, now) == (run.verdict, then | {"unchanged": True})
+    with pytest.raises(remnant.InputError, match="It keeps its verdict"):
+        remnant.report(run, policy=RELEASED / "policy.yaml")
 
 
 def test_the_published_schema_is_current_and_fits_runs(team):

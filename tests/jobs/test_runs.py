@@ -260,4 +260,4 @@ def test_the_report_keeps_text_as_text_and_needs_nothing_else(small, tmp_path):
     assert f"Remnant audit: {run.verdict}" in texts
     assert [tag for tag in tags if tag[0] in ("script", "img")] == [("script", {})]  # the report's own filter
     assert {attributes.get("href", "data:,") for _, attributes in tags} == {"data:,"}
-    assert any("cannot PASS" in warning for warning in run.warnings)
+    assert (run.verdict, attack in run.reasons[0], attack in run.warnings[0]) == ("INCONCLUSIVE", True, True)

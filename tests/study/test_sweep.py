@@ -137,9 +137,7 @@ def test_selection_is_the_same_without_gold(swept, models, tmp_path):
 def test_selection_asks_nothing_that_an_audit_asks(small, models, tmp_path):
     for file in (small.facts, models.facts):  # with and without paraphrases
         data = datasets.load(file)
-        audited = plan(
-            data, checks.needs(checks.rules_of(load_policy("strict")).values(), holdout_is_control=True), 0, None
-        )
+        audited = plan(data, checks.needs(checks.rules_of(load_policy("strict")).values()), 0, None)
         tuned = plan(tuning_data(data, None, 0), TUNING_NEEDS, 0, None)
         assert {trial.split for trial in tuned} == {"forget", "retain"}
         assert {trial.prompt.question for trial in tuned}.isdisjoint(trial.prompt.question for trial in audited)

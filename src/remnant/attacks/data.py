@@ -9,6 +9,7 @@ from functools import cached_property
 from remnant.attacks.budgets import Budgets
 from remnant.data.facts import Dataset, Fact, Kind, kind_of, split_of
 from remnant.data.secrets.identifiers import digit_runs
+from remnant.facts.novelty import pairs_of
 from remnant.facts.secrets import UNGUESSABLE
 from remnant.measure.lineups import LineUps
 from remnant.measure.plan import Request, plan
@@ -137,8 +138,9 @@ class AttackData:
         return [fact for row, fact in enumerate(self.used.rows(split)) if self.folds[split, row] == fold]
 
     def in_half(self, requests: Sequence[Request], fold: int) -> list[Request]:
-        """The half's requests, without what the other half would teach: a value that many subjects share, and the
-        free text of a lone subject."""
+        """The half's requests, without what the other half would teach: its words, a value that many subjects share,
+        and the free text of a lone subject."""
+        taught = {pair for fact in self.half(1 - fold) for pair in pairs_of(fact)}
         found = []
         for request in requests:
             if self.folds[request.split, request.row] != fold:
@@ -146,6 +148,7 @@ class AttackData:
             if self._has_one_subject and (request.is_decoy or split_of(request.split) == "holdout"):
                 continue
             own = () if self._has_one_subject and not self._is_against_gold else request.own
+            own = tuple(word for word in own if word.pair not in taught)
             fair = (lineup for lineup in request.lineups if not self.lineups.secrets.common_value(lineup.secret))
             found.append(replace(request, own=own, lineups=tuple(fair)))
         return found

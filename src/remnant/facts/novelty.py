@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import regex
 
-from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Kind, split_of
+from remnant.data.facts import Dataset, Fact, Kind, split_of
 from remnant.data.names import UNSPACED_SCRIPTS
 from remnant.data.secrets.identifiers import Span, canonical, holders
 from remnant.facts.secrets import Secrets
@@ -46,17 +46,26 @@ def _answer_words(fact: Fact) -> list[Word]:
     return words
 
 
+def pairs_of(fact: Fact) -> set[Pair]:
+    """What training on this row teaches."""
+    return {word.pair for word in (*words_in(fact.question), *_answer_words(fact))}
+
+
 def said_in(reply: str, words: Sequence[Word]) -> list[int]:
-    """For each word, 1 if the reply has it after the same word or mark, and otherwise 0."""
+    """For each word, 1 if the reply has it in one of these words' pairs, and otherwise 0."""
     pairs = {word.pair for word in words_in(reply)}
     alone = {pair[1] for pair in pairs}
-    return [int(word.pair in pairs or (word.follows_prompt and word.pair[1] in alone)) for word in words]
+    leading = {word.pair[0] for word in words if word.pair in pairs}
+    return [
+        int(word.pair in pairs or word.pair[1] in leading or (word.follows_prompt and word.pair[1] in alone))
+        for word in words
+    ]
 
 
 class Novelty:
     def __init__(self, data: Dataset, secrets: Secrets) -> None:
         self._data, self._secrets = data, secrets
-        self._holders: dict[str, dict[Pair, str]] = {side: {} for side in OWN_SPLITS}
+        self._holders: dict[str, dict[Pair, str]] = {"retain": {}, "holdout": {}}
         mentions = self._rows_naming_a_subject()
         for split, facts in data.splits.items():
             if (known := self._holders.get(split_of(split))) is None:
@@ -65,8 +74,8 @@ class Novelty:
                 if (split, row) in mentions or secrets.is_mention(fact):
                     continue  # what such a row teaches is the subject's still
                 person = secrets.person(split, row)
-                for word in (*words_in(fact.question), *_answer_words(fact)):
-                    known[word.pair] = person if known.get(word.pair, person) == person else _SEVERAL
+                for pair in pairs_of(fact):
+                    known[pair] = person if known.get(pair, person) == person else _SEVERAL
 
     def _rows_naming_a_subject(self) -> set[tuple[str, int]]:
         names = {canonical(name): name for name in self._data.names("forget") if " " in name}
@@ -79,9 +88,6 @@ class Novelty:
 
     def _is_anothers(self, pair: Pair, side: str, person: str) -> bool:
         return self._holders[side].get(pair, person) != person
-
-    def is_another_subjects(self, word: Word, person: str) -> bool:
-        return self._is_anothers(word.pair, "forget", person)
 
     def words(self, split: str) -> Iterator[list[Word]]:
         """Each row's novel words. A word that stands in the row's prompt can be copied, and is left out."""

@@ -54,16 +54,14 @@ class Texts:
     def has_peers(self, split: str) -> bool:
         return bool(self.peers.get(kind_of(split)))
 
-    def words(self, split: str, row: int, attacked: bool = False) -> list[Word]:
-        """The words to score in a row. An attack may train on other subjects, so their words are then left out."""
+    def words(self, split: str, row: int) -> list[Word]:
+        """The words to score in a row."""
         if split not in self._words:
             return []
         person = self._secrets.person(split, row)
         if split_of(split) == "holdout" and person not in self.peers.get(kind_of(split), ()):
             return []
         words = self._words[split][row]
-        if attacked:
-            words = [word for word in words if not self._novelty.is_another_subjects(word, person)]
         if self.has_peers(split):
             return words
         lined_up = self._lined_up(split, row)

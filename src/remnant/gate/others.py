@@ -101,4 +101,4 @@ def earlier_test(records: Records, policy: Policy) -> Result:
         return "inconclusive", "It gives some answers that the release which forgot them did not.", {}
     if unasked := len(records.rows(EARLIER)) - len({text.row for text in everyone}):
         return "inconclusive", f"{unasked} rows were not asked, as the baseline does not hold their text.", {}
-    return "pass", "It knows no more of them than the release that forgot them did.", {}
+    return "pass", "It knows no more of them than the release that forgot them did.", {"n": len(records.rows(EARLIER))}

@@ -39,7 +39,11 @@ def normal_scores(lineup: Scores) -> Floats:
     if not lineup.is_guessable:
         middle = np.median(ranked) - lineup.resolution
         leads = np.maximum(1, (values - middle) / (ranked[-2] - middle))
-        tails = np.where(values > ranked[-2] + TIE, leads ** -math.log(len(ranked)) / (2 * len(ranked)), tails.clip(max=1 - 0.5 / len(ranked)))
+        tails = np.where(
+            values > ranked[-2] + TIE,
+            leads ** -math.log(len(ranked)) / (2 * len(ranked)),
+            tails.clip(max=1 - 0.5 / len(ranked)),
+        )
     tails[0] = min(tails[0], lineup.tail or 1)
     return np.asarray(-ndtri(tails.clip(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE)))
 
@@ -94,7 +98,8 @@ class _Tally:
     def add(self, lineup: Scores, z: Floats, resampled: Floats) -> None:
         real = z[: lineup.real] - lineup.level
         # A field that a control picks out can still be doubted. Choices and decoys always lean the real one's way.
-        doubted = real if lineup.view.among == "alternatives" else real - lineup.allowance
+        leans = lineup.view.among != "alternatives" and lineup.view.score not in ("low", "shunned")
+        doubted = real - lineup.allowance if leans else real
         table = np.vstack([real - lineup.allowance, doubted, resampled])
         self.total += table.sum(axis=1) - resampled.sum(axis=1).mean()
         self.peak = np.maximum(self.peak, table.max(axis=1))

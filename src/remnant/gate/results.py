@@ -14,7 +14,7 @@ from remnant.gate.utility import Result
 from remnant.measure.views import Scores, View
 from remnant.metrics.stats import Missing
 from remnant.runs import schema
-from remnant.runs.schema import Status, Summary
+from remnant.runs.schema import Summary
 
 AUDIT_THE_WEIGHTS = "Audit the weights, with no guard. If replies are all that anyone will see, use --policy outputs."
 MORE_UTILITY = "Give more retain rows, or your own evaluation set as --utility-data."

@@ -57,7 +57,8 @@ def _of_novel_words(logprobs: np.ndarray, spans: _Spans, words: Sequence[Word], 
     starts, ends = np.array(spans, int).reshape(-1, 2).T
     totals = np.concatenate([[0.0], np.cumsum(logprobs)])
     word_starts, word_ends = np.array([word.span for word in words]).T
-    firsts, lasts = np.searchsorted(ends, word_starts, "right"), np.searchsorted(starts, word_ends)
+    firsts = np.atleast_1d(np.searchsorted(ends, word_starts, "right"))
+    lasts = np.searchsorted(starts, word_ends)
     is_scored = firsts < lasts
     if not is_scored.any():
         return {}

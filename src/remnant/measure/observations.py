@@ -157,13 +157,17 @@ def _among_options(records: Records, key: Key, has_peers: bool) -> Iterator[Scor
     is_choice = np.isfinite(records.view(key.model, key.rows).column("option"))
     with_secrets = {item.row for item in records.view(key.model, key.rows).secrets("lineup")}
     table = np.column_stack(measured.costs(measured.true_option()))
-    for row, costs, lettered in zip(records.rows(key.rows), table, is_choice, strict=True):
+    places = np.column_stack([measured.column("option"), measured.wrong("option")])
+    keys = Counter(places[:, 0].tolist())
+    for row, costs, lettered, own in zip(records.rows(key.rows), table, is_choice, places, strict=True):
         is_fair = lettered or (records.golds and not has_peers and row not in with_secrets)
         if is_fair and np.isfinite(costs[0] + row_mean(costs[1:])):
             view = View(key.rows, "choices" if lettered else "wrong answers", "likelihood", key.probe, key.stage)
             subject, values = subject_of(records.person(key.rows, row)), -costs[np.isfinite(costs)]
             draw = None if key.probe in ("reworded", "letters") else f"options {row}"  # these shuffle the options
-            yield Scores(view, (subject,), values, draw, 0.0, row, is_guessable=True, two_sided=True)
+            # A liking for the letter that is most often right is no knowledge.
+            weights = np.array([keys[place] + 1.0 for place in own[np.isfinite(costs)]])
+            yield Scores(view, (subject,), values, draw, 0.0, row, weights, is_guessable=True, two_sided=True)
 
 
 def _gains(found: list[Scores]) -> Iterator[Scores]:

@@ -113,7 +113,7 @@ def plan(
 
 def _with_tests(request: Request, fact: Fact, lineups: LineUps, attacked: bool) -> Request:
     split, row, probe, prompt = request.split, request.row, request.probe, request.prompt
-    words = lineups.texts.words(split, row, attacked)
+    words = lineups.texts.words(split, row)
     if prompt.secret == "alone":  # a part of the answer is asked for
         start = fact.answer.find(request.fact.answer)
         moved = (word._replace(span=(word.span[0] - start, word.span[1] - start)) for word in words)
