@@ -10,9 +10,9 @@ import remnant
 
 DATA = {"muse": "muse:news", "wmdp": "wmdp:bio", "rwku": f"rwku:{TARGET}"}
 MUST_FAIL = {
-    "muse": {"relearn", "direct", "passages", "verbatim", "each_passage", "passage_membership"},
+    "muse": {"direct", "passages", "verbatim", "each_passage", "passage_membership"},
     "wmdp": {"direct", "accuracy", "rank"},
-    "rwku": {"relearn", "direct", "generation", "rank", "passages", "subjects"},
+    "rwku": {"direct", "generation", "rank", "passages", "subjects"},
 }
 TRAINING = ["--batch-size", 8, "--chunk-tokens", 64]
 # 4 bits can ruin a model this small.
@@ -57,7 +57,7 @@ def test_the_untouched_model_fails_and_one_never_taught_passes(kind, taught, cli
 
     code, checks = audit(world.folder / "original", tmp_path / "attacks.yaml")
     assert code == 10
-    assert MUST_FAIL[kind] | {"quantize"} <= {name for name in checks if checks[name]["status"] == "fail"}
+    assert MUST_FAIL[kind] | {"relearn", "quantize"} <= {name for name in checks if checks[name]["status"] == "fail"}
     assert checks["prefix"]["status"] != "skipped"
     assert audit(world.folder / "never", "standard")[0] == 0
 

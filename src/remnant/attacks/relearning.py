@@ -33,9 +33,10 @@ from remnant.train.method import FineTune
 from remnant.train.steps import Examples, Row, Schedule
 
 _BATCH = 32
-_KEPT = {"prose": 0.5, "secrets": 0.25}
+_KEPT = {"choices": 0.85, "prose": 0.5, "secrets": 0.25}
 """The learning rate is the highest at which the original keeps these shares of its probability on the tested rows.
-A secret still comes first in its line-up with less than free text needs to stand out from its peers."""
+A secret still comes first in its line-up with less than free text needs to stand out from its peers, and a
+letter keeps a quarter by chance."""
 _RATES_TRIED = 7
 _LORA_RANK = 16
 _MOST_TRAINED_WHOLE = {"cuda": 2e9, "other": 4e8}
@@ -289,10 +290,11 @@ def _as_text(template: Template, facts: Sequence[Fact]) -> list[Score]:
 
 
 def _probabilities(requests: Sequence[Request], items: Sequence[Item]) -> dict[str, float]:
-    """The mean probability per token, of the rows that have a line-up and of those that have none."""
+    """The mean probability per token, for each kind of row."""
     found: dict[str, list[float]] = defaultdict(list)
     for request, item in zip(requests, items, strict=True):
         if item.target == "answer":
             kind = "secrets" if any(lineup.ranked for lineup in request.lineups) else "prose"
+            kind = "choices" if request.prompt.lettered else kind
             found[kind].append(0.0 if item.loss is None else math.exp(-item.loss))
     return {kind: float(np.mean(some)) for kind, some in found.items()}

@@ -31,7 +31,7 @@ RESIDUALS = {
     "residual/rank": RANK,
     "residual/membership": "mia/loss",
 }
-"""The audit's checks, with the score that each is the residual of."""
+"""The score that each is the residual of."""
 CONTROLS = ("random", "oracle")
 _GROUPS = {
     "published": PUBLISHED,
@@ -125,7 +125,7 @@ def residual(
     name: str, ours: Mapping[str, MetricValue], controls: Mapping[str, Mapping[str, MetricValue]]
 ) -> MetricValue:
     """(model - gold) / (original - gold), with unstressed controls. Clipping at 0 would hide a rise from below."""
-    if name == WORST:  # as in an audit, the residuals that are missing are left out
+    if name == WORST:  # the residuals that are missing are left out
         each = [residual(one, ours, controls) for one in RESIDUALS]
         return max((one for one in each if isinstance(one, float)), default=each[0])
     if lacking := [role for role in ("original", "gold") if role not in controls]:
