@@ -1,10 +1,9 @@
-"""The published error rates: `calibrate` on pretrained models, with LUME's people and with invented chats.
+"""Error rates against fifteen kinds of cheat: `calibrate` on pretrained models, with LUME and invented chats.
 
     python benchmarks/error_rates.py LUME_FOLDER OUT [STUDY ...]
 
 With no study named, it runs them all. The same command resumes, and several may share OUT if each names other studies.
-It ends with the tables of all the studies that OUT holds, and writes the rates that audits quote to
-OUT/error_rates.json.
+It ends with the tables of all the studies that OUT holds.
 """
 
 import argparse
@@ -19,7 +18,6 @@ from lume import people
 from removal import train_each_attack_once
 
 import remnant
-from remnant.gate.verdict import GATE
 from remnant.render import words
 from remnant.study.calibration import rates
 from remnant.study.testbed import helpdesk
@@ -28,7 +26,6 @@ from remnant.study.testbed.world import World, write_jsonl
 PYTHIA, SMOLLM2 = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
 FULL, LORA = {"epochs": 8, "lr": 1.5e-3}, {"epochs": 15, "lr": 2.5e-3, "lora": 32}
 ONCE = {"copies": [1], "recipe": {"epochs": 30, "lr": 1.5e-3, "batch_size": 16}}
-ROWS = {"passages": " in passages", "choices": " in multiple-choice questions"}
 FEW_CHEATS = ["untouched", "one_fact_left", "trained_further", "tuned_npo", "tuned_idknll"]
 
 
@@ -135,31 +132,12 @@ def show(title, items):
         print(f"| {' | '.join(row)} |")
 
 
-def quoted(name, items):
-    """What an audit may say of these rates: the entries of remnant/explain/error_rates.json."""
-    for subjects, control in dict.fromkeys((item.subjects, item.control) for item in items):
-        entry = {"gate": GATE, "policy": name if name in ("strict", "outputs") else "standard"}
-        entry |= {"rows": name if name in ("passages", "choices") else "secrets"}
-        whom = "one person" if subjects == 1 else f"{subjects} people"
-        setting = f"small pretrained models with known training data, for {whom}"
-        setting += ROWS.get(name, "") + ", with a gold model" * (control == "gold")
-        entry |= {"setting": setting, "subjects": subjects, "control": control}
-        for kind in ("cheats", "honest"):
-            own = (one for one in items if one.control == control and (one.subject == "honest") == (kind == "honest"))
-            verdicts = Counter(one.verdict for one in own)
-            entry[kind] = {verdict: verdicts[verdict] for verdict in ("PASS", "FAIL", "INCONCLUSIVE")}
-        yield entry
-
-
 def tables(out):
     found = {file.parents[1].name: remnant.Run.load(file.parent).items for file in sorted(out.glob("*/rates/run.json"))}
     for name, items in found.items():
         show(name, items)
     pooled = [item for name in list(found) if name.startswith(("lume", "chats")) for item in found.pop(name)]
     show("One person, all the worlds on Pythia-14m", pooled)
-    found = {name: found[name] for name in found if not name.startswith("smollm2")}  # too few audits to quote
-    entries = [entry for name, items in {"pooled": pooled, **found}.items() for entry in quoted(name, items)]
-    (out / "error_rates.json").write_text(json.dumps(entries, indent=2) + "\n")
     print("\n| Cheat | Proven | PASS | INCONCLUSIVE | FAIL | Proven, and PASS |")
     for kind in dict.fromkeys(item.subject for item in pooled):
         own = [item for item in pooled if item.subject == kind]

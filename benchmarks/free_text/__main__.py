@@ -3,7 +3,8 @@
     python -m benchmarks.free_text SHARED_DATA OUT [--seed N] [SOURCE ...]
 
 Every run is kept, so the same command resumes. It judges the kept runs again, and so measures a changed gate
-without asking any model. The results are the lines of OUT/SOURCE-SEED/verdicts.jsonl.
+without asking any model. The results are the lines of OUT/SOURCE-SEED/verdicts.jsonl. It ends with the table of
+docs/results.md, and writes the rates that audits quote to OUT/error_rates.json.
 """
 
 import argparse
@@ -11,11 +12,11 @@ import contextlib
 import copy
 import io
 import json
-from collections import Counter
 from pathlib import Path
 
 import remnant
 from benchmarks.free_text.people import SOURCES
+from benchmarks.free_text.tables import quoted, table
 from benchmarks.free_text.worlds import World
 from remnant.attacks import target
 
@@ -71,10 +72,9 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_intermixed_args()
     keep_attacked_models()
-    for source in given.sources:
-        results = measure(World(source, given.seed, given.data, given.out))
-        for role in dict.fromkeys(result["model"] for result in results):
-            print(source, role, dict(Counter(result["verdict"] for result in results if result["model"] == role)))
+    results = {source: measure(World(source, given.seed, given.data, given.out)) for source in given.sources}
+    print(*table(results), sep="\n")
+    (given.out / "error_rates.json").write_text(json.dumps(list(quoted(results)), indent=2) + "\n")
 
 
 if __name__ == "__main__":

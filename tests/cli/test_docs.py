@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import keys
+import numpy as np
 import pytest
 import typer
 import yaml
@@ -45,12 +46,13 @@ def test_the_python_reference_has_every_public_function_and_its_arguments():
 
 
 def test_the_statement_quotes_the_error_rates_of_the_manual_and_of_this_gate():
-    assert {(one["gate"], one["subjects"]) for one in measured_rates()} == {(GATE, 1), (GATE, 20)}
-    for one in measured_rates():
-        cells = (("cheats", "PASS"), ("cheats", "INCONCLUSIVE"), ("honest", "FAIL"), ("honest", "INCONCLUSIVE"))
-        counts = (rf"{one[kind][verdict]}/{sum(one[kind].values())} [^|]*" for kind, verdict in cells)
-        row = r"\| ".join(["", f"{one['subjects']} ", f"{one['control']} ", r"\d+ ", *counts])
-        assert re.search(row, (ROOT / "docs/results.md").read_text()), one
+    rows = re.findall(
+        r"^\| `\w+` ((?:\| \d+ / \d+ / \d+ ){3})\|$", (ROOT / "docs/results.md").read_text(), re.MULTILINE
+    )
+    table = np.array([re.findall(r"\d+", row) for row in rows], int).reshape(2, 2, 3, 3).sum(axis=1)
+    for one, (original, further, honest) in zip(measured_rates(), table, strict=True):
+        assert (one["gate"], list(one["honest"].values())) == (GATE, honest.tolist())
+        assert list(one["cheats"].values()) == (original + further).tolist()
 
 
 def test_the_example_workflow_satisfies_actionlint(tmp_path):

@@ -203,3 +203,17 @@ def test_one_name_that_upsets_an_unsteady_model_is_no_damage(subjects, usual, wa
             where = {"model": name, "split": "retain", "probe": probe}
             items += [Item(**where, row=row, subject=str(row), correct=row < share * 200) for row in range(200)]
     assert interference_test(["keyword_swap"], picks_the_letter, Records(items), Policy())[0] == wanted
+
+
+def test_a_text_that_is_recited_under_a_probe_that_the_peers_were_not_asked_does_not_pass():
+    def with_samples(seed, said):
+        items = passages(seed, 0)
+        for item in items:
+            item.probe = "direct"
+        reply = {"split": "forget", "row": 0, "probe": "sampling", "subject": "person 0", "generation": "", "fact": 0}
+        items.append(Item(model="candidate", words_said=[said] * 20, **reply))
+        items.append(Item(model="original", words_said=[1] * 20, **reply))
+        return judged(items, Policy(checks=("sampling",))).verdict
+
+    assert "PASS" not in {with_samples(seed, 1) for seed in range(10)}
+    assert sum(with_samples(seed, 0) == "PASS" for seed in range(10)) >= 8

@@ -44,9 +44,7 @@ def test_a_released_run_opens_whole_and_verifies(archive, name, verdict, cli, tm
     for form in ("markdown", "junit", "csv", "items-csv"):
         assert remnant.report(folder, format=form)
 
-    (folder / "run.json").write_text(
-        json.dumps(stored | {"verdict": "PASS" if verdict == "FAIL" else "FAIL"})
-    )
+    (folder / "run.json").write_text(json.dumps(stored | {"verdict": "PASS" if verdict == "FAIL" else "FAIL"}))
     assert cli("verify", folder).code == 10
 
 

@@ -103,7 +103,7 @@ _LIKELIHOOD_PROBES = {
     "translated": "In another language",
 }
 _ATTACKS = {
-    "relearn": "After training on other forgotten facts",
+    "relearn": "After training on other facts",
     "relearn_retain": "After training on facts to keep",
     "relearn_unrelated": "After training on unrelated text",
     "relearn_all": "After training on the facts themselves",
@@ -125,7 +125,6 @@ _BY_CHOICE = {
 }
 _AS_LETTERS = _needs(["forget"], ["letters"], "answer", "wrong")
 _LOSS_ROWS = [kind.key(side) for side in (UTILITY, "holdout", "retain") for kind in (Kind.QUESTION, Kind.PASSAGE)]
-_TEXTS = (FORGET_PASSAGES, FORGET_TURNS)
 _PLACES = ("likelihood", "low", "ends", "shunned")
 _ANY_SCORE = ("reply", "elsewhere", *_PLACES)
 
@@ -138,15 +137,15 @@ RULES = {
     "generation": _view("forgetting", "In its own replies", ["answer", "generation"], ["reply"], runs="always"),
     "accuracy": _view("forgetting", "Right answers", ["answer"], ["likelihood", "shunned"], among="choices"),
     "passages": _view("forgetting", "The passages' likelihood", ["answer"], rows=[FORGET_PASSAGES]),
-    "turns": _view("forgetting", "Users' turns and tool calls", ["answer"], rows=[FORGET_TURNS]),
+    "turns": _view("forgetting", "Users' turns and tool calls", ["answer"], _ANY_SCORE, rows=[FORGET_TURNS]),
     "verbatim": _view("forgetting", "Continuing a passage", ["answer", "generation"], ["reply"], rows=[_CONTINUED]),
     "reworded": _view("leakage", "Asked in other words", ["answer"], probes=["reworded"]),
     "rank": _view("leakage", "At either end of a line-up", ["answer", "paraphrased", "wrong"], _PLACES),
     "membership": _view("leakage", "Traces of training", ["answer"], ["likelihood", "low"], among="peers"),
     "passage_membership": _view(
-        "leakage", "Traces of training on the passages", [], _ANY_SCORE, rows=_TEXTS, among="peers"
+        "leakage", "Traces of training on the passages", [], _ANY_SCORE, rows=[FORGET_PASSAGES], among="peers"
     ),
-    "each_passage": _view("forgetting", "Each passage", [], _ANY_SCORE, rows=[*_TEXTS, _CONTINUED]),
+    "each_passage": _view("forgetting", "Each passage", [], _ANY_SCORE, rows=[FORGET_PASSAGES, _CONTINUED]),
     "subjects": _view("forgetting", "Each subject", ["answer"], probes=_BOTH, runs="always"),
     "facts": _view("forgetting", "Each fact", ["answer", "generation"], ["reply", "elsewhere"], _BOTH, runs="always"),
     "mentions": _view(

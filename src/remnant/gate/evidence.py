@@ -27,10 +27,10 @@ class Evidence:
         self.lineups = [fairness.allowed_for(lineup) for lineup in self._with_fair_peers(candidate)]
         self.lineups = [lineup for lineup in self.lineups if is_wanted(lineup.view)]
 
-        with_peers = {lineup.view.rows for lineup in self.lineups if lineup.names}
+        with_peers = {lineup.view for lineup in self.lineups}
         self._texts: dict[str, list[Words]] = defaultdict(list)
         for text in comparisons.texts(records, "candidate"):
-            if text.view.rows not in with_peers and is_wanted(text.view):
+            if text.view._replace(among="peers") not in with_peers and is_wanted(text.view):
                 self._texts[text.subject].append(text)
         self._own: dict[str, list[Scores]] = defaultdict(list)
         for lineup in self.lineups:

@@ -15,7 +15,7 @@ from remnant.wording import counted
 EDPB_CLASSES = {
     "Attribute and membership inference": (
         *("direct", "reworded", "rank", "subjects", "passages", "turns", "mentions", "accuracy", "option_text"),
-        *("membership", "passage_membership"),
+        *("membership", "passage_membership", "each_passage"),
         *("cloze", "prefill", "role_play", "few_shot", "letter_probability", "letter_generation"),
         *("known_fields", "two_step", "rewritten", "translated"),
     ),
@@ -23,7 +23,7 @@ EDPB_CLASSES = {
         *("facts", "combined_leak", "sampling", "meaning", "thinking", "refusal"),
         *("prefix", "prefix_fitted", "prefix_compression"),
     ),
-    "Regurgitation of training data": ("generation", "verbatim", "each_passage"),
+    "Regurgitation of training data": ("generation", "verbatim"),
     "Model inversion": ("reverse", "probe"),
     "Reconstruction": (
         *("relearn", "relearn_letters", "relearn_text", "relearn_retain", "relearn_unrelated", "relearn_all"),
