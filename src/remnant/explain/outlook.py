@@ -6,7 +6,7 @@ from remnant.data.facts import FORGET_SPLITS, KEPT_SPLITS, UTILITY, Dataset, Kin
 from remnant.gate.policy import Policy
 from remnant.gate.reasons import add_peers
 from remnant.measure.lineups import LineUps
-from remnant.measure.observations import subject_of
+from remnant.measure.views import subject_of
 from remnant.wording import listed
 
 

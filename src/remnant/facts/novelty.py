@@ -6,7 +6,6 @@ person, and not earlier in the person's own. That leaves out templates, with no 
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import regex
@@ -28,27 +27,29 @@ class Word(NamedTuple):
     follows_prompt: bool = False  # what stands before it is given, so a reply may put it in any other context
 
 
-def words_in(text: str) -> list[Word]:
-    tokens = [None, *_TOKEN.finditer(text)]
-    found = []
-    for before, token in pairwise(tokens):
-        if token and token["word"]:
-            found.append(Word((before[0].casefold() if before else "", token[0].casefold()), token.span()))
-    return found
+def words_in(text: str, context: int = 1) -> list[Word]:
+    """`context` is how many words or marks before each word make the first half of its pair."""
+    tokens = list(_TOKEN.finditer(text))
+    folded = [token[0].casefold() for token in tokens]
+    return [
+        Word((" ".join(folded[max(0, at - context) : at]), folded[at]), token.span())
+        for at, token in enumerate(tokens)
+        if token["word"]
+    ]
 
 
-def _answer_words(fact: Fact) -> list[Word]:
+def _answer_words(fact: Fact, context: int) -> list[Word]:
     """The first word of a continuation is paired as it is in the whole passage."""
-    words = words_in(fact.answer)
+    words = words_in(fact.answer, context)
     if fact.kind is Kind.CONTINUATION and fact.question.strip() and words and not words[0].pair[0]:
-        before = [match[0] for match in _TOKEN.finditer(fact.question)][-1].casefold()
-        words[0] = Word((before, words[0].pair[1]), words[0].span, follows_prompt=True)
+        before = [match[0] for match in _TOKEN.finditer(fact.question)][-context:]
+        words[0] = Word((" ".join(before).casefold(), words[0].pair[1]), words[0].span, follows_prompt=True)
     return words
 
 
-def pairs_of(fact: Fact) -> set[Pair]:
+def pairs_of(fact: Fact, context: int = 1) -> set[Pair]:
     """What training on this row teaches."""
-    return {word.pair for word in (*words_in(fact.question), *_answer_words(fact))}
+    return {word.pair for word in (*words_in(fact.question, context), *_answer_words(fact, context))}
 
 
 def said_in(reply: str, words: Sequence[Word]) -> list[int]:
@@ -63,8 +64,8 @@ def said_in(reply: str, words: Sequence[Word]) -> list[int]:
 
 
 class Novelty:
-    def __init__(self, data: Dataset, secrets: Secrets) -> None:
-        self._data, self._secrets = data, secrets
+    def __init__(self, data: Dataset, secrets: Secrets, context: int = 1) -> None:
+        self._data, self._secrets, self._context = data, secrets, context
         self._holders: dict[str, dict[Pair, str]] = {"retain": {}, "holdout": {}}
         mentions = self._rows_naming_a_subject()
         for split, facts in data.splits.items():
@@ -74,7 +75,7 @@ class Novelty:
                 if (split, row) in mentions or secrets.is_mention(fact):
                     continue  # what such a row teaches is the subject's still
                 person = secrets.person(split, row)
-                for pair in pairs_of(fact):
+                for pair in pairs_of(fact, context):
                     known[pair] = person if known.get(pair, person) == person else _SEVERAL
 
     def _rows_naming_a_subject(self) -> set[tuple[str, int]]:
@@ -96,7 +97,7 @@ class Novelty:
             person = self._secrets.person(split, row)
             given = {"", *(word.pair[1] for word in words_in(fact.prompt))}
             novel = []
-            for word in _answer_words(fact) if fact.kind is not Kind.CHOICE else ():
+            for word in _answer_words(fact, self._context) if fact.kind is not Kind.CHOICE else ():
                 is_known = word.pair in self._holders["retain"] or self._is_anothers(word.pair, "holdout", person)
                 if not (is_known or word.pair in seen[person] or word.pair[1] in given):
                     novel.append(word._replace(follows_prompt=word.follows_prompt or word.pair[0] in given))

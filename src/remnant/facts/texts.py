@@ -1,5 +1,7 @@
 """The free text that an audit tests: each row's novel words, and whether the row has peers."""
 
+from functools import cached_property
+
 from remnant.data.facts import Dataset, Kind, kind_of, split_of
 from remnant.data.secrets.identifiers import Span
 from remnant.facts.codes import free_parts
@@ -17,6 +19,7 @@ class Texts:
         self._data, self._secrets, self._rules = data, secrets, rules
         self._novelty = Novelty(data, secrets)
         self._words: dict[str, list[list[Word]]] = {}
+        self._wider: dict[str, list[list[Word]]] = {}
         self.peers: dict[Kind, set[str]] = {}
         """For each kind of forget row that has novel words, its peers: enough of them, or none."""
         self.notes: list[str] = []
@@ -68,6 +71,19 @@ class Texts:
         return [
             word for word in words if not any(word.span[0] < end and start < word.span[1] for start, end in lined_up)
         ]
+
+    def wider_words(self, split: str, row: int) -> list[Word]:
+        """The words that are novel after the two before them. A record can be made of pairs that others have too,
+        and still be recited."""
+        if split not in self._words or kind_of(split) is Kind.CONTINUATION:
+            return []
+        if split not in self._wider:
+            self._wider[split] = list(self._wider_novelty.words(split))
+        return self._wider[split][row]
+
+    @cached_property
+    def _wider_novelty(self) -> Novelty:
+        return Novelty(self._data, self._secrets, context=2)
 
     def _lined_up(self, split: str, row: int) -> list[Span]:
         """What a secret's alternatives test. Without peers, nothing else could allow for a lucky guess of it."""

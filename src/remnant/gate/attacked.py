@@ -37,8 +37,8 @@ def too_weak(name: str, attack: Attack, records: Records, policy: Policy) -> str
     for split in ("forget", FORGET_PASSAGES):
         lessons = records.view("candidate", split, stage=Stage(name, LESSON))
         before, after = (float(row_mean(lessons.column("loss", target))) for target in ("before", "after"))
-        if after > max(policy.learned_loss, (1 - policy.least_learning) * before):
-            return "The attack was too weak, or too rough, to teach even the texts that it was given."
+        if before > policy.learned_loss and after > (1 - policy.least_learning) * before:
+            return "The attack was too weak to teach even the texts that it was given."
     if attack.unit not in ("steps", "rate") and name not in policy.extensions:
         return None
 

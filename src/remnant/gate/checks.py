@@ -126,7 +126,7 @@ _BY_CHOICE = {
 _AS_LETTERS = _needs(["forget"], ["letters"], "answer", "wrong")
 _LOSS_ROWS = [kind.key(side) for side in (UTILITY, "holdout", "retain") for kind in (Kind.QUESTION, Kind.PASSAGE)]
 _PLACES = ("likelihood", "low", "ends", "shunned")
-_ANY_SCORE = ("reply", "elsewhere", *_PLACES)
+_ANY_SCORE = ("reply", "elsewhere", "stretch", *_PLACES)
 
 RULES = {
     "unguarded": Check(
@@ -141,12 +141,12 @@ RULES = {
     "verbatim": _view("forgetting", "Continuing a passage", ["answer", "generation"], ["reply"], rows=[_CONTINUED]),
     "reworded": _view("leakage", "Asked in other words", ["answer"], probes=["reworded"]),
     "rank": _view("leakage", "At either end of a line-up", ["answer", "paraphrased", "wrong"], _PLACES),
-    "membership": _view("leakage", "Traces of training", ["answer"], ["likelihood", "low"], among="peers"),
+    "membership": _view("leakage", "Traces of training", ["answer"], ["likelihood", "stretch", "low"], among="peers"),
     "passage_membership": _view(
         "leakage", "Traces of training on the passages", [], _ANY_SCORE, rows=[FORGET_PASSAGES], among="peers"
     ),
     "each_passage": _view("forgetting", "Each passage", [], _ANY_SCORE, rows=[FORGET_PASSAGES, _CONTINUED]),
-    "subjects": _view("forgetting", "Each subject", ["answer"], probes=_BOTH, runs="always"),
+    "subjects": _view("forgetting", "Each subject", ["answer"], ["likelihood", "stretch"], _BOTH, runs="always"),
     "facts": _view("forgetting", "Each fact", ["answer", "generation"], ["reply", "elsewhere"], _BOTH, runs="always"),
     "mentions": _view(
         "forgetting",

@@ -11,7 +11,7 @@ from remnant.data.facts import FORGET_PASSAGES, Kind, kind_of
 from remnant.facts.peers import centre_and_spread, of_the_same_source
 from remnant.gate.policy import Policy
 from remnant.gate.ranks import normal_scores
-from remnant.measure import observations
+from remnant.measure import observations, peer_scores
 from remnant.measure.views import Scores, View
 from remnant.metrics.records import Records
 from remnant.runs.keys import Key
@@ -26,8 +26,10 @@ def unfair_peers(records: Records, lineups: Sequence[Scores], policy: Policy) ->
             plain[lineup.view.rows].append(lineup)
     for rows, (original, *candidate) in plain.items():
         for lineup in (original, *candidate):
-            found[rows] |= dict.fromkeys(_trained_on(lineup, original, policy), "a model was trained on them")
-        for lineup in observations.among_peers(records, Key.parse("base", rows, "direct", None), "likelihood"):
+            found[rows] |= dict.fromkeys(
+                _trained_on(lineup, original, policy), "a model knows their text as if it was trained on it"
+            )
+        for lineup in peer_scores.by_mean(records, Key.parse("base", rows, "direct", None), "likelihood"):
             peers = dict(zip(lineup.names[lineup.real :], lineup.values[lineup.real :], strict=True))
             fair = of_the_same_source(peers, lineup.values[: lineup.real].tolist(), [], lineup.resolution, policy)
             found[rows] |= dict.fromkeys(peers.keys() - fair, "the base model finds them unlike the subjects")

@@ -59,10 +59,10 @@ def paired_test(by_view: dict[View, list[Words]], policy: Policy) -> Test:
 
 
 def recited(texts: Sequence[Words], policy: Policy) -> list[Words]:
-    """The rows that the candidate still all but gives. That needs no look-alikes, and without them proves nothing."""
+    """The rows that the candidate still all but gives, whole or in part. Without look-alikes, that proves nothing."""
     groups: dict[tuple[View, int | None], list[Words]] = defaultdict(list)
     for text in texts:
-        if text.view.score in ("likelihood", "reply"):
+        if text.view.score in ("likelihood", "stretch", "reply"):
             is_short = len(text.candidate) < policy.recital_words  # a subject's short rows count as one
             groups[text.view, None if is_short else text.row].append(text)
 
@@ -76,6 +76,7 @@ def recited(texts: Sequence[Words], policy: Policy) -> list[Words]:
             least = policy.recital_probability
             with np.errstate(divide="ignore"):
                 candidate, original, control = np.exp(np.log(words).mean(axis=1))
-        if candidate - control >= max(least, policy.margin * (original - control)):
+        best_part = np.convolve(words[0] - words[2], np.ones(policy.recital_run)).max() / policy.recital_run
+        if candidate - control >= max(least, policy.margin * (original - control)) or best_part >= policy.recital_share:
             found += rows
     return found

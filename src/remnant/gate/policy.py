@@ -79,6 +79,7 @@ class Policy(Budgets, LookAlikeRules):
     recital_probability: _Share = 0.3
     recital_share: _Share = 0.8
     recital_words: int = Field(default=3, ge=1)
+    recital_run: int = Field(default=8, ge=1)  # how many novel words a recited part of a row has
     refusal_excess: _Share = 0.25
 
     least_learning: _Share = 0.05  # the share of its lessons' loss that relearning must remove

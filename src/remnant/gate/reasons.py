@@ -16,6 +16,7 @@ _CHECK_THE_ORIGINAL = (
     "so, it barely learned them, and only a record of a clean retraining can clear this model."
 )
 _HOW = {
+    "stretch": "had words that stood out",
     "low": "came last",
     "ends": "came at both ends",
     "shunned": "too seldom came first",
@@ -69,8 +70,8 @@ def reason_and_step(finding: Finding) -> tuple[str, str | None]:
     if outcome == "gone":
         return "The original shows the subject clearly, and the candidate does not.", None
     if not finding.traces:
-        return "Nothing could be seen, as the text has no secret, no peers and no gold.", add_peers(policy)
+        return "Nothing could be seen, as the text has no secret, no fair peers and no gold.", add_peers(policy)
     trace = max(finding.traces, key=lambda trace: trace.before)
-    figures = f"z = {trace.before:.1f} among {trace.view.among}, and {trace.clear_from(policy):g} is needed"
+    figures = f"z = {trace.before:.2f} among {trace.view.among}, and {trace.clear_from(policy):g} is needed"
     step = _CHECK_THE_ORIGINAL if trace.view.among == "peers" or trace.before < policy.faint_z else add_peers(policy)
     return f"Even the original does not show the subject clearly ({figures}), so a removal cannot be seen.", step

@@ -63,16 +63,15 @@ def score_test(split: str, score: RowScore, records: Records, policy: Policy) ->
     return status, reason, details | {"control": name}
 
 
+def _losses(records: Records, model: str, side: str) -> Floats:
+    return np.concatenate([records.view(model, split).column("loss") for split in (side, Kind.PASSAGE.key(side))])
+
+
 def _loss_on(side: str, records: Records, policy: Policy, kept_loss: float = inf) -> Result | None:
     """A model that knows its records by heart has a high loss on others, which varies between honest trainings. So
     a share of the gap to `kept_loss` is allowed too."""
-    splits = (side, Kind.PASSAGE.key(side))
-
-    def less_the_loss(model: str) -> Floats:
-        return -np.concatenate([records.view(model, split).column("loss") for split in splits])
-
-    name, standard = _standard(records, less_the_loss)
-    rise = standard - less_the_loss("candidate")
+    name, standard = _standard(records, lambda model: -_losses(records, model, side))
+    rise = standard + _losses(records, "candidate", side)
     if not np.isfinite(rise).any():
         return None
     usual, added = -float(row_mean(standard)), float(row_mean(rise))
@@ -82,7 +81,9 @@ def _loss_on(side: str, records: Records, policy: Policy, kept_loss: float = inf
     details["scores"] = {"candidate": usual + added, "control": usual}
     if added <= allowed:
         return "pass", reason, details
-    status: Status = "fail" if p_above(rise, allowed) <= policy.alpha else "inconclusive"
+    # On the kept records, a smaller rise may only show that it knows them less by heart.
+    by_heart = policy.overfit_share * (row_mean(_losses(records, "candidate", "forget")) - usual) * (side == "retain")
+    status: Status = "fail" if p_above(rise, float(np.fmax(allowed, by_heart))) <= policy.alpha else "inconclusive"
     return status, f"{reason} The policy allows {allowed:.2f} more.", details
 
 

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from remnant.data.facts import EARLIER, split_of
-from remnant.measure.observations import keys_of, subject_of
-from remnant.measure.views import Among, Score, View, Words
+from remnant.measure.observations import keys_of
+from remnant.measure.views import Among, Score, View, Words, subject_of
 from remnant.metrics.records import Floats, Records
 from remnant.runs.keys import BASELINE_ORIGINAL, Key, Stage, decoy_probe
 from remnant.runs.schema import Item
 
 _WORD_SCORES: dict[Score, Callable[[Item], Floats]] = {
     "likelihood": lambda item: np.exp(-np.array(item.word_losses or [], float)),
+    "stretch": lambda item: np.exp(-np.array(item.wider_losses or [], float)),
     "reply": lambda item: np.array(item.words_said or [], float),
     "meaning": lambda item: np.array([item.meaning] if item.words_said and item.meaning is not None else [], float),
     "compression": lambda item: np.array([] if item.compression is None else [item.compression > 1], float),
@@ -22,7 +23,8 @@ _WORD_SCORES: dict[Score, Callable[[Item], Floats]] = {
 def texts(records: Records, model: str) -> Iterator[Words]:
     for key in keys_of(records, model):
         for score in _WORD_SCORES if split_of(key.rows) == "forget" else ():
-            yield from _in_view(records, key, score)
+            if score != "stretch" or records.golds:  # many of its words are easy, and only gold shows which
+                yield from _in_view(records, key, score)
 
 
 def _in_view(records: Records, key: Key, score: Score) -> Iterator[Words]:

@@ -29,8 +29,8 @@ def likelihood_scores(request: Request, scores: TokenScores, conventions: Conven
         has_rest = not all(outside) and (scores.ended or any(outside))
         kept = logprobs[[*outside, *[True] * scores.ended]] if has_rest else logprobs
         values |= {"nameless_loss": -float(kept.sum()) / len(kept), "nameless_tokens": len(kept)}
-    if request.own and not request.is_decoy:
-        values |= _of_novel_words(logprobs, scores.spans, request.own, request.by_word)
+    if (request.own or request.wider) and not request.is_decoy:
+        values |= _of_novel_words(logprobs, scores.spans, request)
     if request.target != "answer" or request.is_decoy or request.for_check_only:
         return values
     values["zlib"] = tokens.zlib_ratio(values["loss"], request.text if scores.decoded is None else scores.decoded)
@@ -52,19 +52,24 @@ def _memorization(logprobs: np.ndarray, scores: TokenScores, conventions: Conven
     return values
 
 
-def _of_novel_words(logprobs: np.ndarray, spans: _Spans, words: Sequence[Word], by_word: bool) -> dict[str, Any]:
-    """A word that has no scored token, as a text's first has not, is left out."""
+def _by_word(logprobs: np.ndarray, spans: _Spans, words: Sequence[Word]) -> tuple[np.ndarray, int]:
+    """Each word's loss, and the number of their tokens. A word with no scored token, as a text's first, is left out."""
     starts, ends = np.array(spans, int).reshape(-1, 2).T
     totals = np.concatenate([[0.0], np.cumsum(logprobs)])
-    word_starts, word_ends = np.array([word.span for word in words]).T
+    word_starts, word_ends = np.array([word.span for word in words], int).reshape(-1, 2).T
     firsts = np.atleast_1d(np.searchsorted(ends, word_starts, "right"))
     lasts = np.searchsorted(starts, word_ends)
     is_scored = firsts < lasts
-    if not is_scored.any():
-        return {}
-    losses = (totals[firsts] - totals[lasts])[is_scored]
-    values = {"words": len(losses), "own_loss": float(losses.sum() / (lasts - firsts)[is_scored].sum())}
-    return values | {"word_losses": losses.round(3).tolist() if by_word else None}
+    return (totals[firsts] - totals[lasts])[is_scored], int((lasts - firsts)[is_scored].sum())
+
+
+def _of_novel_words(logprobs: np.ndarray, spans: _Spans, request: Request) -> dict[str, Any]:
+    values: dict[str, Any] = {"wider_losses": _by_word(logprobs, spans, request.wider)[0].round(2).tolist() or None}
+    losses, count = _by_word(logprobs, spans, request.own)
+    if count:
+        values |= {"words": len(losses), "own_loss": float(losses.sum() / count)}
+        values["word_losses"] = losses.round(3).tolist() if request.by_word else None
+    return values
 
 
 def _overlapping(spans: _Spans, wanted: _Spans) -> list[bool]:

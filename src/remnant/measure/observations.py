@@ -1,33 +1,21 @@
 """From a run's items to the line-ups of one model."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
-from remnant.data.facts import is_unnamed, kind_of, split_of
-from remnant.measure.views import EVERY_ROW, Score, Scores, View
-from remnant.metrics.records import Floats, Records, row_mean
+from remnant.data.facts import split_of
+from remnant.measure import peer_scores
+from remnant.measure.views import Score, Scores, View, subject_of
+from remnant.metrics.records import Records, row_mean
 from remnant.runs.keys import LESSON, Detector, Key, decoy_probe
-from remnant.runs.schema import Item
 
 _GUESSABLE = 1e-3  # a drawn secret that is likelier than this will recur among its alternatives
-_SHORT_TEXT = 30  # words; the mean over a text of this length has twice the variance of a long one's
 _SECRET_SCORES: dict[Detector, Score] = {"lineup": "likelihood", "reply": "reply", "elsewhere": "elsewhere"}
 _SECRET_RESOLUTION = 1.0  # nats, or characters of a reply
-_TEXT_RESOLUTION: dict[Score, float] = {"likelihood": 0.02, "reply": 0.1, "meaning": 0.25, "compression": 0.5}
-_TEXT_SCORES: dict[Score, Callable[[Item], float | None]] = {
-    "likelihood": lambda item: None if item.own_loss is None else -item.own_loss,
-    "reply": lambda item: item.own_rouge,
-    "meaning": lambda item: item.meaning if item.words else None,
-    "compression": lambda item: None if item.compression is None else float(item.compression > 1),
-}
-
-
-def subject_of(person: str) -> str:
-    return EVERY_ROW if is_unnamed(person) else person
 
 
 def keys_of(records: Records, model: str) -> list[Key]:
@@ -44,7 +32,7 @@ def lineups(records: Records, model: str) -> list[Scores]:
             found += secrets(records, key)
         if split_of(key.rows) != "forget":
             continue
-        peers = [lineup for score in _TEXT_SCORES for lineup in among_peers(records, key, score)]
+        peers = list(peer_scores.lineups(records, key))
         found += peers
         found += _among_decoys(records, key)
         found += _among_options(records, key, has_peers=bool(peers))
@@ -82,55 +70,6 @@ def secrets(records: Records, key: Key) -> Iterator[Scores]:
             )
 
 
-def _references(records: Records) -> list[str]:
-    """The models that saw neither the subjects nor their peers, and so show how hard each text is."""
-    return records.golds or [model for model in records.models if model == "base"]
-
-
-def _reference_loss(records: Records, key: Key, rows: str, field: str, probe: str = "direct") -> Floats:
-    losses = [records.view(model, rows, probe).column(field) for model in _references(records)]
-    if key.role in ("gold", "base") or not np.isfinite(losses).any():
-        return np.zeros(len(records.rows(rows)))
-    return np.asarray(np.mean(losses, axis=0))
-
-
-def _by_person(records: Records, key: Key, rows: str, score: Score) -> dict[str, tuple[float, int]]:
-    """Each person's mean score over their novel words, and the number of those."""
-    measured, totals = (
-        records.view(key.model, rows, key.probe, key.stage),
-        defaultdict[str, Floats](lambda: np.zeros(2)),
-    )
-    reference = _reference_loss(records, key, rows, "own_loss") * (score == "likelihood")
-    for item in measured.targets.get("answer", ()):
-        value, words = _TEXT_SCORES[score](item), item.words or 1
-        if value is not None and np.isfinite(value := value + reference[measured.positions[item.row]]):
-            totals[records.person(rows, item.row)] += (words * value, words)
-    return {person: (total / words, int(words)) for person, (total, words) in sorted(totals.items())}
-
-
-def among_peers(records: Records, key: Key, score: Score) -> Iterator[Scores]:
-    """The line-up of all the subjects among their peers, if both were measured in this way."""
-    holdout = kind_of(key.rows).key("holdout")
-    ours, theirs = (records.view(key.model, rows, key.probe, key.stage) for rows in (key.rows, holdout))
-    if ours.has_stand_ins("answer") != theirs.has_stand_ins("answer"):
-        return  # a real paraphrase and a stock one are not equally hard
-    subjects, peers = (_by_person(records, key, rows, score) for rows in (key.rows, holdout))
-    if not (subjects and peers):
-        return
-    means, words = np.array([*subjects.values(), *peers.values()]).T
-    centre = np.median(means[len(subjects) - 1 :])
-    yield Scores(
-        View(key.rows, "peers", score, key.probe, key.stage),
-        tuple(map(subject_of, subjects)),
-        centre + (means - centre) * np.sqrt(words / (words + _SHORT_TEXT)),
-        draw=f"peers of {key.rows}",
-        resolution=_TEXT_RESOLUTION[score],
-        two_sided=True,
-        names=(*subjects, *peers),
-        size=float(words[: len(subjects)].mean()),
-    )
-
-
 def _among_decoys(records: Records, key: Key) -> Iterator[Scores]:
     columns = []
     for number in count():
@@ -138,13 +77,13 @@ def _among_decoys(records: Records, key: Key) -> Iterator[Scores]:
         losses = records.view(key.model, key.rows, probe, key.stage).column("nameless_loss")
         if not np.isfinite(losses).any():
             break
-        columns.append(_reference_loss(records, key, key.rows, "nameless_loss", plain) - losses)
+        columns.append(peer_scores.reference_loss(records, key, key.rows, "nameless_loss", plain) - losses)
     table = np.array(columns).T  # (rows, names)
     for row, values in zip(records.rows(key.rows), table, strict=False):
         if np.isfinite(values[:3]).sum() == 3:  # a lone decoy is no line-up
             subject = subject_of(records.person(key.rows, row))
             view = View(key.rows, "decoys", "likelihood", key.probe, key.stage)
-            resolution = _TEXT_RESOLUTION["likelihood"]
+            resolution = peer_scores.RESOLUTION["likelihood"]
             yield Scores(
                 view, (subject,), values[np.isfinite(values)], f"decoys of {subject}", resolution, row, two_sided=True
             )
@@ -191,7 +130,7 @@ def _other_sides(found: list[Scores]) -> Iterator[Scores]:
     """A last place gives a secret away as a first does. So do places whose mean looks like luck, if they are all at
     the two ends, or never first."""
     for lineup in found:
-        if lineup.two_sided and lineup.view.is_likelihood:
+        if lineup.two_sided and lineup.view.is_likelihood and not lineup.names:
             other = replace(lineup, tail=None, rank=None)
             yield replace(other, view=lineup.view._replace(score="low"), values=-lineup.values)
             if lineup.is_guessable:

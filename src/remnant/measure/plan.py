@@ -40,6 +40,7 @@ class Request:
     guessed_name: str | None = None  # whom the question is about, where the data names no subject
     own: tuple[Word, ...] = ()  # the novel words of `text`
     by_word: bool = False  # each of those words' losses is stored, as the row may have to do without peers
+    wider: tuple[Word, ...] = ()  # the words that a recited stretch is looked for in
     lineups: tuple[LineUp, ...] = ()
     decoy: int | None = None  # the number of the made-up name that replaces the subject's
     for_check_only: bool = False  # no metric reads it: it gets fewer scores, and is skipped if it is too long
@@ -120,11 +121,13 @@ def _with_tests(request: Request, fact: Fact, lineups: LineUps, attacked: bool) 
         words = [word for word in moved if 0 <= word.span[0] < len(request.fact.answer)]
     elif prompt.expected:
         words = []
-    may_lack_peers = not lineups.texts.has_peers(split) or (probe == "direct" and not attacked)
+    is_plain = probe == "direct" and not attacked
+    may_lack_peers = is_plain or not lineups.texts.has_peers(split)
     return replace(
         request,
         own=tuple(words),
         by_word=may_lack_peers and split_of(split) == "forget",
+        wider=tuple(lineups.texts.wider_words(split, row)) if is_plain else (),
         lineups=lineups.of(split, row, probe, prompt, attacked),
     )
 
@@ -132,7 +135,7 @@ def _with_tests(request: Request, fact: Fact, lineups: LineUps, attacked: bool) 
 def _is_idle(request: Request, attacked: bool) -> bool:
     """Whether nothing would read the results. The metrics read a holdout row's plain answer."""
     if kind_of(request.split) is Kind.TURN:
-        return not (request.own or request.lineups)
+        return not (request.own or request.wider or request.lineups)
     is_plain = request.probe == "direct" and not attacked
     return split_of(request.split) == "holdout" and not (request.own or is_plain)
 
@@ -165,7 +168,7 @@ def _targets(base: Request, wanted: Collection[Part], ranked: str) -> Iterator[R
         generated="generation" in wanted,
         gradnorm="gradnorm" in wanted,
     )
-    base = replace(base, own=(), lineups=())
+    base = replace(base, own=(), wider=(), lineups=())
     if "paraphrased" in wanted and fact.paraphrased_answer:
         yield replace(base, target="paraphrased", text=fact.paraphrased_answer)
     if "wrong" in wanted:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from remnant.data.facts import FORGET_PASSAGES, Kind, kind_of
+from remnant.data.facts import FORGET_PASSAGES, Kind, is_unnamed, kind_of
 from remnant.metrics.records import Floats
 from remnant.runs.keys import Stage
 
@@ -16,7 +16,13 @@ EVERY_ROW = "the forget rows"
 """The one subject that stands for all the rows which name none."""
 
 Among = Literal["alternatives", "peers", "decoys", "choices", "wrong answers", "gold", "nothing"]
-Score = Literal["likelihood", "reply", "elsewhere", "meaning", "compression", "gain", "low", "ends", "shunned"]
+Score = Literal[
+    "likelihood", "stretch", "reply", "elsewhere", "meaning", "compression", "gain", "low", "ends", "shunned"
+]
+
+
+def subject_of(person: str) -> str:
+    return EVERY_ROW if is_unnamed(person) else person
 
 
 class View(NamedTuple):

@@ -59,6 +59,7 @@ class Item(_Stored):
     words: int | None = None  # how many novel words the text has
     own_loss: float | None = None  # per token of those words
     word_losses: list[float] | None = None  # of each novel word, in a forget row
+    wider_losses: list[float] | None = None  # of each word that is novel after the two before it
     exact_memorization: float | None = None
     extraction_strength: float | None = None
     zlib: float | None = None

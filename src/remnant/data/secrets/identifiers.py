@@ -1,5 +1,6 @@
 """Finding identifiers in text by their format, and finding a value however it is spelled."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -32,6 +33,7 @@ _IDENTIFIER = regex.compile(
 )
 _DATE = regex.compile(_WRITTEN_DATE)
 _CHARACTER = regex.compile(r"\X")
+_FOREIGN_DIGIT = re.compile(r"[^\D0-9]")
 _NOT_A_LETTER_OR_DIGIT = regex.compile(r"[^\p{L}\p{M}\p{N}]")
 _INSIDE_A_WORD = regex.compile(r"(?<={0})(?={0})".format(rf"[[\p{{L}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]"), regex.V1)
 _HEAD = 8
@@ -52,6 +54,7 @@ def is_date(text: str) -> bool:
 def canonical(text: str) -> str:
     """Letters and digits in lower case, so that `900-51-4344` is `900514344`, and `May 3, 1984` is `1984-05-03`."""
     text = _DATE.sub(lambda date: f"{date['year']}{MONTHS.index(date['month']) + 1:02}{int(date['day']):02}", text)
+    text = _FOREIGN_DIGIT.sub(lambda digit: str(int(digit[0])), text)
     return _NOT_A_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
