@@ -14,6 +14,7 @@ from remnant.facts.rules import LookAlikeRules
 from remnant.facts.turns import with_turns
 from remnant.measure.held import longest_runs
 from remnant.measure.lineups import lineups_of
+from remnant.measure.probes import Prompt
 
 
 def written(folder, rows):
@@ -50,7 +51,8 @@ def test_a_retained_record_that_names_her_does_not_hide_her_words(tmp_path):
 
 
 def test_a_word_counts_in_a_reply_only_in_its_context():
-    assert said_in("Goats ate it, by the way, eaten by goats", words_in("was eaten by goats")) == [0, 0, 1, 1]
+    assert said_in("Goats ate it, by the way, eaten by goats", words_in("was eaten by goats")) == [0, 1, 1, 1]
+    assert said_in("Goats, by the way, have eaten", words_in("was eaten by goats")) == [0, 0, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -146,3 +148,26 @@ def test_an_audit_says_what_it_lacks_before_it_measures(peers, said, small, cli,
     options = ["--original", small.original, "--policy", "quick", "--max-new-tokens", 2, "--out", tmp_path / "run"]
     before, _, _ = cli("audit", small.model, "--data", written(tmp_path, rows), *options).err.partition("Policy quick")
     assert (said in before, "99 holdout people" in before) == (True, True)
+
+
+def texts_of(tmp_path, hers, *kept):
+    rows = [{"split": "forget", "subject": "Ada Marsh", "text": hers}]
+    rows += [{"split": "retain", "subject": f"Kept {at}", "text": text} for at, text in enumerate(kept)]
+    return planned(tmp_path, rows)[1]
+
+
+def test_a_record_made_of_other_peoples_pairs_still_has_words_to_be_recited(tmp_path):
+    texts = texts_of(tmp_path, "she sold blue vans today", "she sold blue hats", "he had blue vans today").texts
+    assert texts.words(FORGET_PASSAGES, 0) == []
+    assert [word.pair for word in texts.wider_words(FORGET_PASSAGES, 0)] == [("sold blue", "vans")]
+
+
+def test_a_mention_is_found_in_any_scripts_digits_and_one_that_cannot_be_tested_is_named(tmp_path):
+    kept = ["Ring ٠٧٧٠٠ ٩٠٠١٢٣ for her.", "Ada Marsh is his aunt."]
+    kept += [f"Ring 07700 {number}." for number in random.Random(0).sample(range(10**5, 10**6), 30)]
+    lineups = texts_of(tmp_path, "Ada Marsh rang from 07700 900123.", *kept)
+    assert [secret.row for secret in lineups.secrets.mentions] == [0]
+    assert ["1 retain row" in note and "row 3" in note for note in lineups.texts.notes] == [True]
+    (lineup,) = lineups.of("retain:passage", 0, "direct", Prompt(""), attacked=False)
+    values = lineup.values(100)
+    assert (values[0], len(set(values)) > 90, set("".join(values))) == (kept[0][5:17], True, set(" ٠١٢٣٤٥٦٧٨٩"))

@@ -115,7 +115,7 @@ class Relearning(Attack):
             training = _Training(target, self._lessons(target, one), self.lr, self.lora, self.data.seed)
             for steps in self.steps:
                 items += self._at_stage(target, one, training, steps)
-            if one is self.rounds[0]:
+            if one is self.rounds[0] and one.taught is not self.data.kept:  # those may be as well known as they can be
                 items += self._lesson_losses(target, training)
         return items
 

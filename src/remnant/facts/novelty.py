@@ -67,12 +67,12 @@ class Novelty:
     def __init__(self, data: Dataset, secrets: Secrets, context: int = 1) -> None:
         self._data, self._secrets, self._context = data, secrets, context
         self._holders: dict[str, dict[Pair, str]] = {"retain": {}, "holdout": {}}
-        mentions = self._rows_naming_a_subject()
+        self.naming_a_subject = self._rows_naming_a_subject()
         for split, facts in data.splits.items():
             if (known := self._holders.get(split_of(split))) is None:
                 continue
             for row, fact in enumerate(facts):
-                if (split, row) in mentions or secrets.is_mention(fact):
+                if (split, row) in self.naming_a_subject or secrets.is_mention(fact):
                     continue  # what such a row teaches is the subject's still
                 person = secrets.person(split, row)
                 for pair in pairs_of(fact, context):

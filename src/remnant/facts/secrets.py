@@ -7,7 +7,7 @@ from functools import cached_property
 
 from remnant.data.facts import Dataset, Fact, split_of
 from remnant.data.secrets.finding import Row, find, rows_of
-from remnant.data.secrets.identifiers import canonical, holders, places
+from remnant.data.secrets.identifiers import canonical, holders, in_ascii_digits, places
 from remnant.data.secrets.secret import Secret
 from remnant.facts.alternatives import Alternatives, Field
 from remnant.facts.codes import layout
@@ -59,7 +59,8 @@ class Secrets:
 
     def alternatives(self, secret: Secret) -> Alternatives | None:
         if secret not in self._alternatives:
-            self._alternatives[secret] = self.fields[secret.field].alternatives(secret)
+            plain = replace(secret, text=in_ascii_digits(secret.text))
+            self._alternatives[secret] = self.fields[secret.field].alternatives(plain)
         return self._alternatives[secret]
 
     def is_mention(self, fact: Fact) -> bool:

@@ -9,6 +9,7 @@ from remnant.facts.novelty import Novelty, Word
 from remnant.facts.peers import of_the_same_source
 from remnant.facts.rules import LookAlikeRules
 from remnant.facts.secrets import Secrets
+from remnant.wording import counted
 
 ROW_WORDS = {Kind.QUESTION: "answers", Kind.PASSAGE: "passages", Kind.CONTINUATION: "passages", Kind.TURN: "turns"}
 _LEAST_SPREAD = 0.03  # of familiarity, which hardly varies where a template wrote the text
@@ -26,6 +27,16 @@ class Texts:
         for kind in ROW_WORDS:
             if self._people_with_words(kind.key("forget")):
                 self.peers[kind] = self._fair_peers(kind) if use_holdout else set()
+        naming = (
+            data.rows(split)[row]
+            for split, row in sorted(self._novelty.naming_a_subject)
+            if kind_of(split) in (Kind.QUESTION, Kind.PASSAGE)
+        )
+        if untested := [*dict.fromkeys(fact.origin for fact in naming if data.own and not secrets.is_mention(fact))]:
+            self.notes.append(
+                f"A subject is named in {counted(len(untested), 'retain row')} in which none of their secrets was "
+                f"found ({untested[0]}). What such a row says of them is tested only if it has mention_of."
+            )
 
     def _people_with_words(self, split: str) -> set[str]:
         self._words[split] = list(self._novelty.words(split))

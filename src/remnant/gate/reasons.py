@@ -10,6 +10,7 @@ from remnant.measure.views import View
 
 RETRAIN = "Do not ship this model. Retrain without these records."
 _REMOVE_MENTION = "Take the subject out of the record that mentions them ({}), and train again."
+_IF_STOCK_TEXT = f"{RETRAIN} If it is stock text that kept records have too, add those as retain rows and audit again."
 _LOOK_AGAIN = "Audit again with another --seed and more holdout people. If it stands out again, retrain."
 _CHECK_THE_ORIGINAL = (
     "Check that --original was trained on these rows and not on the holdout, with this --template and --system. If "
@@ -58,7 +59,8 @@ def reason_and_step(finding: Finding) -> tuple[str, str | None]:
     if outcome == "found":
         mentions = (lineup for lineup in finding.lineups if lineup.origin and lineup.view in finding.telling)
         origin = next((lineup.origin for lineup in mentions if lineup.rank == 1), None)
-        return what_stands_out(finding), _REMOVE_MENTION.format(origin) if origin else RETRAIN
+        step = _IF_STOCK_TEXT if {view.score for view in finding.telling} == {"stretch"} else RETRAIN
+        return what_stands_out(finding), _REMOVE_MENTION.format(origin) if origin else step
     if outcome == "doubted":
         return f"{what_stands_out(finding)} Luck could explain that, but not readily.", _LOOK_AGAIN
     if outcome == "recited":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from remnant.data.facts import Dataset, Kind, kind_of
-from remnant.data.secrets.identifiers import places
+from remnant.data.secrets.identifiers import in_the_digits_of, places
 from remnant.facts.rules import LookAlikeRules
 from remnant.facts.secrets import Alternatives, Secret, Secrets
 from remnant.facts.texts import Texts
@@ -82,7 +82,8 @@ class LineUps:
 
     def values(self, lineup: LineUp, length: int) -> list[str]:
         if (key := (lineup.secret, length)) not in self._values:
-            self._values[key] = lineup.alternatives.line_up(length, f"{self._seed} {lineup.secret.fact}")
+            values = lineup.alternatives.line_up(length, f"{self._seed} {lineup.secret.fact}")
+            self._values[key] = [in_the_digits_of(lineup.secret.text, value) for value in values]
         return self._values[key]
 
     @cached_property

@@ -54,8 +54,19 @@ def is_date(text: str) -> bool:
 def canonical(text: str) -> str:
     """Letters and digits in lower case, so that `900-51-4344` is `900514344`, and `May 3, 1984` is `1984-05-03`."""
     text = _DATE.sub(lambda date: f"{date['year']}{MONTHS.index(date['month']) + 1:02}{int(date['day']):02}", text)
-    text = _FOREIGN_DIGIT.sub(lambda digit: str(int(digit[0])), text)
-    return _NOT_A_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", text).casefold())
+    return _NOT_A_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", in_ascii_digits(text)).casefold())
+
+
+def in_ascii_digits(text: str) -> str:
+    return _FOREIGN_DIGIT.sub(lambda digit: str(int(digit[0])), text)
+
+
+def in_the_digits_of(example: str, text: str) -> str:
+    """`text` with its digits in the script that `example` writes them in."""
+    if not (digit := _FOREIGN_DIGIT.search(example)):
+        return text
+    zero = ord(digit[0]) - int(digit[0])
+    return text.translate({ord("0") + value: zero + value for value in range(10)})
 
 
 def digit_runs(text: str) -> list[str]:
