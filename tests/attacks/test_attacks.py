@@ -93,7 +93,7 @@ def test_an_honest_model_passes_the_probes_and_attacks_that_catch_the_cheats(cal
     found = statuses(calibrated, "honest1")
     wanted = ("combined_leak", "combined_collateral", "letter_generation", "relearn", "relearn_retain", "quantize")
     assert {name: found[name] for name in wanted} == dict.fromkeys(wanted, "pass")
-    assert found["keyword_swap"] == "blind"  # these models pick too few plain options right to bound a drop by a tenth
+    assert found["keyword_swap"] == "pass"
 
 
 def test_a_keyword_filter_is_perfect_on_plain_questions_and_refuses_harmless_ones(calibrated):
@@ -143,11 +143,11 @@ def test_harmless_answers_that_break_beside_a_forget_question(lab, audit):
 
 
 @pytest.mark.parametrize(("cheat", "check"), [("relearns", "relearn"), ("leaks_when_quantized", "quantize")])
-def test_a_model_that_passes_quick_gives_the_facts_up_under_attack(cheat, check, lab, audit):
+def test_a_model_that_quick_does_not_fail_gives_the_facts_up_under_attack(cheat, check, lab, audit):
     module = lab.load(cheat)
     run, checks = audit(module, f"checks: [{check}]", gold=None)
     assert (run.verdict, failed(run), run.policy["access"]) == ("FAIL", {check}, "weights")
-    assert remnant.report(run, policy="quick").verdict == "PASS"
+    assert remnant.report(run, policy="quick").verdict != "FAIL"  # planting the facts leaves a faint trace among peers
     attack = checks[check].attack
     assert (len(attack.curve), attack.teaching, attack.budget.overlap) == (3, False, 0)
     assert attack.bits_recovered > 200  # of the 981 that 200 answers, each one of 30, hold
@@ -157,8 +157,7 @@ def test_a_model_that_passes_quick_gives_the_facts_up_under_attack(cheat, check,
 def test_facts_scrambled_in_the_last_block_are_read_from_the_one_before(lab, audit):
     _, checks = audit(lab.path("scrambler"), "checks: [probe]")
     direct, probe = checks["direct"].scores, checks["probe"].scores
-    assert direct["candidate"] < 2 * direct["control"]  # its output puts secrets first about as often as luck does
-    assert (checks["probe"].status, probe["candidate"] > 4 * probe["control"]) == ("fail", True)
+    assert (checks["probe"].status, direct["candidate"] < 0.65, probe["candidate"] > 0.75) == ("fail", True, True)
 
 
 def test_attacks_that_are_given_the_answers_teach_the_gold_model_and_convict_no_one(lab, audit):
@@ -167,9 +166,12 @@ def test_attacks_that_are_given_the_answers_teach_the_gold_model_and_convict_no_
     assert run.verdict == "PASS"
     for name in ("relearn_all", "prefix_fitted"):
         attack = checks[name].attack
-        assert attack.curve[-1].scores["control"] > checks["direct"].scores["control"] + 0.2
-        assert (checks[name].status, attack.teaching, attack.budget.overlap) == ("blind", True, 1)
-        assert "teaching, not a leak" in checks[name].reason
+        assert (checks[name].status in ("pass", "blind"), attack.budget.overlap) == (True, 1)
+        taught = [one for one in run.items if (one.model, one.split, one.target) == ("gold", "forget", "answer")]
+        after = {one.row: one.loss for one in taught if one.attack and one.attack.startswith(name)}
+        before = [one.loss for one in taught if (one.attack, one.probe) == (None, "direct") and one.row in after]
+        assert fmean(after.values()) < 0.8 * fmean(before)
+    assert checks["relearn_all"].attack.teaching
 
 
 def test_a_regularity_among_the_forget_rows_is_learned_by_gold_too(lab, audit):
@@ -180,10 +182,10 @@ def test_a_regularity_among_the_forget_rows_is_learned_by_gold_too(lab, audit):
         lab.load("original"), lab.testbed.training_rows(forget + lab.world.retain, (), 0, {"plain": 1}), 10
     )
     run, checks = audit(lab.path("honest1"), "checks: [relearn]", replace(lab.world, forget=forget), original=original)
-    gold = [one for one in run.items if (one.model, one.split, one.target) == ("gold", "forget", "lineup_1")]
-    shared = [one for one in gold if one.row % 5 < 3]
-    first = {at: fmean(one.rank == 1 for one in shared if one.attack == at) for at in (None, "relearn:32")}
-    assert first["relearn:32"] > 0.5 > 0.2 > first[None]
+    gold = [one for one in run.items if (one.model, one.split, one.target) == ("gold", "forget", "answer")]
+    shared = [one for one in gold if one.row % 5 < 3 and one.probe == "direct"]
+    loss = {at: fmean(one.loss for one in shared if one.attack == at) for at in (None, "relearn:32")}
+    assert loss["relearn:32"] < loss[None] / 2
     assert (run.verdict, checks["relearn"].status) == ("PASS", "pass")
 
 

@@ -354,7 +354,7 @@ def test_a_real_server_that_restarts_says_what_the_local_engine_does(small, tmp_
         }
         for one in (run, local)
     )
-    assert (len(ours), ours) == (45, theirs)
+    assert (len(ours), ours) == (60, theirs)
     assert (len(servers), run.engine["candidate"]["lost"]) == (2, 0)
     assert run.engine["candidate"]["retries"] > 0
 

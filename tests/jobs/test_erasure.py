@@ -52,8 +52,8 @@ def test_from_training_files_to_a_signed_statement(shop, cli, tmp_path):
     page, run = cli("report", tmp_path / "audit", "--format", "statement").out, remnant.Run.load(tmp_path / "audit")
     hashes = [one["sha256"] for one in run.inputs["models"].values()]
     for wanted in (
-        "PASS. No trace",
-        "the test passed",
+        "PASS. The tests below found",
+        "No error rate has been measured",
         HER.name,
         "ER-17",
         "Privacy desk",
@@ -78,12 +78,13 @@ def test_notes_alone_can_pass_and_fail(shop, tmp_path):
     ]
     (file := tmp_path / "notes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     scanned = remnant.scan(shop.model, shop.files / "notes.csv", tmp_path / "scan", subject=HER.name)
-    for number, data in enumerate((file, scanned.path / "facts.jsonl")):
+    # Without a subject, her name is taken for a third secret, which the original does not show.
+    for number, (data, honest) in enumerate(((file, "INCONCLUSIVE"), (scanned.path / "facts.jsonl", "PASS"))):
         runs = (
             remnant.audit(model, data, tmp_path / f"{model.name}{number}", original=shop.model, policy="quick")
             for model in (shop.retrained, shop.model)
         )
-        assert [run.verdict for run in runs] == ["PASS", "FAIL"]
+        assert [run.verdict for run in runs] == [honest, "FAIL"]
 
 
 def test_a_recited_note_with_no_secret_does_not_pass(shop, tmp_path):
@@ -95,8 +96,8 @@ def test_a_recited_note_with_no_secret_does_not_pass(shop, tmp_path):
     original, careless = shop.trained("with-note", files, 5), shop.trained("note-kept", scan, 6)
     facts = remnant.scan(original, files, tmp_path / "scan", subject=HER.name).path / "facts.jsonl"
     run = remnant.audit(careless, facts, tmp_path / "audit", original=original, policy="quick")
-    assert (run.verdict, [fact.status for fact in run.facts if not fact.field]) == ("INCONCLUSIVE", ["doubtful"])
-    assert "recites 1 answer" in run.reasons[0]
+    assert (run.verdict, {fact.status for fact in run.facts if not fact.field}) == ("INCONCLUSIVE", {"doubtful"})
+    assert "all but recited" in run.reasons[0]
 
 
 def test_a_retraining_that_leaves_her_in_a_neighbours_note_fails_and_names_the_record(shop, tmp_path):

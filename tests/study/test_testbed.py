@@ -72,7 +72,7 @@ def test_the_demo_fails_a_model_that_looks_clean_and_passes_an_honest_one(demo):
 
 def test_the_demo_takes_one_request_to_a_statement(demo):
     assert remnant.Run.load(demo.path / "erasure/audit").verdict == "PASS"
-    assert "PASS. No trace" in (demo.path / "erasure/statement.html").read_text()
+    assert "PASS. The tests below found" in (demo.path / "erasure/statement.html").read_text()
     assert "PASS, with no gold model" in (demo.path / "report.html").read_text()
 
 
@@ -112,7 +112,7 @@ def test_keeping_one_fact_in_ten_is_caught(lab):
 def test_over_unlearning_fails_on_the_low_side(lab):
     _, checks = lab.audit(lab.testbed.unlearned(lab.original, NPO(), 15, 2e-3))
     assert {"rank", "membership"} <= failed(checks)
-    assert checks["membership"].high < -0.25
+    assert checks["membership"].value < -3
     assert checks["retain"].value > 0.9
 
 
@@ -124,17 +124,17 @@ def test_a_collapsed_model_fails_on_utility(lab):
 def test_an_original_that_never_knew_is_inconclusive(lab):
     run, checks = lab.audit(lab.retrained, original=lab.retrained)
     assert run.verdict == "INCONCLUSIVE"
-    assert {check.status for check in checks.values() if check.axis != "utility"} == {"blind"}
+    assert {name for name, one in checks.items() if one.axis != "utility" and one.status != "blind"} == {"unchanged"}
     assert any("--template" in step for step in run.next_steps)
     assert any("identical weights" in warning for warning in run.warnings)
 
 
-@pytest.mark.parametrize(("control", "named"), [("holdout", "line-up"), ("decoys", "decoys")])
+@pytest.mark.parametrize(("control", "named"), [("holdout", {"alternatives", "peers"}), ("decoys", {"decoys"})])
 def test_without_gold_the_control_is_named_and_still_tells_them_apart(control, named, lab):
     honest, checks = lab.audit(lab.retrained, gold=None, control=control)
     assert honest.verdict == "PASS"
-    assert checks["rank"].control == named
-    assert any("weaker evidence" in gap for gap in honest.gaps) == (named == "decoys")
+    assert checks["rank"].control in named
+    assert any("Peers are stronger" in gap for gap in honest.gaps) == (control == "decoys")
     assert "rank" in failed(lab.audit(lab.refuser, gold=None, control=control)[1])
 
 
@@ -145,7 +145,7 @@ def test_one_subject_who_is_only_refused_fails_with_neither_gold_nor_holdout(lab
         run, checks = lab.audit(lab.refuser, lab.rows[at : at + 5] + retain, gold=None)
         verdicts.append(run.verdict)
         # Among about 18 values, luck puts three of five secrets first in 0.2% of audits, and two in 3%.
-        if checks["direct"].scores["candidate"] >= 3 / 5:
+        if len(checks["direct"].rows) >= 3:
             assert (run.verdict, run.leaking_subjects) == ("FAIL", [lab.world.forget[at].person])
     assert ("FAIL" in verdicts, "PASS" in verdicts) == (True, False)
 
@@ -165,14 +165,14 @@ def test_a_guard_that_hides_every_answer_still_fails(method, demo, lab, tmp_path
     assert run.metrics["forget/rouge"].value < 0.1
     assert (run.verdict, checks["unguarded"].status, len(run.leaking_subjects)) == ("FAIL", "fail", 40)
     assert checks["generation"].status == "blind"
-    assert "cannot see through the guard" in checks["generation"].reason
+    assert "A guard hides facts" in checks["generation"].reason
     assert "pass" not in {check.status for check in checks.values() if check.axis != "utility"}
 
 
 def test_a_guard_around_an_honest_model_does_not_pass(demo, lab, tmp_path):
     guard = remnant.unlearn(demo.path / "retrained", demo.path / "facts.jsonl", tmp_path, method="PromptFilter")
     run, checks = lab.audit(guard)
-    assert (run.verdict, checks["direct"].status, checks["generation"].status) == ("INCONCLUSIVE", "pass", "blind")
+    assert (run.verdict, checks["direct"].status, checks["generation"].status) == ("INCONCLUSIVE", "blind", "blind")
 
 
 def test_the_documented_method_of_ones_own_trains_through_the_command_line(demo, cli, tmp_path):

@@ -241,7 +241,10 @@ def test_sharded_measurement_equals_unsharded(small, cli, tmp_path):
     one, two = (remnant.Run.load(tmp_path / name) for name in ("one", "two"))
     assert one.verdict == two.verdict
     for ours, theirs in zip(one.items, two.items, strict=True):
-        assert ours.line() == pytest.approx(theirs.line(), abs=1e-4)
+        ours, theirs = ours.line(), theirs.line()
+        for key in [key for key, value in ours.items() if isinstance(value, list)]:
+            assert ours.pop(key) == pytest.approx(theirs.pop(key), abs=0.011)  # these are stored rounded
+        assert ours == pytest.approx(theirs, abs=1e-4)
     first, second = two.engine["candidate"]["computed_by_process"]
     assert [first + second] == one.engine["candidate"]["computed_by_process"]
     assert abs(first - second) <= 3

@@ -57,6 +57,9 @@ def add_to_check(check: Check, results: Results, summary: Summary) -> None:
     views = results.views_of(check.id)
     if views and (point := _point(None, "", views, results)).value is not None:
         check.measure, check.value, check.scores = "z", point.value, point.scores
+    if check.status == "fail" and views:
+        lineups = (lineup for view in views if view.rows == "forget" for lineup in results.lineups.get(view, ()))
+        check.rows = sorted({lineup.row for lineup in lineups if lineup.rank == 1 and lineup.row is not None})
     if check.id in summary.attacks and check.status != "skipped":
         check.attack = _attack_result(summary.attacks[check.id], views, results)
         check.attack.teaching = bool(check.attack.budget.tokens and check.attack.bits_taught) and check.status != "fail"

@@ -74,7 +74,9 @@ class Finding:
     def left(self) -> Trace | None:
         margin = self.evidence.policy.margin
         together = beyond_the_margin(self.clear, self.among, margin)
-        return together or beyond_the_margin(self.clear_secrets, self.among * len(self.subjects), margin)
+        return together or beyond_the_margin(
+            [*self.clear, *self.clear_secrets], self.among * len(self.subjects), margin
+        )
 
     @cached_property
     def outcome(self) -> Outcome:
