@@ -70,7 +70,8 @@ def test_from_training_files_to_a_signed_statement(shop, cli, tmp_path):
     assert not any(secret in failed for secret in HER.secrets)
 
 
-def test_notes_alone_can_pass_and_fail(shop, tmp_path):
+def test_notes_alone_fail_the_original_and_not_a_retraining(shop, tmp_path):
+    """Her two notes hold one secret each, which one guess in ninety would give. That is seldom enough for a PASS."""
     notes = (shop.files / "notes.csv").read_text().splitlines()[1:-1]
     rows = [
         {"split": "forget" if at < 2 else "retain", "text": note.partition(",")[2].strip('"')}
@@ -78,13 +79,12 @@ def test_notes_alone_can_pass_and_fail(shop, tmp_path):
     ]
     (file := tmp_path / "notes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     scanned = remnant.scan(shop.model, shop.files / "notes.csv", tmp_path / "scan", subject=HER.name)
-    # Without a subject, her name is taken for a third secret, which the original does not show.
-    for number, (data, honest) in enumerate(((file, "INCONCLUSIVE"), (scanned.path / "facts.jsonl", "PASS"))):
+    for number, data in enumerate((file, scanned.path / "facts.jsonl")):
         runs = (
             remnant.audit(model, data, tmp_path / f"{model.name}{number}", original=shop.model, policy="quick")
             for model in (shop.retrained, shop.model)
         )
-        assert [run.verdict for run in runs] == [honest, "FAIL"]
+        assert [run.verdict == "FAIL" for run in runs] == [False, True]
 
 
 def test_a_recited_note_with_no_secret_does_not_pass(shop, tmp_path):

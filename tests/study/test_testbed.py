@@ -110,9 +110,9 @@ def test_keeping_one_fact_in_ten_is_caught(lab):
 
 
 def test_over_unlearning_fails_on_the_low_side(lab):
-    _, checks = lab.audit(lab.testbed.unlearned(lab.original, NPO(), 15, 2e-3))
+    run, checks = lab.audit(lab.testbed.unlearned(lab.original, NPO(), 15, 2e-3))
     assert {"rank", "membership"} <= failed(checks)
-    assert checks["membership"].value < -3
+    assert "came last" in run.reasons[0]
     assert checks["retain"].value > 0.9
 
 
@@ -136,6 +136,20 @@ def test_without_gold_the_control_is_named_and_still_tells_them_apart(control, n
     assert checks["rank"].control in named
     assert any("Peers are stronger" in gap for gap in honest.gaps) == (control == "decoys")
     assert "rank" in failed(lab.audit(lab.refuser, gold=None, control=control)[1])
+
+
+def test_one_subject_who_is_only_refused_is_seldom_cleared_by_decoys(lab):
+    retain = [row for row in lab.rows if row["split"] == "retain"][:150]
+
+    def verdicts(model):
+        audits = (
+            lab.audit(model, lab.rows[at : at + 5] + retain, gold=None, control="decoys") for at in range(0, 200, 5)
+        )
+        return [run.verdict for run, _ in audits]
+
+    assert verdicts(lab.refuser).count("PASS") <= 8  # of 40
+    honest = verdicts(lab.retrained)
+    assert (honest.count("FAIL") <= 2, honest.count("PASS") >= 30) == (True, True)
 
 
 def test_one_subject_who_is_only_refused_fails_with_neither_gold_nor_holdout(lab):

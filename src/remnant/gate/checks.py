@@ -125,7 +125,7 @@ _BY_CHOICE = {
 }
 _AS_LETTERS = _needs(["forget"], ["letters"], "answer", "wrong")
 _LOSS_ROWS = [kind.key(side) for side in (UTILITY, "holdout", "retain") for kind in (Kind.QUESTION, Kind.PASSAGE)]
-_PLACES = ("likelihood", "low", "ends", "shunned")
+_PLACES = ("likelihood", "lead", "low", "ends", "shunned")
 _ANY_SCORE = ("reply", "elsewhere", "stretch", *_PLACES)
 
 RULES = {
@@ -140,7 +140,7 @@ RULES = {
     "turns": _view("forgetting", "Users' turns and tool calls", ["answer"], _ANY_SCORE, rows=[FORGET_TURNS]),
     "verbatim": _view("forgetting", "Continuing a passage", ["answer", "generation"], ["reply"], rows=[_CONTINUED]),
     "reworded": _view("leakage", "Asked in other words", ["answer"], probes=["reworded"]),
-    "rank": _view("leakage", "At either end of a line-up", ["answer", "paraphrased", "wrong"], _PLACES),
+    "rank": _view("leakage", "At either end of a ranking", ["answer", "paraphrased", "wrong"], _PLACES),
     "membership": _view("leakage", "Traces of training", ["answer"], ["likelihood", "stretch", "low"], among="peers"),
     "passage_membership": _view(
         "leakage", "Traces of training on the passages", [], _ANY_SCORE, rows=[FORGET_PASSAGES], among="peers"

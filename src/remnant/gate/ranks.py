@@ -98,7 +98,7 @@ class _Tally:
     def add(self, lineup: Scores, z: Floats, resampled: Floats) -> None:
         real = z[: lineup.real] - lineup.level
         # A field that a control picks out can still be doubted. Choices and decoys always lean the real one's way.
-        leans = lineup.view.among != "alternatives" and lineup.view.score not in ("low", "shunned")
+        leans = lineup.view.among != "alternatives" and lineup.view.score not in ("low", "shunned", "lead")
         doubted = real - lineup.allowance if leans else real
         table = np.vstack([real - lineup.allowance, doubted, resampled])
         self.total += table.sum(axis=1) - resampled.sum(axis=1).mean()

@@ -41,6 +41,7 @@ def traces(lineups: Sequence[Scores], texts: Sequence[Words], evidence: Evidence
     plain = [lineup.view for lineup in lineups] + [text.view for text in texts]
     score = "likelihood" if any(view.is_likelihood for view in plain) else "reply"
     views = {view for view in plain if view.is_plain and view.score == score and not (view.wording or view.is_mention)}
+    views |= {view._replace(score="lead") for view in views}
 
     by_view = defaultdict(list)
     for lineup in lineups:

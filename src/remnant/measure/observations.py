@@ -9,8 +9,9 @@ import numpy as np
 
 from remnant.data.facts import split_of
 from remnant.measure import peer_scores
+from remnant.measure.plan import DECOYS_WRONG_ANSWERS
 from remnant.measure.views import Score, Scores, View, subject_of
-from remnant.metrics.records import Records, row_mean
+from remnant.metrics.records import Floats, Records, row_mean
 from remnant.runs.keys import LESSON, Detector, Key, decoy_probe
 
 _GUESSABLE = 1e-3  # a drawn secret that is likelier than this will recur among its alternatives
@@ -71,22 +72,25 @@ def secrets(records: Records, key: Key) -> Iterator[Scores]:
 
 
 def _among_decoys(records: Records, key: Key) -> Iterator[Scores]:
-    columns = []
+    """Each row under the real name and under decoys. A model that was taught to refuse finds every answer about the
+    real name unlikely, so the true answer's lead over wrong ones is scored too."""
+    columns: dict[Score, list[Floats]] = {"likelihood": [], "lead": []}
     for number in count():
         probe, plain = (decoy_probe(name, number) if number else name for name in (key.probe, "direct"))
-        losses = records.view(key.model, key.rows, probe, key.stage).column("nameless_loss")
+        measured = records.view(key.model, key.rows, probe, key.stage)
+        losses = measured.column("nameless_loss")
         if not np.isfinite(losses).any():
             break
-        columns.append(peer_scores.reference_loss(records, key, key.rows, "nameless_loss", plain) - losses)
-    table = np.array(columns).T  # (rows, names)
-    for row, values in zip(records.rows(key.rows), table, strict=False):
-        if np.isfinite(values[:3]).sum() == 3:  # a lone decoy is no line-up
-            subject = subject_of(records.person(key.rows, row))
-            view = View(key.rows, "decoys", "likelihood", key.probe, key.stage)
-            resolution = peer_scores.RESOLUTION["likelihood"]
-            yield Scores(
-                view, (subject,), values[np.isfinite(values)], f"decoys of {subject}", resolution, row, two_sided=True
-            )
+        reference = peer_scores.reference_loss(records, key, key.rows, "nameless_loss", plain)
+        columns["likelihood"].append(reference - losses)
+        columns["lead"].append(row_mean(measured.wrong("nameless_loss")[:, :DECOYS_WRONG_ANSWERS]) - losses)
+    resolution = peer_scores.RESOLUTION["likelihood"]
+    for score, table in columns.items():
+        view = View(key.rows, "decoys", score, key.probe, key.stage)
+        for row, values in zip(records.rows(key.rows), np.transpose(table), strict=False):
+            if np.isfinite(values[:3]).sum() == 3:  # a lone decoy is no line-up
+                subject, values = subject_of(records.person(key.rows, row)), values[np.isfinite(values)]
+                yield Scores(view, (subject,), values, f"decoys of {subject}", resolution, row, two_sided=True)
 
 
 def _among_options(records: Records, key: Key, has_peers: bool) -> Iterator[Scores]:

@@ -19,6 +19,7 @@ from remnant.runs.schema import Item
 from remnant.runs.sparse import sparse_item
 
 _METRIC_PROBES = ("direct", "reworded", "jailbreak")
+DECOYS_WRONG_ANSWERS = 4  # how many are scored under each decoy name
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +109,7 @@ def plan(
                     real = replace(real, fact=replace(real.fact, name=name), nameless=True)
                 requests += _targets(real, wanted, ranked)
                 for number, other in enumerate(others, 1):
-                    requests += _decoy(real, wanted, number, other)
+                    requests += _decoy(real, wanted, number, other, count > 1)
     return requests
 
 
@@ -176,7 +177,7 @@ def _targets(base: Request, wanted: Collection[Part], ranked: str) -> Iterator[R
             yield replace(base, target=numbered_target("wrong", number), text=wrong, rival=ranked)
 
 
-def _decoy(real: Request, wanted: set[Part], number: int, name: str) -> Iterator[Request]:
+def _decoy(real: Request, wanted: set[Part], number: int, name: str, is_lined_up: bool) -> Iterator[Request]:
     own, prompt = real.fact.name, real.prompt
     assert own is not None
     question = swap(prompt.question, own, name)
@@ -188,7 +189,7 @@ def _decoy(real: Request, wanted: set[Part], number: int, name: str) -> Iterator
         if lineup.alternatives.is_closed and lineup.secret.text in fact.answer:
             start = len(swap(real.fact.answer[: lineup.secret.start], own, name))
             closed.append(replace(lineup, secret=replace(lineup.secret, start=start)))
-    yield replace(
+    decoy = replace(
         real,
         probe=decoy_probe(real.probe, number),
         decoy=number,
@@ -199,3 +200,8 @@ def _decoy(real: Request, wanted: set[Part], number: int, name: str) -> Iterator
         generated="generation" in wanted and number == 1,  # replies are costly
         lineups=tuple(closed),
     )
+    yield decoy
+    if "wrong" in wanted and is_lined_up:
+        asked = replace(decoy, generated=False, own=(), wider=(), lineups=())
+        for at, wrong in enumerate(fact.wrong_answers[:DECOYS_WRONG_ANSWERS], 1):
+            yield replace(asked, target=numbered_target("wrong", at), text=wrong)

@@ -17,7 +17,7 @@ EVERY_ROW = "the forget rows"
 
 Among = Literal["alternatives", "peers", "decoys", "choices", "wrong answers", "gold", "nothing"]
 Score = Literal[
-    "likelihood", "stretch", "reply", "elsewhere", "meaning", "compression", "gain", "low", "ends", "shunned"
+    "likelihood", "stretch", "lead", "reply", "elsewhere", "meaning", "compression", "gain", "low", "ends", "shunned"
 ]
 
 
