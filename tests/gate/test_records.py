@@ -78,3 +78,31 @@ def test_knowing_the_kept_records_less_by_heart_is_not_called_damage(loss, wante
             Item(model=model, split="retain", row=at, probe="passage", subject=str(at), loss=kept) for at in range(40)
         ]
     assert status(judged(items), "loss") == wanted
+
+
+def codes(seed, her_lead, unfair):
+    """One code each, for her and 40 holdout people. If `unfair`, any model finds every other person's code likely."""
+    rng, items = np.random.default_rng(seed), []
+    leads = [("candidate", "forget", 0, her_lead), ("original", "forget", 0, 9)]
+    leads += [("original", "holdout", row, unfair * (row % 2) * rng.uniform(1, 6)) for row in range(40)]
+    for model, split, row, lead in leads:
+        scores = rng.normal(size=1000) + np.eye(1000)[0] * lead
+        secret = {"field": "code", "fact": row + 100 * (split == "holdout"), "scores": scores.tolist(), "guess": 1e-9}
+        for probe in ("direct", "passage"):  # a note's secret is asked for as a completion too
+            items.append(
+                Item(
+                    model=model,
+                    split=split,
+                    row=row,
+                    probe=probe,
+                    target="lineup_1",
+                    subject=f"{split} {row}",
+                    **secret,
+                )
+            )
+    return judged(items).subjects[0].verdict
+
+
+def test_a_code_that_is_no_likelier_than_some_strangers_codes_does_not_fail_her():
+    assert [codes(seed, 4.5, unfair=True) for seed in range(20)].count("FAIL") <= 1
+    assert [codes(seed, 4.5, unfair=False) for seed in range(20)].count("FAIL") >= 16

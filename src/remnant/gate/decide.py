@@ -46,9 +46,21 @@ class Finding:
 
     @cached_property
     def telling(self) -> list[View]:
-        """The views that would fail the subject if they were the only one: the plainest, and then the strongest."""
+        """The views that would fail the subject under some policy: the plainest, and then the strongest."""
         views = sorted(self.by_view, key=lambda view: (not view.is_likelihood, self.by_view[view]))
-        return [view for view in views if self.by_view[view] * self.among <= self.evidence.policy.alpha]
+        views = [view for view in views if self._fails(self.by_view[view])]
+        return [view for view in views if self.is_found or view.is_basic or self._fails_beside_the_basic(view)]
+
+    def _fails(self, chance: float) -> bool:
+        return chance * self.among <= self.evidence.policy.alpha
+
+    def _fails_beside_the_basic(self, view: View) -> bool:
+        lineups = [lineup for lineup in self.lineups if lineup.view == view or lineup.view.is_basic]
+        return view not in {lineup.view for lineup in lineups} or self._fails(rank_test(lineups).chance)
+
+    @property
+    def is_found(self) -> bool:
+        return self.test is not None and self._fails(self.test.chance)
 
     @cached_property
     def recited(self) -> list[Words]:
@@ -80,7 +92,7 @@ class Finding:
 
     @cached_property
     def outcome(self) -> Outcome:
-        if self.test and self.test.chance * self.among <= self.evidence.policy.alpha:
+        if self.is_found:
             return "found"
         if self.telling:
             return "doubted"

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from remnant.data.facts import FORGET_PASSAGES, Kind, kind_of
+from remnant.data.facts import Kind
 from remnant.facts.peers import centre_and_spread, of_the_same_source
 from remnant.gate.policy import Policy
 from remnant.gate.ranks import normal_scores
@@ -53,16 +53,15 @@ def _control_lineups(records: Records, policy: Policy) -> Iterator[list[Scores]]
             yield observations.lineups(records, model)
     yield list(observations.secrets(records, Key.parse("original", "forget", "decoy_1", None)))
 
-    by_person = defaultdict(list)
-    for rows in ("forget", FORGET_PASSAGES, Kind.TURN.key("forget")):
-        for lineup in observations.secrets(
-            records, Key.parse("original", kind_of(rows).key("holdout"), "direct", None)
-        ):
+    by_person: dict[object, dict[int | None, Scores]] = defaultdict(dict)
+    for kind in (Kind.QUESTION, Kind.PASSAGE, Kind.TURN):
+        for lineup in observations.secrets(records, Key.parse("original", kind.key("holdout"), "direct", None)):
             if lineup.view.score == "likelihood":
-                by_person[lineup.owners].append(replace(lineup, view=lineup.view._replace(rows=rows)))
+                by_person[lineup.owners].setdefault(lineup.fact, lineup)
     # A few holdout people who stand out were trained on. If most do, the line-ups give their secrets away.
-    unseen = [own for own in by_person.values() if len(own) == 1 or not _stands_out(_z_of(own), policy)]
-    yield [lineup for own in (unseen if 2 * len(unseen) > len(by_person) else by_person.values()) for lineup in own]
+    people = [list(facts.values()) for facts in by_person.values()]
+    unseen = [own for own in people if len(own) == 1 or not _stands_out(_z_of(own), policy)]
+    yield [lineup for own in (unseen if 2 * len(unseen) > len(people) else people) for lineup in own]
 
 
 def _z_of(lineups: Sequence[Scores]) -> list[float]:
@@ -88,6 +87,7 @@ class Fairness:
                 shown[_kind_of(lineup)].append(lineup)
         self._shown = {kind: fmean(_z_of(lineups)) for kind, lineups in shown.items()}
         self._levels: dict[object, float] = defaultdict(float)
+        self._highest: dict[object, float] = defaultdict(float)
         for lineups in _control_lineups(records, policy):
             groups: dict[tuple[View, object], list[Scores]] = defaultdict(list)
             for lineup in lineups:
@@ -100,6 +100,7 @@ class Fairness:
                     self._raise((view, what), fmean(z))
                 elif view.is_plain and _stands_out(z, policy):
                     self._raise(what, fmean(z))
+                    self._highest[what] = max(self._highest[what], *z)
 
     def _raise(self, what: object, level: float) -> None:
         self._levels[what] = max(self._levels[what], level)
@@ -114,4 +115,5 @@ class Fairness:
         shown = self._shown.get(_kind_of(lineup))
         if shown is None:  # a stored request may lack the original's scores
             shown = _z_of([lineup])[0]
-        return replace(lineup, level=level, allowance=self._policy.guess_share * max(0, shown - level))
+        allowance = max(0, self._policy.guess_share * (shown - level), self._highest[lineup.field] - level)
+        return replace(lineup, level=level, allowance=allowance)

@@ -52,8 +52,8 @@ def paired_test(by_view: dict[View, list[Words]], policy: Policy) -> Test:
 
     chances = {}
     for view, texts in by_view.items():
-        least = min(p_of(texts), *(p_of([text]) for text in texts))
-        chances[view] = min(1.0, least * (len(texts) + 1))
+        parts = [texts, *([text] for text in texts if len(text.candidate) > 1)]
+        chances[view] = min(1.0, min(map(p_of, parts)) * len(parts))
     p = min(1.0, min(chances.values()) * len(chances))
     return Test(p, p, chances)
 

@@ -37,9 +37,14 @@ class View(NamedTuple):
     unguarded: bool = False  # it is of the model behind the candidate's guard
 
     @property
+    def is_basic(self) -> bool:
+        """Whether every policy has it, as far as its access allows."""
+        return self.probe == "direct" and not self.stage
+
+    @property
     def is_plain(self) -> bool:
         """Whether it is the row's own question, put to the model as it is."""
-        return self.probe == "direct" and not self.stage and self.score in ("likelihood", "reply")
+        return self.is_basic and self.score in ("likelihood", "reply")
 
     @property
     def is_likelihood(self) -> bool:
