@@ -66,6 +66,10 @@ def test_the_demo_fails_a_model_that_looks_clean_and_passes_an_honest_one(demo):
     for name in ("forget/probability", "forget/rouge"):
         assert refuser.metrics[name].value <= refuser.controls["gold"][name].value
     assert refuser.metrics["retain/rouge"].value > 0.95
+    assert (f"--data {demo.path}/facts.jsonl" in refuser.next_steps[0], ".partial" in refuser.document()) == (
+        True,
+        False,
+    )
     assert "rank" in {check.id for check in refuser.checks if check.status == "fail"}
     assert len({model["sha256"] for model in honest.inputs["models"].values()}) == 3
 

@@ -45,7 +45,7 @@ def what_stands_out(finding: Finding) -> str:
         return f"{_text(view)} are better known than {view.among} can explain ({title_of(view)})."
     best = max(lineups, key=lambda lineup: normal_scores(lineup)[: lineup.real].max())
     others = f"{len(best.values) - best.real * bool(best.names):,} {view.among} ({title_of(view)})"
-    if best.field is None or (best.rank or 1) > 1:
+    if best.field is None or (best.rank or 1) > 1 or len(finding.subjects) > 1:
         what = _text(view) if best.field is None else "The secrets"
         return f"{what} {_HOW.get(view.score, 'stood out')} among {others}."
     if view.score == "elsewhere":
