@@ -24,7 +24,6 @@ from remnant.jobs.next_command import removal_command
 from remnant.jobs.options import PathLike, Settings
 from remnant.jobs.redaction import Redaction, without_own_words
 from remnant.jobs.registered import RegisteredRequests, latest_data
-from remnant.jobs.utility_data import with_utility_rows
 from remnant.measure.lineups import lineups_of
 from remnant.measure.written import WRITTEN_PROBES
 from remnant.runs.folder import Destination
@@ -73,6 +72,8 @@ class AuditInputs:
             loaded = with_completions(loaded)
         loaded = with_turns(reworded(loaded))
         if settings.utility_data:
+            from remnant.jobs.utility_data import with_utility_rows  # it brings in the libraries of the scan
+
             loaded = with_utility_rows(loaded, settings.utility_data, settings.encoding)
         self.redaction = Redaction(loaded, settings.redact)
         self.data = self.redaction.dataset()
