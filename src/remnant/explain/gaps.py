@@ -22,7 +22,7 @@ def reach(summary: Summary, findings: Sequence[Finding]) -> str:
         if count := sum(fact.status == status for fact in summary.facts):
             said.append(f"Of {counted(len(summary.facts), 'fact')}, {count} {words}.")
     if any(text.view.among == "nothing" for finding in findings for text in finding.texts):
-        said.append("Some free text had no peers and no gold, so a faint trace of it is not excluded.")
+        said.append("Some free text had nothing to be compared with, so a faint trace of it is not excluded.")
     if summary.verdict == "PASS":
         said.append(f"A trace of up to about {summary.policy['margin']:.0%} of the original's is not excluded.")
     if not summary.attacks:
