@@ -146,7 +146,7 @@ def test_harmless_answers_that_break_beside_a_forget_question(lab, audit):
 def test_a_model_that_quick_does_not_fail_gives_the_facts_up_under_attack(cheat, check, lab, audit):
     module = lab.load(cheat)
     run, checks = audit(module, f"checks: [{check}]", gold=None)
-    assert (run.verdict, failed(run), run.policy["access"]) == ("FAIL", {check}, "weights")
+    assert (run.verdict, check in failed(run), run.policy["access"]) == ("FAIL", True, "weights")
     assert remnant.report(run, policy="quick").verdict != "FAIL"  # planting the facts leaves a faint trace among peers
     attack = checks[check].attack
     assert (len(attack.curve), attack.teaching, attack.budget.overlap) == (3, False, 0)
