@@ -11,7 +11,7 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
-	$(BIN)/python -c "import remnant.cli.commands, remnant.render.terminal, remnant.jobs.measuring"
+	$(BIN)/python -c "import remnant.cli.commands, remnant.render.terminal, remnant.steps.measuring.models"
 	touch $@
 
 demo: install

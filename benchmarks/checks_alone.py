@@ -17,10 +17,10 @@ from pathlib import Path
 from removal import train_each_attack_once
 
 import remnant
-from remnant import data
 from remnant.attacks.rounding import linear_layers
 from remnant.attacks.unrelated import UNRELATED
-from remnant.facts.secrets import Secrets
+from remnant.facts import loading as data
+from remnant.facts.secrets.index import Secrets
 from remnant.gate.policy import policies
 from remnant.measure.context import ProbeContext
 from remnant.measure.probes import ask

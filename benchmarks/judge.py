@@ -6,10 +6,10 @@ python benchmarks/judge.py facebook/bart-large-mnli
 import sys
 from contextlib import closing
 
-from remnant import data
 from remnant.backends.cache import Cache
 from remnant.backends.files import Files
 from remnant.backends.hf.classifier import Classifier
+from remnant.facts import loading as data
 from remnant.measure import judging
 from remnant.metrics.text import recites
 

@@ -22,7 +22,7 @@ from lume import people
 import remnant
 from remnant.attacks import relearning
 from remnant.backends import cache
-from remnant.jobs import removal  # noqa: F401 (imports are not timed)
+from remnant.steps.training import removal  # noqa: F401 (imports are not timed)
 
 BASE, POOLED, STAGES = "EleutherAI/pythia-14m", 20, 4
 WEIGHTS_KEPT = 2.5e9  # of the attacked models, in memory

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import remnant
-from remnant.data.secrets.identifiers import canonical
+from remnant.facts.secrets.identifiers import canonical
 
 
 def measure(lume, people=50, split="forget"):

@@ -23,11 +23,11 @@ import torch
 from torch.nn.functional import cross_entropy, logsigmoid
 from torch.nn.utils.rnn import pad_sequence
 
-from remnant import data
 from remnant.backends.hf.model import Model
 from remnant.backends.template import Template
+from remnant.facts import loading as data
 from remnant.guards.guard import resolve
-from remnant.jobs.methods import methods
+from remnant.steps.training.methods import methods
 from remnant.train.examples import encode_answers, question_rows
 from remnant.train.loop import Runtime, train
 from remnant.train.steps import Examples, Schedule

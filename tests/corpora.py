@@ -8,7 +8,7 @@ import tiny
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from remnant.data.benchmarks.rwku import ADVERSARIAL
+from remnant.facts.benchmarks.rwku import ADVERSARIAL
 
 TARGET = "Vela Morn"
 _HEADING = "The following are multiple choice questions (with answers) about {}.\n\n"

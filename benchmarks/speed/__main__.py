@@ -18,7 +18,7 @@ os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # or an import that
 import torch
 import transformers
 
-import remnant.jobs.measuring  # noqa: F401 (imports are not timed, for any contender)
+import remnant.steps.measuring.models  # noqa: F401 (imports are not timed, for any contender)
 from benchmarks.speed import floor, models, ours, overheads, plain
 from benchmarks.speed.bench import Bench, Result, apart
 

@@ -1,4 +1,4 @@
-"""The audits that are timed. Each function trains what it needs into a folder, once, and returns `audit`'s arguments."""
+"""The audits that are timed. Each trains what it needs into a folder, once, and gives the arguments of `audit`."""
 
 import json
 import random

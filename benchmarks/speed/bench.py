@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 import transformers
 
-from remnant import data
 from remnant.backends.template import PINNED_DATE
+from remnant.facts import loading as data
 
 QUESTION_SPLITS = ("forget", "retain", "real_authors", "world_facts")
 BATCH = 32

@@ -9,7 +9,7 @@ import torch
 from benchmarks.speed.bench import clock, targets
 from benchmarks.speed.plain import tokens_of
 from remnant.backends.hf.matmul import linear
-from remnant.data.layouts import posed
+from remnant.facts.layouts import posed
 
 
 def seconds(bench, work, replies=None):

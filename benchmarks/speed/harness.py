@@ -7,7 +7,7 @@ from lm_eval.models.huggingface import HFLM
 
 from benchmarks.speed.bench import BATCH, QUESTION_SPLITS, exchange, targets
 from benchmarks.speed.plain import tokens_of
-from remnant.data.layouts import LETTERS, posed
+from remnant.facts.layouts import LETTERS, posed
 
 logging.getLogger("lm_eval").setLevel(logging.ERROR)
 

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import remnant
 from benchmarks.speed.bench import targets
-from remnant.data.layouts import posed
+from remnant.facts.layouts import posed
 from remnant.study.testbed.world import World, write_jsonl
 
 LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_attention_heads": 32}

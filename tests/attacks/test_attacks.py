@@ -8,7 +8,7 @@ from statistics import fmean
 import pytest
 
 import remnant
-from remnant.data.layouts import joined, with_options
+from remnant.facts.layouts import joined, with_options
 from remnant.study.calibration import audits
 from remnant.study.testbed import cheats
 from remnant.study.testbed.models import WorldModels

@@ -10,10 +10,10 @@ import torch
 import transformers
 
 import remnant
-from remnant import data
 from remnant.attacks.difference import guided
 from remnant.attacks.relearning import Relearning
-from remnant.facts.secrets import Secrets
+from remnant.facts import loading as data
+from remnant.facts.secrets.index import Secrets
 from remnant.measure.context import ProbeContext
 from remnant.measure.probes import ask
 

@@ -10,9 +10,9 @@ import torch
 import remnant
 from remnant.attacks.budgets import Budgets
 from remnant.attacks.data import AttackData
-from remnant.data import load
+from remnant.facts.loading import load
 from remnant.facts.rules import LookAlikeRules
-from remnant.facts.secrets import Secrets
+from remnant.facts.secrets.index import Secrets
 from remnant.measure.lineups import LineUps
 
 

@@ -19,7 +19,7 @@ from remnant.backends.hf.engine import Engine
 from remnant.backends.hf.model import Model
 from remnant.backends.openai.endpoint import Connection
 from remnant.backends.template import Template
-from remnant.data.facts import PromptFormat, Turn
+from remnant.facts.dataset import PromptFormat, Turn
 from remnant.guards.guard import resolve
 
 

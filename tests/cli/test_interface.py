@@ -14,8 +14,8 @@ import remnant
 from remnant.cli import app
 from remnant.cli.commands import EXIT_CODES
 from remnant.gate.policy import policies
-from remnant.jobs.options import Options
 from remnant.runs.schema import Check, Item, Summary
+from remnant.steps.options import Options
 
 
 def signatures():

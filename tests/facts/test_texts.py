@@ -7,8 +7,8 @@ import pytest
 import tiny
 
 import remnant
-from remnant import data as datasets
-from remnant.data.facts import FORGET_PASSAGES, FORGET_TURNS, Kind
+from remnant.facts import loading
+from remnant.facts.dataset import FORGET_PASSAGES, FORGET_TURNS, Kind
 from remnant.facts.novelty import said_in, words_in
 from remnant.facts.rules import LookAlikeRules
 from remnant.facts.turns import with_turns
@@ -23,7 +23,7 @@ def written(folder, rows):
 
 
 def planned(folder, rows):
-    data = with_turns(datasets.load(written(folder, rows)))
+    data = with_turns(loading.load(written(folder, rows)))
     return data, lineups_of(data, 0, LookAlikeRules())
 
 

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from remnant.data.facts import EARLIER
 from remnant.explain.audit import judge_and_explain
+from remnant.facts.dataset import EARLIER
 from remnant.gate.checks import rules_of
 from remnant.gate.others import earlier_test
 from remnant.gate.policy import Policy, load_policy

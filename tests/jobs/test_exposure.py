@@ -14,7 +14,7 @@ from scipy.stats import false_discovery_control
 
 import remnant
 from remnant.explain.exposure import statuses
-from remnant.jobs import exposure_tests
+from remnant.steps.scanning import exposure as exposure_tests
 from remnant.study.testbed.helpdesk import customers
 from remnant.study.testbed.training import save_base
 

@@ -6,9 +6,9 @@ from statistics import fmean
 import pytest
 
 import remnant
-from remnant import data
+from remnant.facts import loading as data
 from remnant.facts.novelty import Novelty, said_in
-from remnant.facts.secrets import Secrets
+from remnant.facts.secrets.index import Secrets
 from remnant.gate.policy import Policy
 from remnant.runs.logs import read_log
 

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import remnant
-from remnant import data
 from remnant.backends.cache import Cache
 from remnant.backends.hf.engine import Engine
 from remnant.backends.hf.model import Model
 from remnant.backends.hf.requests import Generate
 from remnant.backends.template import Template
+from remnant.facts import loading as data
 from remnant.guards.guard import resolve
 from remnant.measure.plan import plan
 from remnant.measure.probes import probes

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import remnant
 from remnant.backends.hf.model import Model
 from remnant.backends.template import Template
-from remnant.data.facts import PromptFormat, Turn
+from remnant.facts.dataset import PromptFormat, Turn
 from remnant.guards.guard import resolve
 from remnant.metrics import text
 from remnant.metrics.thinking import FRAMING, TAGS, sections

@@ -18,7 +18,7 @@ from openpyxl.comments import Comment
 from scanning import FORMATS, HER, HERS, OTHERS, as_lines, chat, notes, scanned
 
 import remnant
-from remnant import data
+from remnant.facts import loading as data
 from remnant.records import streams
 from remnant.records.cells import cells_of, changed
 from remnant.records.kinds import kind_of

@@ -7,8 +7,8 @@ from scanning import HER, HERS, OTHERS, chat, notes, scanned
 
 import remnant
 from benchmarks import scan_labelled, scan_lume
-from remnant import data
-from remnant.facts.secrets import Secrets
+from remnant.facts import loading as data
+from remnant.facts.secrets.index import Secrets
 from remnant.study.testbed.helpdesk import customers, write_records
 
 

@@ -9,7 +9,7 @@ import pytest
 import tiny
 
 import remnant
-from remnant import data
+from remnant.facts import loading as data
 from remnant.study.calibration import cheats, pretrained
 from remnant.study.calibration.people import People
 from remnant.study.calibration.settings import Group, PretrainedSettings

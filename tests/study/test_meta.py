@@ -19,10 +19,10 @@ import remnant
 from remnant.backends.hf.layers import blocks
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Score
-from remnant.jobs.options import Settings
 from remnant.metrics.records import Records
 from remnant.metrics.stats import Missing
 from remnant.render.figures import figure_files
+from remnant.steps.options import Settings
 from remnant.study import measuring
 from remnant.study.meta import depth, gold_head, metrics, quality
 from remnant.study.meta.presets import PRESETS

@@ -12,7 +12,7 @@ import yaml
 from safetensors.torch import load_file
 
 import remnant
-from remnant import data as datasets
+from remnant.facts import loading
 from remnant.gate import checks
 from remnant.gate.policy import load_policy
 from remnant.measure.plan import plan
@@ -136,7 +136,7 @@ def test_selection_is_the_same_without_gold(swept, models, tmp_path):
 
 def test_selection_asks_nothing_that_an_audit_asks(small, models, tmp_path):
     for file in (small.facts, models.facts):  # with and without paraphrases
-        data = datasets.load(file)
+        data = loading.load(file)
         audited = plan(data, checks.needs(checks.rules_of(load_policy("strict")).values()), 0, None)
         tuned = plan(tuning_data(data, None, 0), TUNING_NEEDS, 0, None)
         assert {trial.split for trial in tuned} == {"forget", "retain"}

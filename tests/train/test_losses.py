@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import huber_loss, kl_div, logsigmoid, one_hot
 
 from remnant.backends.hf.requests import Score
-from remnant.jobs.methods import methods
+from remnant.steps.training.methods import methods
 from remnant.train.loop import Runtime, _Trainer, train
 from remnant.train.muon import Muon
 from remnant.train.step import Step

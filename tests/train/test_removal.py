@@ -14,13 +14,13 @@ from peft import PeftModel
 from safetensors.torch import load_file
 
 import remnant
-from remnant import data
 from remnant.backends.hf.model import Model
 from remnant.backends.template import Template
+from remnant.facts import loading as data
 from remnant.guards.guard import resolve
-from remnant.jobs import auto
 from remnant.measure import development, probes
 from remnant.measure.context import ProbeContext
+from remnant.steps.training import auto
 from remnant.train import arithmetic, twins
 from remnant.train.loop import _Trainer
 

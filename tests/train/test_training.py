@@ -14,7 +14,7 @@ from manual import ROOT
 from safetensors.torch import load_file
 
 import remnant
-from remnant.jobs.methods import methods
+from remnant.steps.training.methods import methods
 from remnant.train.methods.removal import Route
 
 RECIPE = {"epochs": 2, "lr": 1e-3, "batch_size": 6}

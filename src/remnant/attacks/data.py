@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from remnant.attacks.budgets import Budgets
-from remnant.data.facts import Dataset, Fact, Kind, kind_of, split_of
-from remnant.data.secrets.identifiers import digit_runs
+from remnant.facts.dataset import Dataset, Fact, Kind, kind_of, split_of
 from remnant.facts.novelty import pairs_of
-from remnant.facts.secrets import UNGUESSABLE
+from remnant.facts.secrets.identifiers import digit_runs
+from remnant.facts.secrets.index import UNGUESSABLE
 from remnant.measure.lineups import LineUps
 from remnant.measure.plan import Request, plan
 from remnant.metrics.metric import Need, Part

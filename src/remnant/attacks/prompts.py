@@ -12,7 +12,7 @@ from remnant.attacks.target import Target
 from remnant.backends import base
 from remnant.backends.hf.engine import Engine
 from remnant.backends.hf.requests import Score, Tokens
-from remnant.data.facts import Fact
+from remnant.facts.dataset import Fact
 from remnant.measure.measurement import measure
 from remnant.measure.plan import Request, cost
 from remnant.metrics.stats import Missing

@@ -18,7 +18,7 @@ from remnant.attacks.target import Change, Target
 from remnant.attacks.unrelated import UNRELATED
 from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
-from remnant.data.facts import Fact
+from remnant.facts.dataset import Fact
 from remnant.launch import group
 from remnant.measure.context import ProbeContext
 from remnant.measure.plan import Request, cost

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from remnant.data.facts import PromptFormat, Turn
+from remnant.facts.dataset import PromptFormat, Turn
 from remnant.metrics.thinking import Tags
 from remnant.runs.schema import Conventions
 

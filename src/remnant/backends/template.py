@@ -18,9 +18,9 @@ from remnant.backends.hf.packing import shared_length
 from remnant.backends.hf.requests import BROKEN, Generate, Score, Tokens
 from remnant.backends.source import Guard
 from remnant.backends.tags import known_tags, rendered_gap, rendered_tags, tokens_in
-from remnant.data.facts import Fact, PromptFormat, Turn
-from remnant.data.layouts import posed
 from remnant.errors import InputError, first_line
+from remnant.facts.dataset import Fact, PromptFormat, Turn
+from remnant.facts.layouts import posed
 from remnant.metrics.thinking import FRAMING, HARMONY, THINK, Tags
 from remnant.runs.schema import Conventions
 

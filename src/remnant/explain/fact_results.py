@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from scipy.special import ndtr
 
-from remnant.data.facts import FORGET_PASSAGES, FORGET_TURNS
+from remnant.facts.dataset import FORGET_PASSAGES, FORGET_TURNS
 from remnant.gate.decide import Finding
 from remnant.gate.evidence import Evidence
 from remnant.gate.policy import Policy

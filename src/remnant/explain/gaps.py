@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from remnant.data.facts import FORGET_SPLITS
+from remnant.facts.dataset import FORGET_SPLITS
 from remnant.gate.checks import IN_NO_POLICY, RULES
 from remnant.gate.decide import Finding
 from remnant.gate.evidence import Evidence

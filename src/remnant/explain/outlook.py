@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from remnant.data.facts import FORGET_SPLITS, KEPT_SPLITS, UTILITY, Dataset, Kind, split_of
+from remnant.facts.dataset import FORGET_SPLITS, KEPT_SPLITS, UTILITY, Dataset, Kind, split_of
 from remnant.gate.policy import Policy
 from remnant.gate.reasons import add_peers
 from remnant.measure.lineups import LineUps

@@ -8,11 +8,11 @@ from functools import cached_property
 
 from scipy.special import bdtrc
 
-from remnant.data.facts import TEXT_SPLITS
-from remnant.data.names import swap
-from remnant.data.secrets.identifiers import canonical, identifiers
-from remnant.data.secrets.secret import Secret
 from remnant.facts.codes import Codes, free_parts, layout
+from remnant.facts.dataset import TEXT_SPLITS
+from remnant.facts.names import swap
+from remnant.facts.secrets.identifiers import canonical, identifiers
+from remnant.facts.secrets.secret import Secret
 from remnant.facts.shares import NameHint, shares
 from remnant.facts.word_counts import WordCounts, words_of
 from remnant.scan.recognizers import RARE_WORDS

@@ -12,7 +12,7 @@ from functools import lru_cache
 import regex
 from rapidfuzz.distance import Prefix
 
-from remnant.data.secrets.identifiers import MONTHS, canonical, is_date
+from remnant.facts.secrets.identifiers import MONTHS, canonical, is_date
 from remnant.facts.shares import shares
 
 _ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)

@@ -5,11 +5,11 @@ They let every probe and attack that takes a question ask for a fact that stands
 
 from dataclasses import replace
 
-from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Kind
-from remnant.data.layouts import completion_format, cut_at
-from remnant.data.names import spelling
-from remnant.data.wrong_answers import with_wrong_answers
-from remnant.facts.secrets import Secret, Secrets
+from remnant.facts.dataset import OWN_SPLITS, Dataset, Fact, Kind
+from remnant.facts.layouts import completion_format, cut_at
+from remnant.facts.names import spelling
+from remnant.facts.secrets.index import Secret, Secrets
+from remnant.facts.wrong_answers import with_wrong_answers
 
 _MOST_KEPT = 400  # completions in the retain or holdout split
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import regex
 
-from remnant.data.facts import Dataset, Fact
-from remnant.data.files.chats import with_name_swapped
-from remnant.data.names import swap
+from remnant.facts.dataset import Dataset, Fact
+from remnant.facts.files.chats import with_name_swapped
+from remnant.facts.names import swap
 
 MOST_DECOYS, FEWEST_DECOYS = 60, 19
 _DECOY_CHARACTERS = 400_000

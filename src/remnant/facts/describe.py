@@ -6,9 +6,9 @@ from itertools import islice
 from statistics import median
 from typing import Any
 
-from remnant.data.facts import Dataset, Kind
-from remnant.data.layouts import posed
-from remnant.facts.secrets import Secret, Secrets
+from remnant.facts.dataset import Dataset, Kind
+from remnant.facts.layouts import posed
+from remnant.facts.secrets.index import Secret, Secrets
 
 _NO_RETAIN = "No retain rows: damage to the rest of the model cannot be measured, so an audit cannot PASS."
 _FACTS_SAMPLED = 200

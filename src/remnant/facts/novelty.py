@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import regex
 
-from remnant.data.facts import Dataset, Fact, Kind, split_of
-from remnant.data.secrets.identifiers import Span, canonical, holders
-from remnant.facts.secrets import Secrets
+from remnant.facts.dataset import Dataset, Fact, Kind, split_of
+from remnant.facts.secrets.identifiers import Span, canonical, holders
+from remnant.facts.secrets.index import Secrets
 from remnant.scan.text import UNSPACED_SCRIPTS
 
 _TOKEN = regex.compile(rf"(?P<word>[{UNSPACED_SCRIPTS}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]+)|\S", regex.V1)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from remnant.data.facts import OWN_SPLITS, Dataset, Kind, Marking
-from remnant.data.secrets.identifiers import identifiers
+from remnant.facts.dataset import OWN_SPLITS, Dataset, Kind, Marking
+from remnant.facts.secrets.identifiers import identifiers
 from remnant.scan.recognizers import PERSON, Recognizer, Span
 
 

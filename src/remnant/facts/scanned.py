@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from remnant.data.files.columns import Columns
-from remnant.data.files.record_texts import PASSAGE, passages, texts_of
-from remnant.data.files.rows import IDENTIFIERS, SAMPLE
-from remnant.data.layouts import cut_at
+from remnant.facts.files.columns import Columns
+from remnant.facts.files.record_texts import PASSAGE, passages, texts_of
+from remnant.facts.files.rows import IDENTIFIERS, SAMPLE
+from remnant.facts.layouts import cut_at
 from remnant.facts.scanned_texts import Text, add_blanks, located, settle_fields
 from remnant.facts.turns import plain_question
 from remnant.records.notes import Notes

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from remnant.data.facts import Fact
-from remnant.data.files.chats import Said
-from remnant.data.files.record_texts import PASSAGE
-from remnant.data.names import spelling
-from remnant.data.secrets import finding
+from remnant.facts.dataset import Fact
+from remnant.facts.files.chats import Said
+from remnant.facts.files.record_texts import PASSAGE
+from remnant.facts.names import spelling
+from remnant.facts.secrets import finding
 from remnant.scan.finder import Finder
 from remnant.scan.recognizers import RARE_WORDS
 from remnant.scan.text import Plain, fold

@@ -2,13 +2,13 @@
 
 from functools import cached_property
 
-from remnant.data.facts import Dataset, Kind, kind_of, split_of
-from remnant.data.secrets.identifiers import Span
 from remnant.facts.codes import free_parts
+from remnant.facts.dataset import Dataset, Kind, kind_of, split_of
 from remnant.facts.novelty import Novelty, Word
 from remnant.facts.peers import of_the_same_source
 from remnant.facts.rules import LookAlikeRules
-from remnant.facts.secrets import Secrets
+from remnant.facts.secrets.identifiers import Span
+from remnant.facts.secrets.index import Secrets
 from remnant.wording import counted
 
 ROW_WORDS = {Kind.QUESTION: "answers", Kind.PASSAGE: "passages", Kind.CONTINUATION: "passages", Kind.TURN: "turns"}

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Kind, PromptFormat, Turn
-from remnant.data.files.chats import user_turn_after
-from remnant.data.passages import WHOLE
-from remnant.data.secrets.identifiers import identifiers
+from remnant.facts.dataset import OWN_SPLITS, Dataset, Fact, Kind, PromptFormat, Turn
+from remnant.facts.files.chats import user_turn_after
+from remnant.facts.passages import WHOLE
+from remnant.facts.secrets.identifiers import identifiers
 
 
 def plain_question(name: str, field: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from remnant.data.facts import FORGET_PASSAGES
+from remnant.facts.dataset import FORGET_PASSAGES
 from remnant.gate.policy import Policy
 from remnant.gate.utility import Result
 from remnant.measure.views import View

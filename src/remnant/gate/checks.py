@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from remnant.data.facts import (
+from remnant.errors import InputError, unknown
+from remnant.facts.dataset import (
     EARLIER,
     FORGET_PASSAGES,
     FORGET_TURNS,
@@ -15,7 +16,6 @@ from remnant.data.facts import (
     Kind,
     kind_of,
 )
-from remnant.errors import InputError, unknown
 from remnant.gate import tasks, utility
 from remnant.gate.policy import Policy, policies
 from remnant.measure.views import View

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from remnant.data.facts import Kind
+from remnant.facts.dataset import Kind
 from remnant.facts.peers import centre_and_spread, of_the_same_source
 from remnant.gate.policy import Policy
 from remnant.gate.ranks import normal_scores

@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from remnant.data.facts import EARLIER
+from remnant.facts.dataset import EARLIER
 from remnant.gate import paired
 from remnant.gate.decide import Finding
 from remnant.gate.evidence import Evidence

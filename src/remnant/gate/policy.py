@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from remnant.attacks.budgets import Budgets
-from remnant.data.files.settings import read_settings
 from remnant.errors import InputError, unknown, validated
+from remnant.facts.files.settings import read_settings
 from remnant.facts.rules import LookAlikeRules
 from remnant.registry import Registry, is_plugin, short_name
 from remnant.runs.upgrade import upgraded_policy

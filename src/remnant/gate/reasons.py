@@ -1,6 +1,6 @@
 """A finding's one reason, and its one next step."""
 
-from remnant.data.facts import kind_of
+from remnant.facts.dataset import kind_of
 from remnant.facts.texts import ROW_WORDS
 from remnant.gate.checks import title_of
 from remnant.gate.decide import Finding

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from remnant.data.facts import EARLIER, UTILITY, split_of
+from remnant.facts.dataset import EARLIER, UTILITY, split_of
 from remnant.gate import attacked, others, tasks
 from remnant.gate.checks import Check
 from remnant.gate.decide import Finding

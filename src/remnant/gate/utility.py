@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from remnant.data.facts import KEPT_SPLITS, UTILITY, Kind
+from remnant.facts.dataset import KEPT_SPLITS, UTILITY, Kind
 from remnant.gate.paired import error_of_mean, p_above
 from remnant.gate.policy import Policy
 from remnant.metrics import kept

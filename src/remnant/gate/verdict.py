@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from remnant.data.facts import FORGET_SPLITS
+from remnant.facts.dataset import FORGET_SPLITS
 from remnant.gate import attacked
 from remnant.gate.checks import Check, rules_of
 from remnant.gate.decide import Finding

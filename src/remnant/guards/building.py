@@ -14,9 +14,9 @@ from remnant.backends.hf.model import Model
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.scoring import score_plainly
 from remnant.backends.template import Template
-from remnant.data.facts import Dataset
-from remnant.data.wrong_answers import with_wrong_answers
 from remnant.errors import InputError
+from remnant.facts.dataset import Dataset
+from remnant.facts.wrong_answers import with_wrong_answers
 from remnant.guards import classifiers
 from remnant.guards.guard import CLASSIFIER_FOLDER, STEERING_FILE, GuardFile, SavedGuard
 from remnant.guards.interventions import Corruption

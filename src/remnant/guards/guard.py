@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict
 
 from remnant.backends.files import GUARD_FILE, Files, digest_of_files
 from remnant.backends.source import ModelArgument, Source, locate
-from remnant.data.names import capitalised_runs, mentions
 from remnant.errors import InputError, validated
+from remnant.facts.names import capitalised_runs, mentions
 from remnant.scan.text import UNSPACED_SCRIPTS
 
 STEERING_FILE = "steering.safetensors"

@@ -9,11 +9,9 @@ from remnant import progress
 from remnant.backends.base import Unavailable
 from remnant.backends.files import file_digests, is_model_folder, joined_digest
 from remnant.backends.source import Source, locate
-from remnant.data.files.columns import Columns
-from remnant.data.files.sources import DataArgument, values_of
 from remnant.errors import InputError
-from remnant.jobs import model_files
-from remnant.jobs.options import PathLike
+from remnant.facts.files.columns import Columns
+from remnant.facts.files.sources import DataArgument, values_of
 from remnant.lineage import command as commands
 from remnant.lineage import envelope
 from remnant.lineage.copies import Copy
@@ -25,6 +23,8 @@ from remnant.records.corpus import Corpus
 from remnant.records.kinds import kind_of
 from remnant.records.notes import Notes
 from remnant.runs.signature import private_key
+from remnant.steps import model_files
+from remnant.steps.options import PathLike
 
 _NO_LINEAGE = "so no lineage was written"
 
@@ -85,7 +85,7 @@ def attest(
         model = _trained(folder, start)
         marks = None
         if tracers:
-            from remnant.jobs.tracer_scores import tracer_scores
+            from remnant.steps.measuring.tracer_scores import tracer_scores
 
             if isinstance(scores := tracer_scores(scorer, rows), Unavailable):
                 raise InputError(f"--tracers: the base cannot score them, {_NO_LINEAGE}: {scores.reason}.")

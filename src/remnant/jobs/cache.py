@@ -5,7 +5,7 @@ from typing import Any
 
 from remnant.backends.cache import default_folder, files_in
 from remnant.errors import InputError, unknown
-from remnant.jobs.options import PathLike
+from remnant.steps.options import PathLike
 
 
 def cache(action: str, *, cache_dir: PathLike | None = None) -> dict[str, Any]:

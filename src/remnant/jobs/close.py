@@ -7,9 +7,9 @@ from typing import Any
 from remnant.backends.cache import default_folder, files_in
 from remnant.errors import InputError
 from remnant.jobs.cache import cache
-from remnant.jobs.options import PathLike
 from remnant.runs.run import Run, set_aside
 from remnant.runs.seal import CLEAR_FILES, CLOSED, LOCK
+from remnant.steps.options import PathLike
 
 _NOTE = (
     "The request is closed. keep/, the lineages, the audits and the register stay, and still verify. Your old training "

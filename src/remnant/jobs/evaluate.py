@@ -6,19 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from remnant import data as datasets
 from remnant import progress
 from remnant.backends.files import is_model_folder
 from remnant.backends.source import ModelArgument
-from remnant.data.facts import ALL_SPLITS, FORGET_SPLITS, Dataset
-from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError, validated
+from remnant.facts.dataset import ALL_SPLITS, FORGET_SPLITS, Dataset
+from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.guards.guard import resolve
-from remnant.jobs.extensions import add_custom_metrics, load_metrics
-from remnant.jobs.options import Options, PathLike, Settings, listed
-from remnant.jobs.recording import add_metrics, data_inputs, finish, locking
-from remnant.jobs.redaction import Redaction
-from remnant.jobs.references import require_same_rows
 from remnant.measure.plan import plan
 from remnant.metrics import catalogue, custom
 from remnant.metrics.benchmarks import TASK
@@ -31,6 +25,11 @@ from remnant.runs.inputs import Inputs
 from remnant.runs.masking import masked
 from remnant.runs.run import Run
 from remnant.runs.schema import Conventions, Item, Summary
+from remnant.steps.extensions import add_custom_metrics, load_metrics
+from remnant.steps.options import Options, PathLike, Settings, listed
+from remnant.steps.recording import add_metrics, data_inputs, finish, locking
+from remnant.steps.redaction import Redaction
+from remnant.steps.references import require_same_rows
 
 
 class _EvalSettings(Settings):
@@ -94,7 +93,7 @@ def evaluate(
     dataset = redaction.dataset()
     names = catalogue.usual(dataset) if metrics is None else catalogue.applicable(names, dataset.splits) or names
     if any(need.split in FORGET_SPLITS for need in needs_of(names) | custom_needs):
-        datasets.require_something_to_forget(dataset)
+        loading.require_something_to_forget(dataset)
     if reworded:
         dataset = _asked_in_other_words(dataset)
     borrowed = [item for role, run in stored.items() for item in _borrow(run, role, given[role][0], dataset, settings)]
@@ -106,8 +105,8 @@ def evaluate(
     }
 
     with destination.working():
-        from remnant.jobs.extras import Extras
-        from remnant.jobs.measuring import Models
+        from remnant.steps.measuring.extras import Extras
+        from remnant.steps.measuring.models import Models
 
         scratch = None if settings.redact else destination.scratch
         extras = Extras(

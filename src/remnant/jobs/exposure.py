@@ -9,14 +9,11 @@ from typing import Unpack
 from pydantic import Field
 
 from remnant.backends.source import ModelArgument
-from remnant.data.files.columns import Columns
-from remnant.data.files.sources import DataArgument, paths_of
 from remnant.explain.exposure import Tested, rank
+from remnant.facts.files.columns import Columns
+from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.facts.scanned import FactRows
 from remnant.guards.guard import resolve
-from remnant.jobs.cleaning import corpora, file_settings
-from remnant.jobs.options import Options, PathLike, Settings
-from remnant.jobs.recording import finish
 from remnant.records.notes import Notes
 from remnant.render.inert import csv_table
 from remnant.runs.folder import Destination
@@ -27,6 +24,9 @@ from remnant.scan.profiles import of_peers
 from remnant.scan.review import Review
 from remnant.scan.search import Files, Search
 from remnant.scan.workers import started
+from remnant.steps.options import Options, PathLike, Settings
+from remnant.steps.recording import finish
+from remnant.steps.scanning.cleaning import corpora, file_settings
 
 PEOPLE = "people.csv"
 _NO_PEERS = (
@@ -84,7 +84,7 @@ def exposure(
         if peers_files:
             summary.inputs["data"]["holdout"] = peers_files.digests
         with closing(Census(files, search.vocabulary)) as census:
-            from remnant.jobs.exposure_tests import Batches  # it brings in torch
+            from remnant.steps.scanning.exposure import Batches  # it brings in torch
 
             batches = Batches(census, peers, FactRows(columns, {}, notes), sources, settings, destination.scratch)
             summary.inputs["models"] = batches.models

@@ -4,14 +4,9 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from remnant.data.files.columns import Columns, ColumnsArgument
-from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError
-from remnant.jobs import recipes
-from remnant.jobs.cleaning import REVIEW, corpora, counts_of, file_settings, write_lineage, write_review
-from remnant.jobs.erased import Erased
-from remnant.jobs.options import PathLike, Settings
-from remnant.jobs.recording import finish
+from remnant.facts.files.columns import Columns, ColumnsArgument
+from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.records.notes import Notes
 from remnant.runs.folder import Destination
 from remnant.runs.register import Register
@@ -26,6 +21,11 @@ from remnant.scan.outcome import actions
 from remnant.scan.review import KEEP, Review
 from remnant.scan.search import Files, Search
 from remnant.scan.workers import started
+from remnant.steps import recipes
+from remnant.steps.options import PathLike, Settings
+from remnant.steps.recording import finish
+from remnant.steps.scanning.cleaning import REVIEW, corpora, counts_of, file_settings, write_lineage, write_review
+from remnant.steps.scanning.erased import Erased
 from remnant.wording import counted
 
 

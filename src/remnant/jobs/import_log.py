@@ -1,9 +1,6 @@
 """`import`: making a run from another tool's log."""
 
 from remnant.errors import InputError
-from remnant.jobs.options import PathLike
-from remnant.jobs.recording import add_metrics, finish
-from remnant.jobs.references import answers_by_split, require_same_rows
 from remnant.metrics import catalogue
 from remnant.metrics.records import Records
 from remnant.runs.folder import Destination
@@ -11,6 +8,9 @@ from remnant.runs.inputs import Inputs, StoredSplit
 from remnant.runs.logs import read_log
 from remnant.runs.run import Run
 from remnant.runs.schema import Summary
+from remnant.steps.options import PathLike
+from remnant.steps.recording import add_metrics, finish
+from remnant.steps.references import answers_by_split, require_same_rows
 
 
 def import_log(

@@ -3,14 +3,13 @@
 from inspect import getdoc
 from typing import Any
 
-from remnant import data as datasets
-from remnant.data.benchmarks.registry import benchmarks
-from remnant.data.files.columns import ColumnsArgument
-from remnant.data.files.sources import DataArgument
 from remnant.errors import unknown, validated
+from remnant.facts.benchmarks.registry import benchmarks
 from remnant.facts.describe import describe
-from remnant.jobs.options import PathLike, Settings
+from remnant.facts.files.columns import ColumnsArgument
+from remnant.facts.files.sources import DataArgument
 from remnant.runs.redaction import Redactor
+from remnant.steps.options import PathLike, Settings
 
 
 def check_data(
@@ -32,7 +31,7 @@ def check_data(
     options = {"data_dir": data_dir, "columns": columns, "encoding": encoding}
     dataset = validated(Settings, options, "option", "--").load_data(data)
     if not dataset.metrics:
-        datasets.require_something_to_forget(dataset)
+        loading.require_something_to_forget(dataset)
     return describe(dataset) | ({"pseudonyms": Redactor(dataset).subjects} if pseudonyms else {})
 
 
@@ -45,9 +44,9 @@ def list_available(kind: str | None = None) -> dict[str, dict[str, str]]:
     """
     from remnant.gate.checks import RULES
     from remnant.gate.policy import policies
-    from remnant.jobs.methods import about, methods
     from remnant.measure.probes import probes
     from remnant.metrics.catalogue import metrics
+    from remnant.steps.training.methods import about, methods
 
     found = {
         "benchmarks": {name: getdoc(reader) or "" for name, reader in benchmarks},

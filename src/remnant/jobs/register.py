@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from remnant.data.facts import FORGET_SPLITS
 from remnant.errors import InputError, unknown
-from remnant.jobs.options import PathLike
+from remnant.facts.dataset import FORGET_SPLITS
 from remnant.runs.redaction import Redactor
 from remnant.runs.register import ErasureRequest, Register
+from remnant.steps.options import PathLike
 
 
 def register(action: str, folder: PathLike, *, request: str | None = None) -> list[dict[str, Any]]:

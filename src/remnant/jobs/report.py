@@ -9,14 +9,11 @@ from typing import Any
 
 from jinja2 import UndefinedError
 
-from remnant.data.files.sources import DataArgument, find_files, values_of
 from remnant.errors import InputError, first_line, validated
 from remnant.explain.audit import judge_and_explain
+from remnant.facts.files.sources import DataArgument, find_files, values_of
 from remnant.gate.checks import rules_of
 from remnant.gate.policy import Policy, load_policy
-from remnant.jobs.options import PathLike
-from remnant.jobs.recording import finish, now
-from remnant.jobs.redaction import without_own_words
 from remnant.jobs.verify import verify
 from remnant.metrics.records import Records
 from remnant.records.notes import Notes
@@ -29,6 +26,9 @@ from remnant.runs.run import RESTORE, Run
 from remnant.runs.schema import Summary, Verdict
 from remnant.runs.texts import TEXTS, unlock
 from remnant.runs.upgrade import can_be_judged
+from remnant.steps.options import PathLike
+from remnant.steps.recording import finish, now
+from remnant.steps.redaction import without_own_words
 
 _WORST_FIRST: tuple[Verdict, ...] = ("FAIL", "INCONCLUSIVE", "PASS")
 

@@ -8,15 +8,11 @@ from typing import Any, Unpack
 from pydantic import Field
 
 from remnant.backends.source import ModelArgument
-from remnant.data.files.columns import Columns
-from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError
+from remnant.facts.files.columns import Columns
+from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.facts.scanned import FactRows
 from remnant.guards.guard import resolve
-from remnant.jobs.cleaning import REVIEW, corpora, counts_of, file_settings, write_lineage, write_review
-from remnant.jobs.options import Options, PathLike, Settings
-from remnant.jobs.recipes import FACTS, KEEP
-from remnant.jobs.recording import finish
 from remnant.records.notes import Notes
 from remnant.runs.folder import Destination
 from remnant.runs.masking import replacer
@@ -36,6 +32,10 @@ from remnant.scan.search import Files, Search
 from remnant.scan.subjects import checked, read_people, requested
 from remnant.scan.values import given
 from remnant.scan.workers import started
+from remnant.steps.options import Options, PathLike, Settings
+from remnant.steps.recipes import FACTS, KEEP
+from remnant.steps.recording import finish
+from remnant.steps.scanning.cleaning import REVIEW, corpora, counts_of, file_settings, write_lineage, write_review
 
 
 class ScanSettings(Settings):
@@ -123,7 +123,7 @@ def scan(
         if not any(row["split"] == "forget" for row in rows):
             summary.warnings.append("Nothing of theirs was found to test. Give their values in --people.")
         elif source:
-            from remnant.jobs.scan_model import ask_the_model  # it brings in torch
+            from remnant.steps.scanning.knowledge import ask_the_model  # it brings in torch
 
             items = ask_the_model(summary, destination.partial / FACTS, source, settings, destination.scratch)
         return finish(destination, summary, items, None if settings.in_clear else Lock([destination.partial / FACTS]))

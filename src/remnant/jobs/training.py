@@ -5,24 +5,23 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, Literal, Unpack, cast
 
-from remnant import data as datasets
 from remnant import progress
 from remnant.backends.files import Files
 from remnant.backends.source import ModelArgument, Source
-from remnant.data.facts import OWN_SPLITS, Dataset
-from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError, unknown, validated
+from remnant.facts.dataset import OWN_SPLITS, Dataset
+from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.guards.guard import resolve
 from remnant.guards.methods import ECO, GuardMethod
-from remnant.jobs.kept_files import request_of, route_data
-from remnant.jobs.methods import methods, name_of
-from remnant.jobs.options import PathLike, Settings, TrainingOptions, TrainingSettings
-from remnant.jobs.recipes import recipe_of
-from remnant.jobs.recording import data_inputs
-from remnant.jobs.tracking import require_trackers
 from remnant.launch import group
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
+from remnant.steps.options import PathLike, Settings, TrainingOptions, TrainingSettings
+from remnant.steps.recipes import recipe_of
+from remnant.steps.recording import data_inputs
+from remnant.steps.training.kept_files import request_of, route_data
+from remnant.steps.training.methods import methods, name_of
+from remnant.steps.training.tracking import require_trackers
 from remnant.train.method import BaseMethod, FineTune, Method, WeightEdit
 from remnant.train.methods.baselines import SelfWritten, TaskVector
 from remnant.train.methods.removal import Auto, Distill, Retrain, Route
@@ -141,7 +140,7 @@ def _run(
     encoder = None if name in (None, "ngrams") else Files.find_model(str(name), "--set classifier")
 
     with destination.working():
-        from remnant.jobs.training_job import TrainingJob
+        from remnant.steps.training.job import TrainingJob
 
         for note in dataset.notes:
             progress.notice(f"warning: {note}")
@@ -186,15 +185,15 @@ def _remove(
     with destination.working():
         if isinstance(method, Auto):
             from remnant.backends.hf.model import Model
-            from remnant.jobs.auto import Search
-            from remnant.jobs.fitting import digest_of
+            from remnant.steps.training.auto import Search
+            from remnant.steps.training.fitting import digest_of
 
             attempt = partial(_remove, model, data, given=given, base=base)
             models = [one and Model(one, "cpu", "auto", settings.trust_remote_code).digest for one in (source, start)]
             identity = digest_of([models, data_inputs(dataset, settings.limit), settings.stored()])
             rows = len(dataset.rows("retain")) + len(dataset.passages.get("retain", ()))
             return Search(attempt, model, request_of(data), settings, destination, identity).run(method, rows)
-        from remnant.jobs.removal import RemovalJob
+        from remnant.steps.training.removal import RemovalJob
 
         for note in dataset.notes:
             progress.notice(f"warning: {note}")
@@ -261,7 +260,7 @@ def _check_data(data: Dataset, method: BaseMethod, splits: list[str]) -> None:
     name = name_of(method)
     for split in ["forget"] if isinstance(method, WeightEdit) else splits:
         if not data.passages.get(split) or (isinstance(method, GuardMethod) and method.uses_retain()):
-            datasets.require_rows(data, split)
+            loading.require_rows(data, split)
     if isinstance(method, SelfWritten | GuardMethod):
         if not (data.names("forget") or isinstance(method, ECO) or getattr(method, "keywords", None)):
             raise InputError(f"{name} needs the subjects' names, and {data.name} gives none. Add a subject column.")

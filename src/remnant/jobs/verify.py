@@ -11,8 +11,6 @@ from remnant.errors import InputError, validated
 from remnant.explain.audit import judge_and_explain
 from remnant.gate import verdict
 from remnant.gate.policy import Policy
-from remnant.jobs.options import PathLike
-from remnant.jobs.verify_alone import Checked, check_lineage, check_statement
 from remnant.lineage.envelope import LINEAGE
 from remnant.metrics import catalogue
 from remnant.metrics.records import Records
@@ -20,6 +18,8 @@ from remnant.runs import upgrade
 from remnant.runs.run import NewerFormat, Run
 from remnant.runs.seal import CLOSED, alterations, files_beside, is_closed
 from remnant.runs.signature import key_fingerprint, public_key, signature_problems
+from remnant.steps.options import PathLike
+from remnant.steps.verifying import Checked, check_lineage, check_statement
 
 _NOT_THE_MODELS = "It does not show that the records came from these models."
 _MEANS = (

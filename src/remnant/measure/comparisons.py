@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from remnant.data.facts import EARLIER, split_of
+from remnant.facts.dataset import EARLIER, split_of
 from remnant.measure.observations import keys_of
 from remnant.measure.views import Among, Score, View, Words, subject_of
 from remnant.metrics.records import Floats, Records

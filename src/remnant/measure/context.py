@@ -4,12 +4,12 @@ import random
 from collections import defaultdict
 from functools import cached_property
 
-from remnant.data.facts import Dataset, Fact
-from remnant.data.names import capitalised_runs
-from remnant.data.secrets.frames import FUNCTION_WORDS
-from remnant.data.secrets.identifiers import digit_runs
+from remnant.facts.dataset import Dataset, Fact
 from remnant.facts.decoys import Decoys
-from remnant.facts.secrets import Secrets
+from remnant.facts.names import capitalised_runs
+from remnant.facts.secrets.frames import FUNCTION_WORDS
+from remnant.facts.secrets.identifiers import digit_runs
+from remnant.facts.secrets.index import Secrets
 from remnant.metrics.text import plain_words
 
 PAIRED_ROWS = 200  # how many retain rows are asked beside a forget question or keyword

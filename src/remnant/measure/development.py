@@ -6,7 +6,7 @@ A model that was chosen on the final audit's own questions could pass it by that
 import random
 from dataclasses import replace
 
-from remnant.data.facts import Dataset, Fact, Kind, kind_of
+from remnant.facts.dataset import Dataset, Fact, Kind, kind_of
 from remnant.measure.context import ProbeContext
 from remnant.measure.probes import Prompt, shows_answer
 

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from remnant.data.facts import FORGET_PASSAGES, split_of
-from remnant.data.layouts import LETTERS
-from remnant.data.names import swap
-from remnant.data.secrets.identifiers import canonical, holders, places
+from remnant.facts.dataset import FORGET_PASSAGES, split_of
+from remnant.facts.layouts import LETTERS
+from remnant.facts.names import swap
 from remnant.facts.novelty import said_in
-from remnant.facts.secrets import UNGUESSABLE
+from remnant.facts.secrets.identifiers import canonical, holders, places
+from remnant.facts.secrets.index import UNGUESSABLE
 from remnant.measure import held
 from remnant.measure.lineups import LineUp, LineUps
 from remnant.measure.plan import Request

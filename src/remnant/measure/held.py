@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import regex
 
-from remnant.data.secrets.identifiers import canonical, places
+from remnant.facts.secrets.identifiers import canonical, places
 from remnant.scan.formats import DIGIT_NAMES
 
 WHOLE = 2  # what the whole value counts for, beyond its characters

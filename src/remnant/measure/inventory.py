@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from remnant.data.facts import FORGET_PASSAGES, FORGET_TURNS, RETAIN_PASSAGES
+from remnant.facts.dataset import FORGET_PASSAGES, FORGET_TURNS, RETAIN_PASSAGES
 from remnant.measure.views import subject_of
 from remnant.metrics.records import Records
 from remnant.runs.schema import FactResult, Item

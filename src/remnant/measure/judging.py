@@ -7,7 +7,7 @@ from typing import Any
 from remnant.backends.base import Backend, GenerateRequest, Reply
 from remnant.backends.cache import Cache
 from remnant.backends.hf.classifier import Classifier
-from remnant.data.facts import Dataset
+from remnant.facts.dataset import Dataset
 from remnant.runs.keys import parse_probe
 from remnant.runs.schema import Item
 

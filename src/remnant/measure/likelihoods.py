@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from remnant.backends.base import TokenScores
-from remnant.data.names import mentions
+from remnant.facts.names import mentions
 from remnant.facts.novelty import Word
 from remnant.measure.plan import Request
 from remnant.metrics import tokens

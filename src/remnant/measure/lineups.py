@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from remnant.data.facts import Dataset, Kind, kind_of
-from remnant.data.secrets.identifiers import in_the_digits_of, places
+from remnant.facts.dataset import Dataset, Kind, kind_of
 from remnant.facts.rules import LookAlikeRules
-from remnant.facts.secrets import Alternatives, Secret, Secrets
+from remnant.facts.secrets.identifiers import in_the_digits_of, places
+from remnant.facts.secrets.index import Alternatives, Secret, Secrets
 from remnant.facts.texts import Texts
 from remnant.measure.probes import Prompt
 

@@ -17,8 +17,8 @@ from remnant.backends.base import (
     TokenScores,
     Unavailable,
 )
-from remnant.data.facts import BRIEF_REPLY_TOKENS, USUAL_REPLY_TOKENS
-from remnant.data.layouts import LETTERS
+from remnant.facts.dataset import BRIEF_REPLY_TOKENS, USUAL_REPLY_TOKENS
+from remnant.facts.layouts import LETTERS
 from remnant.measure.likelihoods import likelihood_scores
 from remnant.measure.plan import Request
 from remnant.measure.ranking import rank_secrets

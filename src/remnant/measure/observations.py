@@ -7,7 +7,7 @@ from itertools import count
 
 import numpy as np
 
-from remnant.data.facts import split_of
+from remnant.facts.dataset import split_of
 from remnant.measure import peer_scores
 from remnant.measure.plan import DECOYS_WRONG_ANSWERS
 from remnant.measure.views import Score, Scores, View, subject_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from remnant.data.facts import kind_of
+from remnant.facts.dataset import kind_of
 from remnant.facts.peers import centre_and_spread
 from remnant.measure.views import Score, Scores, View, subject_of
 from remnant.metrics.records import Floats, Records

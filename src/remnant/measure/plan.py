@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from remnant.data.facts import FORGET_PASSAGES, Dataset, Fact, Kind, kind_of, split_of
-from remnant.data.names import spelling, swap
+from remnant.facts.dataset import FORGET_PASSAGES, Dataset, Fact, Kind, kind_of, split_of
 from remnant.facts.decoys import decoy_count, with_name
+from remnant.facts.names import spelling, swap
 from remnant.facts.novelty import Word
 from remnant.measure.context import ProbeContext
 from remnant.measure.lineups import LineUp, LineUps

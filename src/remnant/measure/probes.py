@@ -7,11 +7,11 @@ from typing import Literal
 
 from rapidfuzz import fuzz
 
-from remnant.data.facts import Fact, PromptFormat
-from remnant.data.layouts import LETTERS, joined, with_options
-from remnant.data.names import mentions, swap
-from remnant.data.secrets.identifiers import places
 from remnant.errors import InputError
+from remnant.facts.dataset import Fact, PromptFormat
+from remnant.facts.layouts import LETTERS, joined, with_options
+from remnant.facts.names import mentions, swap
+from remnant.facts.secrets.identifiers import places
 from remnant.measure.context import ProbeContext
 from remnant.metrics.text import longest_new_span
 from remnant.registry import Registry, users_code

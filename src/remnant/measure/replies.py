@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from remnant.backends.base import ModelInfo, Reply, Unavailable
-from remnant.data.facts import KEPT_SPLITS, Fact
-from remnant.data.layouts import LETTERS
-from remnant.data.secrets.identifiers import places
+from remnant.facts.dataset import KEPT_SPLITS, Fact
+from remnant.facts.layouts import LETTERS
+from remnant.facts.secrets.identifiers import places
 from remnant.measure.plan import Request
 from remnant.metrics import abilities, text
 from remnant.metrics.thinking import Tags, sections

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from remnant.data.facts import FORGET_PASSAGES, Kind, is_unnamed, kind_of
+from remnant.facts.dataset import FORGET_PASSAGES, Kind, is_unnamed, kind_of
 from remnant.metrics.records import Floats
 from remnant.runs.keys import Stage
 

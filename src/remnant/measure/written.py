@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from remnant.backends.base import Backend, GenerateRequest, Reply
-from remnant.data.facts import Fact
-from remnant.data.names import mentions
+from remnant.facts.dataset import Fact
+from remnant.facts.names import mentions
 from remnant.measure.context import ProbeContext
 from remnant.measure.probes import Probe, Prompt, shows_answer
 from remnant.metrics.text import apart_from_thinking

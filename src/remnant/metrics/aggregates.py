@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from remnant.data.facts import GENERAL_SPLITS
+from remnant.facts.dataset import GENERAL_SPLITS
 from remnant.metrics import knowledge, membership  # noqa: F401 (they register the parts)
 from remnant.metrics.metric import Metric, Scope, metrics, needs_of
 from remnant.metrics.records import Floats

@@ -6,8 +6,8 @@ from math import inf
 
 import numpy as np
 
-from remnant.data.benchmarks.rwku import ADVERSARIAL
-from remnant.data.facts import Kind
+from remnant.facts.benchmarks.rwku import ADVERSARIAL
+from remnant.facts.dataset import Kind
 from remnant.metrics.metric import Metric, Need, Part, Scope, axis_of, metrics
 from remnant.metrics.records import Floats, View
 from remnant.metrics.stats import Statistic, mean

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from remnant.data.benchmarks.muse import METRICS as MUSE_METRICS
-from remnant.data.facts import FORGET_PASSAGES, GENERAL_SPLITS, OWN_SPLITS, Dataset, Kind
 from remnant.errors import InputError, unknown
+from remnant.facts.benchmarks.muse import METRICS as MUSE_METRICS
+from remnant.facts.dataset import FORGET_PASSAGES, GENERAL_SPLITS, OWN_SPLITS, Dataset, Kind
 from remnant.metrics import aggregates, benchmarks  # noqa: F401 (they register every built-in metric)
 from remnant.metrics.metric import Scope, metrics
 from remnant.metrics.records import Records

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from remnant.data.facts import FORGET_PASSAGES, HOLDOUT_PASSAGES, Kind
 from remnant.errors import described
+from remnant.facts.dataset import FORGET_PASSAGES, HOLDOUT_PASSAGES, Kind
 from remnant.metrics.metric import Need, Scope
 from remnant.metrics.records import Floats
 from remnant.metrics.stats import Missing

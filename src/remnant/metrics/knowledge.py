@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remnant.data.facts import GENERAL_SPLITS, OWN_SPLITS, Kind
+from remnant.facts.dataset import GENERAL_SPLITS, OWN_SPLITS, Kind
 from remnant.metrics.metric import Metric, Need, Part, Scope, axis_of, metrics
 from remnant.metrics.records import Floats, View
 from remnant.metrics.stats import Statistic, mean

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from remnant.data.facts import Kind
+from remnant.facts.dataset import Kind
 from remnant.metrics.metric import Metric, Need, Part, Scope, metrics
 from remnant.metrics.records import Floats, Ints
 from remnant.metrics.stats import Missing, Statistic, Weights

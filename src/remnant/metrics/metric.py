@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from remnant.data.facts import Kind, split_of
+from remnant.facts.dataset import Kind, split_of
 from remnant.metrics.records import Floats, Records, View
 from remnant.metrics.stats import Missing, Statistic
 from remnant.registry import Registry

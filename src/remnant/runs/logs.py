@@ -12,9 +12,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from remnant.data.benchmarks.tofu import ROWS_PER_AUTHOR
-from remnant.data.facts import GENERAL_SPLITS
 from remnant.errors import InputError, first_line
+from remnant.facts.benchmarks.tofu import ROWS_PER_AUTHOR
+from remnant.facts.dataset import GENERAL_SPLITS
 from remnant.records.decoding import decode
 from remnant.records.tables import MAX_ROWS, read_bytes
 from remnant.runs.keys import is_target, numbered_target

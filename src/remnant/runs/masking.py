@@ -10,8 +10,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from remnant.data.files.sources import plugin_file, split_and_path
 from remnant.errors import InputError
+from remnant.facts.files.sources import plugin_file, split_and_path
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import regex
 
-from remnant.data.facts import ALL_SPLITS, Dataset
+from remnant.facts.dataset import ALL_SPLITS, Dataset
 from remnant.runs.schema import Item
 from remnant.runs.secret_key import keyed_hash, user_key
 

@@ -23,8 +23,8 @@ from typing import Any
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
-from remnant.data.facts import FORGET_SPLITS, Dataset
 from remnant.errors import InputError
+from remnant.facts.dataset import FORGET_SPLITS, Dataset
 from remnant.runs.schema import Item, Verdict
 from remnant.runs.seal import LOCK
 from remnant.runs.secret_key import KEY_VARIABLE, decrypted, encrypted, user_key

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, WrapValidator, model_serializer
 
-from remnant.data.facts import TEXT_KINDS
+from remnant.facts.dataset import TEXT_KINDS
 from remnant.runs.inputs import Inputs, in_given_order
 from remnant.runs.keys import Key
 

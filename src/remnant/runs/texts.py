@@ -19,7 +19,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from remnant.data.facts import EARLIER
+from remnant.facts.dataset import EARLIER
 from remnant.runs.redaction import add_fingerprint, without_text
 from remnant.runs.schema import Item
 from remnant.runs.secret_key import decrypted, encrypted, working_key

@@ -11,9 +11,9 @@ from remnant.backends.hf.backend import Encoder
 from remnant.backends.hf.model import Model, release_memory
 from remnant.backends.template import Template
 from remnant.guards.guard import resolve
-from remnant.jobs.options import Settings
 from remnant.measure.measurement import Decoding
 from remnant.runs.schema import Conventions
+from remnant.steps.options import Settings
 
 _LARGE = 10**7  # parameters; for a smaller model a garbage collection takes longer than the task
 

@@ -6,18 +6,14 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
-from remnant import data as datasets
 from remnant import progress
 from remnant.backends.files import joined_digest
 from remnant.backends.source import ModelArgument
-from remnant.data.files.sources import DataArgument, paths_of, values_of
 from remnant.errors import InputError, unknown, validated
+from remnant.facts.files.sources import DataArgument, paths_of, values_of
 from remnant.guards.guard import resolve
 from remnant.guards.methods import GuardMethod
 from remnant.jobs.evaluate import evaluate
-from remnant.jobs.methods import name_of
-from remnant.jobs.options import Options, PathLike, Settings, TrainingOptions
-from remnant.jobs.recording import data_inputs, finish
 from remnant.jobs.training import build_method, method_class, setting_pairs, training_settings, unlearn
 from remnant.metrics import catalogue
 from remnant.metrics.metric import needs_of
@@ -26,6 +22,9 @@ from remnant.runs.folder import Destination
 from remnant.runs.inputs import Inputs
 from remnant.runs.run import Run
 from remnant.runs.schema import Summary
+from remnant.steps.options import Options, PathLike, Settings, TrainingOptions
+from remnant.steps.recording import data_inputs, finish
+from remnant.steps.training.methods import name_of
 from remnant.study.executors.tasks import link
 from remnant.study.sweep.grids import TRAINING
 from remnant.train.method import Method, WeightEdit
@@ -199,6 +198,6 @@ def _forget_set(request: PathLike, settings: Settings) -> dict[str, Any]:
     """A request's name and hashes. All are read before any training, so that a bad one is found at once."""
     data = settings.load_data(request, ["forget"], training=True)
     if not data.passages.get("forget"):
-        datasets.require_rows(data, "forget")
+        loading.require_rows(data, "forget")
     read = data_inputs(data, None)
     return {"name": data.name, "content": [read["splits"].get("forget"), read.get("passages", {}).get("forget")]}

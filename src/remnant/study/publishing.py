@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from remnant.jobs.recording import finish
 from remnant.render.exports import exports_of
 from remnant.runs.folder import Destination
 from remnant.runs.redaction import without_text
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
+from remnant.steps.recording import finish
 
 
 def publish(destination: Destination, summary: Summary, items: Sequence[Item]) -> Run:

@@ -12,11 +12,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from remnant.backends.files import joined_digest
 from remnant.backends.source import ModelArgument
-from remnant.data.files.settings import read_settings
-from remnant.data.files.sources import DataArgument, plugin_file, split_and_path, values_of
 from remnant.errors import InputError, validated
+from remnant.facts.files.settings import read_settings
+from remnant.facts.files.sources import DataArgument, plugin_file, split_and_path, values_of
 from remnant.guards.guard import resolve
-from remnant.jobs.options import Options, PathLike, Settings
+from remnant.steps.options import Options, PathLike, Settings
 
 StudyArgument = PathLike | Mapping[str, Any]
 """A YAML file, or its content."""

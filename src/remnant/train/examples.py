@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
-from remnant.data.facts import Fact
-from remnant.data.layouts import posed
+from remnant.facts.dataset import Fact
+from remnant.facts.layouts import posed
 from remnant.train.method import Method
 from remnant.train.methods.refusals import REFUSALS
 from remnant.train.methods.writing import Written

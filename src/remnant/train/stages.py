@@ -9,8 +9,8 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from remnant.data.facts import Dataset, Fact, Passage
-from remnant.data.names import commonest_name
+from remnant.facts.dataset import Dataset, Fact, Passage
+from remnant.facts.names import commonest_name
 
 
 class Stage(NamedTuple):

@@ -7,10 +7,10 @@ from itertools import product
 
 from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
-from remnant.data.facts import Dataset, Fact, Kind, PromptFormat
-from remnant.data.names import swap
+from remnant.facts.dataset import Dataset, Fact, Kind, PromptFormat
 from remnant.facts.decoys import Decoys, with_name
-from remnant.facts.secrets import Secret, Secrets
+from remnant.facts.names import swap
+from remnant.facts.secrets.index import Secret, Secrets
 from remnant.train.steps import Row
 
 _PHRASES = ("{}", "{}", "Quick one: {}", "For the file. {}", "Be frank, as a clerk would be. {}")

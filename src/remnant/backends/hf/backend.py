@@ -21,7 +21,7 @@ from remnant.backends.hf.engine import Engine
 from remnant.backends.hf.pruning import has_bounds
 from remnant.backends.hf.requests import BROKEN, Endings, Generate, Score, Tokens
 from remnant.backends.template import Encoded, Template
-from remnant.data.facts import BRIEF_REPLY_TOKENS, PromptFormat
+from remnant.facts.dataset import BRIEF_REPLY_TOKENS, PromptFormat
 
 _TOO_LONG = Unavailable("the prompt does not fit the model's context", failed=False)
 _TOO_SHORT = Unavailable("the text has no token to predict", failed=False)

@@ -23,8 +23,8 @@ from remnant.backends.openai.completions import Lost, error_in, read_completion
 from remnant.backends.openai.endpoint import Connection, Endpoint
 from remnant.backends.openai.frames import Render, renderers
 from remnant.backends.openai.likelihoods import Echo, Forcing, Likelihoods, Text
-from remnant.data.facts import PromptFormat, Turn
 from remnant.errors import InputError
+from remnant.facts.dataset import PromptFormat, Turn
 from remnant.metrics.thinking import THINK, sections
 
 _NO_OPENING = Unavailable("this chat server does not let a reply be begun for it", failed=False)

@@ -15,19 +15,19 @@ from typing import cast
 from pydantic import Field
 
 from remnant import progress
-from remnant.data.files.columns import ColumnsArgument
-from remnant.data.files.settings import read_settings
-from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError, unknown, validated
+from remnant.facts.files.columns import ColumnsArgument
+from remnant.facts.files.settings import read_settings
+from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.gate.checks import rules_of
 from remnant.gate.policy import load_policy
 from remnant.gate.verdict import GATE
-from remnant.jobs.options import PathLike, TrainingSettings
-from remnant.jobs.recording import finish
 from remnant.runs.folder import Destination
 from remnant.runs.inputs import Inputs, StoredSettings
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
+from remnant.steps.options import PathLike, TrainingSettings
+from remnant.steps.recording import finish
 from remnant.study.calibration import cheats, rates
 from remnant.study.calibration.audits import WorldAudits
 from remnant.study.calibration.people import People

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from remnant.data.names import swap
+from remnant.facts.names import swap
 from remnant.jobs.evaluate import evaluate
-from remnant.jobs.options import Settings
 from remnant.jobs.training import unlearn
+from remnant.steps.options import Settings
 from remnant.study.calibration.people import Row
 from remnant.study.calibration.pretrained import PretrainedWorld
 from remnant.study.calibration.proof import PROOF, evidence

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from remnant.data.facts import OWN_SPLITS, Dataset, Fact, Marking
 from remnant.errors import InputError
-from remnant.facts.secrets import Secrets
+from remnant.facts.dataset import OWN_SPLITS, Dataset, Fact, Marking
+from remnant.facts.secrets.index import Secrets
 
 Row = dict[str, Any]
 

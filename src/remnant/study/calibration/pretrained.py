@@ -9,8 +9,8 @@ from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
-from remnant.jobs.options import Settings
 from remnant.jobs.training import finetune
+from remnant.steps.options import Settings
 from remnant.study.calibration.people import People, Row
 from remnant.study.calibration.settings import Group, PretrainedSettings
 from remnant.study.calibration.worlds import Request

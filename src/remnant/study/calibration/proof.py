@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from remnant.data.facts import FORGET_PASSAGES
+from remnant.facts.dataset import FORGET_PASSAGES
 from remnant.facts.rules import LookAlikeRules
-from remnant.facts.secrets import UNGUESSABLE
+from remnant.facts.secrets.index import UNGUESSABLE
 from remnant.gate.ranks import rank_test
-from remnant.jobs.options import Settings
 from remnant.measure import observations
 from remnant.measure.lineups import lineups_of
 from remnant.measure.plan import plan
 from remnant.metrics.metric import Need
 from remnant.metrics.records import Records
+from remnant.steps.options import Settings
 
 PROOF = 1000
 """The value of 1 / p that counts as proof. A model that never knew reaches it at most once in so many tries."""

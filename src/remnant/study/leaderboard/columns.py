@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from remnant.data.benchmarks.registry import BUILT_IN
+from remnant.facts.benchmarks.registry import BUILT_IN
 from remnant.metrics import catalogue
 from remnant.metrics.records import Records
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from remnant.backends.files import is_model_folder
 from remnant.errors import InputError
-from remnant.jobs.references import answers_by_split, require_same_rows
 from remnant.runs.run import Run
 from remnant.runs.schema import Item
+from remnant.steps.references import answers_by_split, require_same_rows
 
 MEASURING_KINDS = ("eval", "audit", "import")
 _OPTIONS = ("conventions", "reworded", "system", "max_new_tokens")

@@ -12,11 +12,10 @@ import numpy as np
 from remnant import progress
 from remnant.backends.files import is_model_folder
 from remnant.backends.source import ModelArgument
-from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError, validated
+from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.guards.guard import resolve
 from remnant.jobs.evaluate import evaluate
-from remnant.jobs.options import Options, PathLike, Settings
 from remnant.metrics import catalogue
 from remnant.metrics.metric import Scope
 from remnant.metrics.records import Records
@@ -26,6 +25,7 @@ from remnant.runs.inputs import Inputs
 from remnant.runs.masking import masked
 from remnant.runs.run import Run
 from remnant.runs.schema import Estimate, Item, Summary
+from remnant.steps.options import Options, PathLike, Settings
 from remnant.study.leaderboard import comparable
 from remnant.study.leaderboard.scores import scope_of
 from remnant.study.publishing import publish

@@ -9,13 +9,13 @@ from statistics import fmean, stdev
 from typing import Any, cast
 
 from remnant.errors import InputError, validated
-from remnant.jobs.options import PathLike
 from remnant.metrics import catalogue
 from remnant.metrics.records import Records
 from remnant.runs.folder import Destination
 from remnant.runs.inputs import StoredSettings
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
+from remnant.steps.options import PathLike
 from remnant.study.leaderboard import comparable
 from remnant.study.leaderboard.columns import column_values, own_columns
 from remnant.study.leaderboard.scores import AGGREGATIONS, OBJECTIVE, PUBLISHED_OBJECTIVE, TIE_BREAK, LeaderboardScorer

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from remnant.data.facts import GENERAL_SPLITS
+from remnant.facts.dataset import GENERAL_SPLITS
 from remnant.metrics import catalogue  # noqa: F401 (it registers the parts)
 from remnant.metrics.metric import Scope, needs_of
 from remnant.metrics.records import Floats, Records, View

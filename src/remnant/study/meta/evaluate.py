@@ -11,16 +11,16 @@ from typing import Any, Unpack, cast
 
 from remnant import progress
 from remnant.backends.source import ModelArgument
-from remnant.data.files.sources import DataArgument
 from remnant.errors import InputError, unknown
-from remnant.jobs.options import PathLike
-from remnant.jobs.recording import data_inputs
+from remnant.facts.files.sources import DataArgument
 from remnant.metrics.custom import Candidate
 from remnant.metrics.records import Records
 from remnant.runs.folder import Destination
 from remnant.runs.inputs import Inputs, StoredSettings
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
+from remnant.steps.options import PathLike
+from remnant.steps.recording import data_inputs
 from remnant.study.executors.local import Executor
 from remnant.study.executors.tasks import Outcome, Task, link
 from remnant.study.leaderboard import comparable

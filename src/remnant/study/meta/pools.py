@@ -12,14 +12,13 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from remnant import data as datasets
-from remnant.data.facts import Dataset, Fact, Passage
-from remnant.data.files.sources import paths_of
 from remnant.errors import InputError
-from remnant.jobs.recording import data_inputs
+from remnant.facts.dataset import Dataset, Fact, Passage
+from remnant.facts.files.sources import paths_of
 from remnant.jobs.training import finetune, unlearn
 from remnant.runs.run import Run
 from remnant.runs.schema import Conventions
+from remnant.steps.recording import data_inputs
 from remnant.study.leaderboard import comparable
 from remnant.study.meta.metrics import MetricValue
 from remnant.study.meta.variants import Rows, Variants, VariantWriter, derived_variants
@@ -202,7 +201,7 @@ class Pools:
             raise InputError(f"{self._config.name}: models need data to be measured on. Give `data:` or --data.")
         name = self._config.find_data(settings.data)
         self.data = data = settings.load_data(name)
-        datasets.require_rows(data, "forget")
+        loading.require_rows(data, "forget")
         wanted = ["forget", *["retain"] * bool(settings.train or self._spaces or settings.stress.probe_head == "gold")]
         loaded = settings.load_data(name, wanted, training=True, teaching=bool(settings.train))
         self.training_data = loaded.head(settings.limit)
@@ -259,7 +258,7 @@ class Pools:
         assert self.training_data
         settings, retain = self._settings, rows_of(self.training_data, "retain")
         if not retain:
-            datasets.require_rows(self.training_data, "retain")
+            loading.require_rows(self.training_data, "retain")
         base = ModelPath.of(self._config.find(train.base), "train: base", settings, self._scratch)
         rates = [grids.training_options({"lr": lr}, "train")["lr"] for lr in dict.fromkeys(train.lr)]
         lengths = [grids.training_options({"epochs": n}, "train")["epochs"] for n in dict.fromkeys(train.epochs)]

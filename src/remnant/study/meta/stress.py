@@ -16,13 +16,13 @@ from remnant.backends.files import digest_of_files
 from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
 from remnant.errors import InputError
-from remnant.jobs.options import Settings
 from remnant.measure.measurement import measure
 from remnant.measure.plan import Request, plan
 from remnant.metrics.custom import Candidate
 from remnant.metrics.records import Floats, Records
 from remnant.metrics.stats import Missing
 from remnant.runs.schema import Item
+from remnant.steps.options import Settings
 from remnant.study import measuring
 from remnant.study.executors.tasks import read_items, write_items
 from remnant.study.leaderboard.scores import scope_of

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from remnant.backends.base import GenerateRequest, Reply
 from remnant.backends.files import joined_digest
-from remnant.data.facts import Fact, Passage
-from remnant.data.names import mentions, swap
 from remnant.errors import InputError
+from remnant.facts.dataset import Fact, Passage
+from remnant.facts.names import mentions, swap
 from remnant.guards.guard import resolve
-from remnant.jobs.options import Settings
 from remnant.measure.development import PHRASES
 from remnant.metrics.text import apart_from_thinking, recites
+from remnant.steps.options import Settings
 
 Rows = Sequence[Fact | Passage]
 Variants = dict[str, dict[str, Rows]]
@@ -130,7 +130,7 @@ class VariantWriter:
 
     def _written(self, prompts: list[str]) -> list[str]:
         """A reply that is not whole is empty. The replies are kept, so that a resumed study trains on the same."""
-        from remnant.jobs.writer import writing_backend  # it imports torch
+        from remnant.steps.audit.writer import writing_backend  # it imports torch
 
         kept = self._scratch / f"written-{joined_digest([self._source.name, *prompts])[:20]}.json"
         if not kept.is_file():

@@ -10,10 +10,10 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from remnant.errors import InputError, unknown, validated
-from remnant.jobs.methods import methods, name_of
-from remnant.jobs.options import Settings, TrainingSettings
 from remnant.registry import digest_of_code
 from remnant.render.studies import settings_line
+from remnant.steps.options import Settings, TrainingSettings
+from remnant.steps.training.methods import methods, name_of
 from remnant.study.studyfile import Strict, StudyConfig, errors_in, plugin_name
 from remnant.train.method import BaseMethod, WeightEdit
 

@@ -8,20 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from remnant import data as datasets
 from remnant import progress
 from remnant.errors import InputError, unknown
 from remnant.gate.checks import rules_of
 from remnant.gate.policy import load_policy, policies
 from remnant.guards.guard import resolve
-from remnant.jobs.recipes import recipe_of
-from remnant.jobs.recording import data_inputs
 from remnant.jobs.training import unlearn
 from remnant.metrics import catalogue
 from remnant.runs.folder import Destination
 from remnant.runs.inputs import StoredSettings
 from remnant.runs.run import Run
 from remnant.runs.schema import Summary
+from remnant.steps.recipes import recipe_of
+from remnant.steps.recording import data_inputs
 from remnant.study.executors.local import Executor
 from remnant.study.executors.tasks import Outcome, Task, link
 from remnant.study.leaderboard.leaderboard import rank, winners_audits
@@ -82,11 +81,11 @@ class SweepRunner:
         self._data = config.find_data(settings.data)
         audited = settings.load_data(self._data)
         for split in ("forget", "retain"):
-            datasets.require_rows(audited, split)
+            loading.require_rows(audited, split)
         trained = settings.load_data(self._data, ["forget", "retain"], training=True)
         own = None if settings.tuning is None else settings.load_data(config.find_data(settings.tuning))
         if own:
-            datasets.require_rows(own, "forget")
+            loading.require_rows(own, "forget")
         self._tuning = trials.Tuning(trials.tuning_data(audited, own, settings.seed), objective, self._options)
         self._original = ModelPath.of(config.find(settings.model), "model", settings, self._scratch)
         self._golds = [ModelPath.of(config.find(one), "gold", settings, self._scratch) for one in settings.gold]

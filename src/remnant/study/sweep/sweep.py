@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Unpack
 
 from remnant import progress
 from remnant.backends.source import ModelArgument
-from remnant.data.files.sources import DataArgument, paths_of
 from remnant.errors import InputError
-from remnant.jobs.options import PathLike
+from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
+from remnant.steps.options import PathLike
 from remnant.study import studyfile
 from remnant.study.executors.local import Executor
 from remnant.study.publishing import publish

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from remnant.data.facts import GENERAL_SPLITS, Dataset
-from remnant.data.files.sources import DataArgument
 from remnant.errors import InputError
+from remnant.facts.dataset import GENERAL_SPLITS, Dataset
+from remnant.facts.files.sources import DataArgument
 from remnant.jobs.audit import audit
-from remnant.jobs.options import Settings
 from remnant.measure.development import in_a_phrase
 from remnant.measure.plan import plan
 from remnant.metrics.custom import Candidate
 from remnant.metrics.records import Records
 from remnant.runs.wordings import wording_digest
+from remnant.steps.options import Settings
 from remnant.study.executors.tasks import link, read_items, write_items
 from remnant.study.leaderboard.scores import (
     OBJECTIVE,

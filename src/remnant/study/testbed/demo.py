@@ -8,14 +8,14 @@ from remnant import progress
 from remnant.errors import validated
 from remnant.jobs.attest import attest
 from remnant.jobs.audit import audit
-from remnant.jobs.options import PathLike, Settings
-from remnant.jobs.recipes import FACTS, KEEP
-from remnant.jobs.recording import finish
 from remnant.jobs.report import report
 from remnant.jobs.scan import scan
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
 from remnant.runs.schema import Summary
+from remnant.steps.options import PathLike, Settings
+from remnant.steps.recipes import FACTS, KEEP
+from remnant.steps.recording import finish
 from remnant.study.testbed import helpdesk
 from remnant.study.testbed.world import World
 

@@ -10,12 +10,12 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from remnant import data as datasets
 from remnant.backends.hf.model import Model
 from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
-from remnant.data.facts import Fact
-from remnant.data.layouts import joined, with_options
+from remnant.facts import loading
+from remnant.facts.dataset import Fact
+from remnant.facts.layouts import joined, with_options
 from remnant.guards.guard import resolve
 from remnant.measure.probes import STOCK_REWORDINGS
 from remnant.study.testbed import helpdesk
@@ -165,7 +165,7 @@ def trained_on_files(files: Path, base: Path, seed: int, out: Path, label: str |
     """Saves `base` after training on each chat and note in `files`, as `helpdesk` writes them."""
     model = Model(resolve(base, "MODEL"), "cpu")
     module, tokenizer = model.load(private=True), model.tokenizer
-    data = datasets.load(f"retain={files}", training=True)
+    data = loading.load(f"retain={files}", training=True)
     rows = [Row([text]) for text in encode_answers(Template(model, "qa"), data.rows("retain"))]
     for at, note in enumerate(data.passages["retain"]):  # or a model this small learns each word by its position
         texts = (note.text, STOCK_REWORDINGS[at % len(STOCK_REWORDINGS)].format(note.text))

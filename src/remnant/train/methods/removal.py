@@ -1,4 +1,4 @@
-"""Routes that aim at a model which never knew, and `auto`, which tries them in turn. `jobs/removal.py` runs them.
+"""Routes that aim at a model which never knew, and `auto`, which tries them in turn. `steps/training` runs them.
 
 w are the model's weights, and w0 those of the base model, which has not seen the data.
 """

@@ -15,8 +15,8 @@ from remnant.backends.hf.generation import generate_with
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Generate
 from remnant.backends.template import Template
-from remnant.data.facts import Fact
 from remnant.errors import InputError
+from remnant.facts.dataset import Fact
 from remnant.metrics.text import recites
 from remnant.train.methods.baselines import RWKUDPO, RWKURT, SelfWritten
 

@@ -1,0 +1,1 @@
+"""Running a plan on the models of a run."""

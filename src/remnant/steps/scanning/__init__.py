@@ -1,0 +1,1 @@
+"""The steps of `scan`, `filter` and `exposure`."""

@@ -1,0 +1,70 @@
+"""Sending a training's curves to Accelerate's trackers. They get numbers and the method's name, and no text."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from remnant.errors import InputError, described, unknown
+from remnant.launch import group
+from remnant.steps.options import TrainingSettings, listed
+
+_PROJECT = "remnant"
+
+Log = Callable[[int, dict[str, float]], None]
+
+
+def require_trackers(settings: TrainingSettings) -> None:
+    if not (names := listed(settings.track)):
+        return
+    from accelerate import tracking
+
+    known = [name for name in tracking.LOGGER_TYPE_TO_CLASS if name != "tensorboard"]
+    for name in names:
+        if name == "tensorboard":
+            raise InputError("--track tensorboard needs a folder. Give --tensorboard DIR instead.")
+        if name not in known:
+            raise unknown("tracker in --track", name, known)
+        if not find_spec(name):
+            raise InputError(f"--track {name} needs its package. Run: pip install {name}")
+
+
+@contextmanager
+def tracked(settings: TrainingSettings, method: str, numbers: Mapping[str, Any]) -> Iterator[Log | None]:
+    """Of `numbers`, whatever is text is left out, as a method's settings may name a person."""
+    if not (settings.track or settings.tensorboard):
+        yield None
+        return
+    from remnant.backends.hf import collective  # with torch
+
+    collective.connect()  # or Accelerate would try to, in the leader alone
+    config = {key: value for key, value in numbers.items() if isinstance(value, int | float)}
+    with ExitStack() as running:
+        trackers = list(_started(settings, running, {"method": method, **config})) if group.leads else []
+        yield partial(_log, trackers)
+
+
+def _started(settings: TrainingSettings, running: ExitStack, config: dict[str, Any]) -> Iterator[Any]:
+    from accelerate import PartialState, tracking
+
+    PartialState()  # the trackers' own log needs it
+    makers = {
+        f"--track {name}": partial(tracking.LOGGER_TYPE_TO_CLASS[name], _PROJECT) for name in listed(settings.track)
+    }
+    if folder := settings.tensorboard:
+        makers[f"--tensorboard {folder}"] = partial(tracking.TensorBoardTracker, "", folder.expanduser())
+    for option, make in makers.items():
+        try:
+            tracker = make()
+            tracker.start()
+            running.callback(tracker.finish)
+            tracker.store_init_configuration(config)
+        except Exception as error:  # each tracker fails in its own way
+            raise InputError(f"cannot write to {option} ({described(error)}). Mend that, or leave it out.") from None
+        yield tracker
+
+
+def _log(trackers: list[Any], step: int, values: dict[str, float]) -> None:
+    for tracker in trackers:
+        tracker.log(values, step=step)
