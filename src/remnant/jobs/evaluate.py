@@ -10,6 +10,7 @@ from remnant import progress
 from remnant.backends.files import is_model_folder
 from remnant.backends.source import ModelArgument
 from remnant.errors import InputError, validated
+from remnant.facts import loading
 from remnant.facts.dataset import ALL_SPLITS, FORGET_SPLITS, Dataset
 from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.guards.guard import resolve

@@ -4,6 +4,7 @@ from inspect import getdoc
 from typing import Any
 
 from remnant.errors import unknown, validated
+from remnant.facts import loading
 from remnant.facts.benchmarks.registry import benchmarks
 from remnant.facts.describe import describe
 from remnant.facts.files.columns import ColumnsArgument

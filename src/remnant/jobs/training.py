@@ -9,6 +9,7 @@ from remnant import progress
 from remnant.backends.files import Files
 from remnant.backends.source import ModelArgument, Source
 from remnant.errors import InputError, unknown, validated
+from remnant.facts import loading
 from remnant.facts.dataset import OWN_SPLITS, Dataset
 from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.guards.guard import resolve

@@ -10,6 +10,7 @@ from remnant import progress
 from remnant.backends.files import joined_digest
 from remnant.backends.source import ModelArgument
 from remnant.errors import InputError, unknown, validated
+from remnant.facts import loading
 from remnant.facts.files.sources import DataArgument, paths_of, values_of
 from remnant.guards.guard import resolve
 from remnant.guards.methods import GuardMethod

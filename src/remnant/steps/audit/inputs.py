@@ -10,6 +10,7 @@ from pydantic import Field, StringConstraints
 from remnant.backends.source import ModelArgument, Source
 from remnant.errors import InputError
 from remnant.explain.outlook import outlook
+from remnant.facts import loading
 from remnant.facts.completions import with_completions
 from remnant.facts.dataset import Dataset, Kind
 from remnant.facts.files.sources import DataArgument, paths_of

@@ -14,6 +14,7 @@ from remnant.backends.files import joined_digest
 from remnant.backends.source import Source
 from remnant.errors import InputError
 from remnant.explain.exposure import Tested
+from remnant.facts import loading
 from remnant.facts.dataset import Kind
 from remnant.facts.files.own import read_generated
 from remnant.facts.scanned import FactRows

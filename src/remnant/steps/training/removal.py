@@ -16,6 +16,7 @@ from remnant.backends.hf import collective
 from remnant.backends.hf.model import Model
 from remnant.backends.source import Source
 from remnant.errors import InputError
+from remnant.facts import loading
 from remnant.facts.dataset import Dataset
 from remnant.launch import group
 from remnant.runs.folder import Destination

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from remnant.errors import InputError
+from remnant.facts import loading
 from remnant.facts.dataset import Dataset, Fact, Passage
 from remnant.facts.files.sources import paths_of
 from remnant.jobs.training import finetune, unlearn

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from remnant import progress
 from remnant.errors import InputError, unknown
+from remnant.facts import loading
 from remnant.gate.checks import rules_of
 from remnant.gate.policy import load_policy, policies
 from remnant.guards.guard import resolve
