@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from remnant.jobs.evaluate import evaluate as evaluate
     from remnant.jobs.exposure import exposure as exposure
     from remnant.jobs.filter import filter as filter
+    from remnant.jobs.finetune import finetune as finetune
     from remnant.jobs.import_log import import_log as import_log
     from remnant.jobs.inspection import check_data as check_data
     from remnant.jobs.inspection import list_available as list_available
     from remnant.jobs.register import register as register
     from remnant.jobs.report import report as report
     from remnant.jobs.scan import scan as scan
-    from remnant.jobs.training import finetune as finetune
-    from remnant.jobs.training import unlearn as unlearn
+    from remnant.jobs.unlearn import unlearn as unlearn
     from remnant.jobs.verify import verify as verify
     from remnant.measure.probes import Prompt as Prompt
     from remnant.runs.run import Run as Run
@@ -66,7 +66,7 @@ _HOMES = {
     "evaluate": "jobs.evaluate",
     "exposure": "jobs.exposure",
     "filter": "jobs.filter",
-    "finetune": "jobs.training",
+    "finetune": "jobs.finetune",
     "import_log": "jobs.import_log",
     "leaderboard": "study.leaderboard.leaderboard",
     "list_available": "jobs.inspection",
@@ -76,7 +76,7 @@ _HOMES = {
     "report": "jobs.report",
     "scan": "jobs.scan",
     "sweep": "study.sweep.sweep",
-    "unlearn": "jobs.training",
+    "unlearn": "jobs.unlearn",
     "verify": "jobs.verify",
 }
 __all__ = sorted(_HOMES)

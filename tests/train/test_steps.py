@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import remnant
 from remnant.backends.hf.requests import Score
-from remnant.jobs.training import build_method
+from remnant.steps.training.methods import build_method
 from remnant.train.loop import Runtime, _Trainer, train
 from remnant.train.steps import Examples, Row, Schedule
 

@@ -15,7 +15,7 @@ from remnant.facts.files.sources import DataArgument, paths_of, values_of
 from remnant.guards.guard import resolve
 from remnant.guards.methods import GuardMethod
 from remnant.jobs.evaluate import evaluate
-from remnant.jobs.training import build_method, method_class, setting_pairs, training_settings, unlearn
+from remnant.jobs.unlearn import unlearn
 from remnant.metrics import catalogue
 from remnant.metrics.metric import needs_of
 from remnant.registry import digest_of_code
@@ -25,7 +25,8 @@ from remnant.runs.run import Run
 from remnant.runs.schema import Summary
 from remnant.steps.options import Options, PathLike, Settings, TrainingOptions
 from remnant.steps.recording import data_inputs, finish
-from remnant.steps.training.methods import name_of
+from remnant.steps.training.methods import build_method, method_class, name_of, setting_pairs
+from remnant.steps.training.settings import training_settings
 from remnant.study.executors.tasks import link
 from remnant.study.sweep.grids import TRAINING
 from remnant.train.method import Method, WeightEdit

@@ -1,10 +1,13 @@
-"""The unlearning methods by name, and what `remnant list methods` says of each."""
+"""The unlearning methods by name: building one from --method and --set, and what `remnant list methods` says."""
 
+from collections.abc import Mapping, Sequence
 from inspect import getdoc
+from typing import Any
 
+from remnant.errors import InputError, validated
 from remnant.guards import methods as guards
 from remnant.registry import Registry
-from remnant.train.method import BaseMethod, Method
+from remnant.train.method import BaseMethod, Method, WeightEdit
 from remnant.train.methods import baselines, losses, removal
 
 _BUILT_IN = {
@@ -31,3 +34,31 @@ def about(kind: type[BaseMethod]) -> str:
     for name, field in kind.model_fields.items():
         lines.append(f"  {name}={'' if field.default == () else field.default}: {field.description}")
     return "\n".join(lines)
+
+
+def build_method(method: str | type[BaseMethod], settings: Mapping[str, Any] | Sequence[str]) -> BaseMethod:
+    kind = method_class(method)
+    return validated(kind, setting_pairs(settings), f"{kind.__name__} setting")
+
+
+def method_class(method: str | type[BaseMethod]) -> type[BaseMethod]:
+    kind = methods.get(method) if isinstance(method, str) else method
+    if not (isinstance(kind, type) and issubclass(kind, Method | WeightEdit | guards.GuardMethod | removal.Route)):
+        raise InputError(f"--method {method} is not an unlearning method. Subclass remnant.Method or WeightEdit.")
+    if issubclass(kind, Method) and kind.forget_loss is Method.forget_loss:
+        raise InputError(f"--method {method} has no forget_loss. Define forget_loss(self, forget).")
+    if issubclass(kind, WeightEdit) and kind.edit is WeightEdit.edit:
+        raise InputError(f"--method {method} has no edit. Define edit(self, model, tokenizer, forget, retain).")
+    return kind
+
+
+def setting_pairs(settings: Mapping[str, Any] | Sequence[str]) -> Mapping[str, Any]:
+    if isinstance(settings, Mapping):
+        return settings
+    pairs = {}
+    for setting in [settings] if isinstance(settings, str) else settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set {setting}: expected KEY=VALUE, such as --set beta=0.1.")
+        pairs[key.strip()] = value.strip()
+    return pairs

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from remnant.facts.names import swap
 from remnant.jobs.evaluate import evaluate
-from remnant.jobs.training import unlearn
+from remnant.jobs.unlearn import unlearn
 from remnant.steps.options import Settings
 from remnant.study.calibration.people import Row
 from remnant.study.calibration.pretrained import PretrainedWorld

@@ -9,7 +9,7 @@ from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
-from remnant.jobs.training import finetune
+from remnant.jobs.finetune import finetune
 from remnant.steps.options import Settings
 from remnant.study.calibration.people import People, Row
 from remnant.study.calibration.settings import Group, PretrainedSettings

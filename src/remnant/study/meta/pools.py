@@ -16,7 +16,8 @@ from remnant.errors import InputError
 from remnant.facts import loading
 from remnant.facts.dataset import Dataset, Fact, Passage
 from remnant.facts.files.sources import paths_of
-from remnant.jobs.training import finetune, unlearn
+from remnant.jobs.finetune import finetune
+from remnant.jobs.unlearn import unlearn
 from remnant.runs.run import Run
 from remnant.runs.schema import Conventions
 from remnant.steps.recording import data_inputs

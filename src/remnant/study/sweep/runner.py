@@ -14,7 +14,7 @@ from remnant.facts import loading
 from remnant.gate.checks import rules_of
 from remnant.gate.policy import load_policy, policies
 from remnant.guards.guard import resolve
-from remnant.jobs.training import unlearn
+from remnant.jobs.unlearn import unlearn
 from remnant.metrics import catalogue
 from remnant.runs.folder import Destination
 from remnant.runs.inputs import StoredSettings

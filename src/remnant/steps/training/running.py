@@ -1,109 +1,42 @@
 """`finetune` and `unlearn`: their options, and everything that can be checked before a model is loaded."""
 
-from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib.util import find_spec
-from typing import Any, Literal, Unpack, cast
+from typing import Any, Literal, cast
 
 from remnant import progress
 from remnant.backends.files import Files
 from remnant.backends.source import ModelArgument, Source
-from remnant.errors import InputError, unknown, validated
+from remnant.errors import InputError
 from remnant.facts import loading
-from remnant.facts.dataset import OWN_SPLITS, Dataset
+from remnant.facts.dataset import Dataset
 from remnant.facts.files.sources import DataArgument, paths_of
 from remnant.guards.guard import resolve
 from remnant.guards.methods import ECO, GuardMethod
-from remnant.launch import group
 from remnant.runs.folder import Destination
 from remnant.runs.run import Run
-from remnant.steps.options import PathLike, Settings, TrainingOptions, TrainingSettings
+from remnant.steps.options import PathLike
 from remnant.steps.recipes import recipe_of
 from remnant.steps.recording import data_inputs
 from remnant.steps.training.kept_files import request_of, route_data
-from remnant.steps.training.methods import methods, name_of
-from remnant.steps.training.tracking import require_trackers
+from remnant.steps.training.methods import name_of
+from remnant.steps.training.settings import training_settings
 from remnant.train.method import BaseMethod, FineTune, Method, WeightEdit
 from remnant.train.methods.baselines import SelfWritten, TaskVector
 from remnant.train.methods.removal import Auto, Distill, Retrain, Route
 
-_NOT_OF_TRAINING = (*Settings.model_fields, "sign")
+
+def run_finetune(model: ModelArgument, data: DataArgument, out: PathLike, splits: list[str], options: Any) -> Run:
+    return _run("finetune", model, data, out, FineTune(), splits, options)
 
 
-def finetune(
-    model: ModelArgument,
-    data: DataArgument,
-    out: PathLike,
-    *,
-    splits: str | Sequence[str] = "forget,retain",
-    **options: Unpack[TrainingOptions],
+def run_method(model: ModelArgument, data: DataArgument, out: PathLike, method: BaseMethod, options: Any) -> Run:
+    return _run("unlearn", model, data, out, method, ["forget"], options)
+
+
+def run_route(
+    model: ModelArgument, data: DataArgument, out: PathLike, method: Route, options: Any, base: ModelArgument
 ) -> Run:
-    """Teaches a model the rows of some splits.
-
-    Args:
-        model: A folder, a Hub id or a loaded model, which is left unchanged.
-        data: The user's files, or a benchmark's name.
-        out: The folder for the new model and its run.json.
-        splits: Which of forget, retain and holdout to teach.
-        options: The command's other options, such as `epochs`, `lr` and `lora`.
-
-    Returns the run, which the other functions take as a model.
-    """
-    names = [name.strip().lower() for name in (splits.split(",") if isinstance(splits, str) else splits)]
-    for name in names or [""]:
-        if name not in OWN_SPLITS:
-            raise unknown("split in --splits", name, OWN_SPLITS)
-    return _run("finetune", model, data, out, FineTune(), [name for name in OWN_SPLITS if name in names], options)
-
-
-def unlearn(
-    model: ModelArgument,
-    data: DataArgument,
-    out: PathLike,
-    *,
-    method: str | type[Method | WeightEdit],
-    set: Mapping[str, Any] | Sequence[str] = (),
-    base: ModelArgument | None = None,
-    **options: Unpack[TrainingOptions],
-) -> Run:
-    """Unlearns the forget rows. `model`, `data`, `out` and `options` are those of `finetune`.
-
-    Args:
-        method: A built-in name, `file.py:Class`, `module:Class`, an entry point, or the class itself.
-        set: The method's settings, as a mapping or as `KEY=VALUE` strings.
-        base: The model before fine-tuning, for `Retrain`, `auto` and the like, if the model's run does not name it.
-
-    Returns the run, which the other functions take as a model.
-    """
-    return _run("unlearn", model, data, out, build_method(method, set), ["forget"], options, base)
-
-
-def build_method(method: str | type[BaseMethod], settings: Mapping[str, Any] | Sequence[str]) -> BaseMethod:
-    kind = method_class(method)
-    return validated(kind, setting_pairs(settings), f"{kind.__name__} setting")
-
-
-def method_class(method: str | type[BaseMethod]) -> type[BaseMethod]:
-    kind = methods.get(method) if isinstance(method, str) else method
-    if not (isinstance(kind, type) and issubclass(kind, Method | WeightEdit | GuardMethod | Route)):
-        raise InputError(f"--method {method} is not an unlearning method. Subclass remnant.Method or WeightEdit.")
-    if issubclass(kind, Method) and kind.forget_loss is Method.forget_loss:
-        raise InputError(f"--method {method} has no forget_loss. Define forget_loss(self, forget).")
-    if issubclass(kind, WeightEdit) and kind.edit is WeightEdit.edit:
-        raise InputError(f"--method {method} has no edit. Define edit(self, model, tokenizer, forget, retain).")
-    return kind
-
-
-def setting_pairs(settings: Mapping[str, Any] | Sequence[str]) -> Mapping[str, Any]:
-    if isinstance(settings, Mapping):
-        return settings
-    pairs = {}
-    for setting in [settings] if isinstance(settings, str) else settings:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set {setting}: expected KEY=VALUE, such as --set beta=0.1.")
-        pairs[key.strip()] = value.strip()
-    return pairs
+    return _remove(model, data, out, method, {key: value for key, value in options.items() if value is not None}, base)
 
 
 def _run(
@@ -114,13 +47,8 @@ def _run(
     method: BaseMethod,
     splits: list[str],
     options: Any,
-    base: ModelArgument = None,
 ) -> Run:
     given = {key: value for key, value in options.items() if value is not None}
-    if isinstance(method, Route):
-        return _remove(model, data, out, method, given, base)
-    if base is not None:
-        raise InputError(f"--base: {name_of(method)} starts from the model itself. Leave the option out.")
     settings = training_settings(method, given)
     if kind == "unlearn" and settings.stages > 1:
         raise InputError("--stages is for finetune and Retrain. Leave it out.")
@@ -208,53 +136,6 @@ def _with_weights(model: ModelArgument, option: str, tokenizer: Any) -> Source:
             f"{option} {source.name} is a guard, which has no weights of its own. Give the model behind it."
         )
     return source
-
-
-def training_settings(method: BaseMethod, given: Mapping[str, Any]) -> TrainingSettings:
-    usual = method if isinstance(method, Method) else FineTune()
-    defaults = {"epochs": usual.epochs, "lr": usual.lr, "schedule": usual.schedule}
-    settings = validated(TrainingSettings, {**defaults, **given}, "option", "--")
-    _check_options(settings, method, given)
-    return settings
-
-
-def _check_options(settings: TrainingSettings, method: BaseMethod, given: Mapping[str, Any]) -> None:
-    training = [key for key, value in given.items() if key not in _NOT_OF_TRAINING and value is not False]
-    if isinstance(method, WeightEdit) and training:
-        option = "--" + training[0].replace("_", "-")
-        raise InputError(f"{option}: {name_of(method)} edits the weights without training. Leave the option out.")
-    if settings.dtype == "float16":
-        raise InputError("--dtype float16 overflows in training. Use bfloat16 or float32.")
-    if settings.redact:
-        raise InputError("--redact is for eval and audit: a trained model holds its data. Leave it out.")
-    if settings.device == "split":
-        raise InputError(
-            "--device split is for eval and audit. To train a large model, use torchrun and --parallel fsdp."
-        )
-    if settings.parallel == "fsdp" and group.size == 1:
-        raise InputError("--parallel fsdp needs several processes. Start with: torchrun --nproc-per-node N -m remnant")
-    if settings.tensorboard and not find_spec("tensorboard"):
-        raise InputError("--tensorboard needs its package. Run: pip install tensorboard")
-    require_trackers(settings)
-    if settings.optimizer not in ("adamw", "muon"):
-        if not find_spec("bitsandbytes"):
-            raise InputError(f"--optimizer {settings.optimizer} needs its package. Run: pip install bitsandbytes")
-        if settings.parallel == "fsdp":
-            raise InputError(f"--optimizer {settings.optimizer} cannot step FSDP's shards. Use adamw, or ddp.")
-    if isinstance(method, Method):
-        _check_step(method, settings)
-    if isinstance(method, GuardMethod) and settings.lora:
-        raise InputError(f"--lora: {name_of(method)} changes no weights. Leave the option out.")
-    if not isinstance(method, Method) and group.size > 1:
-        raise InputError(f"{name_of(method)} runs in one process. Run it without torchrun.")
-
-
-def _check_step(method: Method, settings: TrainingSettings) -> None:
-    """Refuses the options that a method with a step of its own would ignore."""
-    if method.sam and type(method).set_gradients is not Method.set_gradients:
-        raise InputError(f"--set sam: {name_of(method)} sets its own gradients. Leave the setting out.")
-    if settings.optimizer != "adamw" and type(method).make_optimizer is not Method.make_optimizer:
-        raise InputError(f"--optimizer: {name_of(method)} has an optimizer of its own. Leave the option out.")
 
 
 def _check_data(data: Dataset, method: BaseMethod, splits: list[str]) -> None:
