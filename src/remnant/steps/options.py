@@ -6,19 +6,40 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, TypedDict, cast
+from typing import Annotated, Any, Literal, Self, TypedDict, cast
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
+from remnant.backends.source import ModelArgument, Source
+from remnant.errors import validated
 from remnant.facts import loading
 from remnant.facts.dataset import ALL_SPLITS, USUAL_REPLY_TOKENS, Dataset
 from remnant.facts.files.columns import ColumnsArgument
 from remnant.facts.files.sources import DataArgument
+from remnant.guards.guard import resolve
 from remnant.runs.inputs import StoredSettings
 from remnant.train.steps import Optimizer
 
 PathLike = str | os.PathLike[str]
-_OWN_KEYS = {"model", "messages", "prompt", "stream", "max_tokens", "max_completion_tokens"}
+_KEYS_THAT_REMNANT_SETS = {"model", "messages", "prompt", "stream", "max_tokens", "max_completion_tokens"}
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    """The distinct names in a list, or in text with commas."""
+    if isinstance(names, str):
+        names = [names]
+    parts = ",".join(map(str, names or ())).split(",")
+    return list(dict.fromkeys(part.strip() for part in parts if part.strip()))
+
+
+def _as_text(name: PathLike | None) -> str | None:
+    return None if name is None else str(name)
+
+
+Names = Annotated[list[str], BeforeValidator(listed)]
+"""A setting that is given as a list, as text with commas, or as None."""
+ModelName = Annotated[str | None, BeforeValidator(_as_text)]
+"""A setting that is given as text or as a path."""
 
 
 class Options(TypedDict, total=False):
@@ -82,13 +103,21 @@ class Settings(BaseModel):
     @field_validator("extra_body", mode="before")
     @classmethod
     def _json_object(cls, body: Any) -> Any:
-        with suppress(ValueError, RecursionError):
-            body = json.loads(body) if isinstance(body, str) else body
-        if body is None or (isinstance(body, Mapping) and isinstance(body.get("chat_template_kwargs", {}), dict)):
-            if taken := sorted(_OWN_KEYS.intersection(body or ())):
-                raise ValueError(f"should leave out {taken[0]}, which Remnant sets")
-            return body
-        raise ValueError('should be a JSON object, such as {"reasoning_effort": "low"}')
+        if isinstance(body, str):
+            with suppress(ValueError, RecursionError):
+                body = json.loads(body)
+        if body is None:
+            return None
+        if not isinstance(body, Mapping) or not isinstance(body.get("chat_template_kwargs", {}), dict):
+            raise ValueError('should be a JSON object, such as {"reasoning_effort": "low"}')
+        if taken := _KEYS_THAT_REMNANT_SETS.intersection(body):
+            raise ValueError(f"should leave out {min(taken)}, which Remnant sets")
+        return body
+
+    @classmethod
+    def checked(cls, /, **options: Any) -> Self:
+        """Raises an `InputError` that spells a wrong option as it is on the command line."""
+        return validated(cls, options, "option", "--")
 
     def stored(self) -> StoredSettings:
         return cast(StoredSettings, self.model_dump(mode="json"))
@@ -108,12 +137,9 @@ class Settings(BaseModel):
             redact=self.redact,
         )
 
-
-def listed(names: str | Sequence[str] | None) -> list[str]:
-    """The distinct names in a list, or in text with commas."""
-    texts = [names] if isinstance(names, str) else names or ()
-    parts = (part.strip() for text in texts for part in str(text).split(","))
-    return list(dict.fromkeys(filter(None, parts)))
+    def source_of(self, model: ModelArgument, option: str) -> Source:
+        """Finds a model to measure, which may be served or guarded. `option` is what errors call it."""
+        return resolve(model, option, self.tokenizer, may_be_served=True)
 
 
 class TrainingOptions(Options, total=False):

@@ -1,0 +1,37 @@
+"""The public names. Type checkers read this file, and `__init__.py` imports each name from it on first use."""
+
+from remnant.attacks.attack import Attack as Attack
+from remnant.backends.base import Backend as Backend
+from remnant.backends.base import Reply as Reply
+from remnant.backends.base import TokenScores as TokenScores
+from remnant.backends.base import Unavailable as Unavailable
+from remnant.errors import InputError as InputError
+from remnant.jobs.attest import attest as attest
+from remnant.jobs.audit import audit as audit
+from remnant.jobs.cache import cache as cache
+from remnant.jobs.check_data import check_data as check_data
+from remnant.jobs.close import close as close
+from remnant.jobs.evaluate import evaluate as evaluate
+from remnant.jobs.exposure import exposure as exposure
+from remnant.jobs.filter import filter as filter
+from remnant.jobs.finetune import finetune as finetune
+from remnant.jobs.import_log import import_log as import_log
+from remnant.jobs.list_available import list_available as list_available
+from remnant.jobs.register import register as register
+from remnant.jobs.report import report as report
+from remnant.jobs.scan import scan as scan
+from remnant.jobs.unlearn import unlearn as unlearn
+from remnant.jobs.verify import verify as verify
+from remnant.measure.probes import Prompt as Prompt
+from remnant.runs.run import Run as Run
+from remnant.scan.recognizers import Recognizer as Recognizer
+from remnant.scan.recognizers import Span as Span
+from remnant.study.calibration.calibrate import calibrate as calibrate
+from remnant.study.leaderboard.compare import compare as compare
+from remnant.study.leaderboard.leaderboard import leaderboard as leaderboard
+from remnant.study.meta.evaluate import meta as meta
+from remnant.study.protocols import protocol as protocol
+from remnant.study.sweep.sweep import sweep as sweep
+from remnant.study.testbed.demo import demo as demo
+from remnant.train.method import Method as Method
+from remnant.train.method import WeightEdit as WeightEdit
