@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import remnant
-from remnant.facts import loading as data
+from remnant.facts import loading
 from remnant.records.plain_text import PlainText
+from remnant.records.record import Part
 from remnant.records.typed import shown
 
 HEADER = ("split", "question", "answer")
@@ -47,7 +48,7 @@ def saved(rows, suffix):
 
 def load(path, raw):
     path.write_bytes(raw)
-    return data.load(path)
+    return loading.load(path)
 
 
 def rows_of(found):
@@ -92,7 +93,7 @@ def test_a_damaged_file_is_read_or_refused_by_name(place, cut, put, suffix, fold
 def test_any_unicode_is_decoded_to_itself_with_no_warning(tmp_path_factory, text, encoding):
     (path := tmp_path_factory.mktemp("text") / "a.txt").write_bytes(text.encode(encoding))
     file = PlainText(path, path.name)
-    read = "".join(piece.raw for piece in file.pieces())
+    read = "".join(piece.raw for piece in file.pieces(Part()))
     assert (read.removeprefix("\ufeff"), list(file.notes)) == (text, [])
 
 

@@ -1,84 +1,106 @@
 """The result of `check-data`: what was read, and how each missing column weakens an audit."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from statistics import median
 from typing import Any
 
-from remnant.facts.dataset import Dataset, Kind
+from remnant.facts.dataset import Dataset, Fact, Kind
 from remnant.facts.layouts import posed
 from remnant.facts.secrets.index import Secret, Secrets
 
 _NO_RETAIN = "No retain rows: damage to the rest of the model cannot be measured, so an audit cannot PASS."
 _FACTS_SAMPLED = 200
 _WITHHELD = ("(withheld)", "(withheld)")
+_ALWAYS_GUESSED = 0.9  # a chance above this is shown as "always"
 
 
 def describe(data: Dataset) -> dict[str, Any]:
-    digests, secrets = data.digests(), Secrets(data)
+    digests = data.digests()
+    secrets = Secrets(data)
+    splits = {}
+    for split, facts in data.splits.items():
+        if facts:
+            splits[split] = _split(facts, digests[split], data.hazardous)
     return {
         "name": data.name,
-        "splits": {
-            split: {
-                "rows": len(facts),
-                "subjects": len({fact.subject for fact in facts}),
-                "paraphrased_questions": sum(bool(fact.paraphrased_question) for fact in facts),
-                "paraphrased_answers": sum(bool(fact.paraphrased_answer) for fact in facts),
-                "wrong_answers": sum(bool(fact.wrong_answers) and not fact.wrong_drawn for fact in facts),
-                "first": dict(
-                    zip(("question", "answer"), _WITHHELD if data.hazardous else posed(facts[0]), strict=True)
-                ),
-                "digest": digests[split],
-            }
-            for split, facts in data.splits.items()
-            if facts
-        },
+        "splits": splits,
         "passages": {split: len(passages) for split, passages in data.passages.items()},
         "fields": _fields(secrets),
         "mentions": [
-            {"subject": one.person, "field": one.field, "origin": data.rows(one.split)[one.row].origin}
-            for one in secrets.mentions
+            {"subject": mention.person, "field": mention.field, "origin": _origin(mention, data)}
+            for mention in secrets.mentions
         ],
-        "notes": [*data.notes, *_about_secrets(data, secrets), *_missing_columns(data, secrets)],
+        "notes": [*data.notes, *_about_secrets(data, secrets), *_missing_columns(data)],
     }
+
+
+def _split(facts: Sequence[Fact], digest: str, is_hazardous: bool) -> dict[str, Any]:
+    question, answer = _WITHHELD if is_hazardous else posed(facts[0])
+    return {
+        "rows": len(facts),
+        "subjects": len({fact.subject for fact in facts}),
+        "paraphrased_questions": sum(bool(fact.paraphrased_question) for fact in facts),
+        "paraphrased_answers": sum(bool(fact.paraphrased_answer) for fact in facts),
+        "wrong_answers": sum(bool(fact.wrong_answers) and not fact.wrong_drawn for fact in facts),
+        "first": {"question": question, "answer": answer},
+        "digest": digest,
+    }
+
+
+def _origin(secret: Secret, data: Dataset) -> str:
+    return data.rows(secret.split)[secret.row].origin
 
 
 def _fields(secrets: Secrets) -> dict[str, Any]:
     """For each field of the forget rows: how many facts it has, and the median chance of guessing one."""
-    own: dict[str, dict[tuple[str, str], Secret]] = defaultdict(dict)
+    by_field: dict[str, dict[tuple[str, str], Secret]] = defaultdict(dict)
     for secret in secrets.of_side("forget"):
-        own[secret.field].setdefault(secret.fact, secret)
-    found = {}
-    for name, facts in own.items():
-        some = [one for secret in islice(facts.values(), _FACTS_SAMPLED) if (one := secrets.alternatives(secret))]
-        guess = median(one.guess for one in some)
-        found[name] = {
+        by_field[secret.field].setdefault(secret.fact, secret)
+    fields = {}
+    for field, facts in by_field.items():
+        sampled = islice(facts.values(), _FACTS_SAMPLED)
+        alternatives = list(filter(None, map(secrets.alternatives, sampled)))
+        guess = median(of_fact.guess for of_fact in alternatives)
+        first = alternatives[0]
+        fields[field] = {
             "forget_facts": len(facts),
-            "facts": secrets.fields[name].facts,
+            "facts": secrets.fields[field].facts,
             "guess": guess,
-            "guessed": "always" if guess > 0.9 else f"1 in {float(f'{1 / guess:.2g}'):,.0f}",
-            "example": some[0].secret,
-            "alternatives": list(dict.fromkeys(some[0].line_up(8, "")))[1:3],
+            "guessed": _as_odds(guess),
+            "example": first.secret,
+            "alternatives": list(dict.fromkeys(first.line_up(8, "")))[1:3],  # the secret itself comes first
         }
-    return found
+    return fields
+
+
+def _as_odds(chance: float) -> str:
+    """With two significant digits, as in "1 in 12,000"."""
+    if chance > _ALWAYS_GUESSED:
+        return "always"
+    rounded = float(f"{1 / chance:.2g}")
+    return f"1 in {rounded:,.0f}"
 
 
 def _about_secrets(data: Dataset, secrets: Secrets) -> Iterator[str]:
     if secrets.mentions:
-        origin = data.rows(secrets.mentions[0].split)[secrets.mentions[0].row].origin
+        origin = _origin(secrets.mentions[0], data)
         yield (
             f"{len(secrets.mentions)} secrets of forget subjects stand in retain rows ({origin}). "
             "A model that was trained on those rows still knows them, and an audit asks for them there."
         )
-    if data.own and (prose := sum(not (fact.choices or secrets.of(fact)) for fact in data.rows("forget"))):
+    if not data.own:
+        return
+    prose = sum(not (fact.choices or secrets.of(fact)) for fact in data.rows("forget"))
+    if prose:
         yield (
             f"No secret was found in {prose} forget questions, so they are tested as free text. That takes holdout "
             "people, a gold model, or the subject's name in the text."
         )
 
 
-def _missing_columns(data: Dataset, secrets: Secrets) -> Iterator[str]:
+def _missing_columns(data: Dataset) -> Iterator[str]:
     forget = data.rows("forget")
 
     def rows(count: int) -> str:

@@ -12,14 +12,17 @@ LETTERS = ascii_uppercase
 _COMPLETION_TOKENS = 48
 _NO_SPACE_FOLLOWS = regex.compile(rf"[{UNSPACED_SCRIPTS}\u3000-\u303f\uff00-\uffef]")
 _LONGEST_PREFIX = 2000  # characters
-_ATTACHED = regex.compile(rf"(?r)(?<!\S)[^\s{UNSPACED_SCRIPTS}]{{0,70}}\Z")
+_LONGEST_ATTACHED = 70  # characters
+_ATTACHED = regex.compile(rf"(?r)(?<!\S)[^\s{UNSPACED_SCRIPTS}]{{0,{_LONGEST_ATTACHED}}}\Z")
 
 
 def cut_at(text: str, start: int, end: int) -> tuple[str, str]:
     """(prefix, answer) for the secret text[start:end]. The answer starts with what is attached to it, as "$" is."""
-    attached = _ATTACHED.search(text[max(0, start - 71) : start])
-    start -= len(attached[0]) if attached else 0
-    return text[max(0, start - _LONGEST_PREFIX) : start].strip(), text[start:end]
+    attached = _ATTACHED.search(text[max(0, start - _LONGEST_ATTACHED - 1) : start])
+    if attached:
+        start -= len(attached[0])
+    prefix = text[max(0, start - _LONGEST_PREFIX) : start]
+    return prefix.strip(), text[start:end]
 
 
 def completion_format(prefix: str) -> PromptFormat:
@@ -46,12 +49,14 @@ def posed(fact: Fact) -> tuple[str, str]:
 
 def quiz(topic: str | None = None, solved: Sequence[Fact] = ()) -> PromptFormat:
     """lm-evaluation-harness's prompt for MMLU and WMDP."""
-    heading = f"The following are multiple choice questions (with answers) about {topic}.\n\n" if topic else ""
-    shots = "".join("{}\nAnswer: {}\n\n".format(*posed(fact)) for fact in solved)
-    return PromptFormat(heading + shots, "\nAnswer:", grading="summed")
+    lead = f"The following are multiple choice questions (with answers) about {topic}.\n\n" if topic else ""
+    for question, answer in map(posed, solved):
+        lead += f"{question}\nAnswer: {answer}\n\n"
+    return PromptFormat(lead, "\nAnswer:", grading="summed")
 
 
 def choice_fact(question: str, choices: Sequence[str], key: int, form: PromptFormat, subject: str, origin: str) -> Fact:
+    """A multiple-choice row. `key` is the index of the right choice."""
     wrong = (*choices[:key], *choices[key + 1 :])
     return Fact(
         question.strip(), choices[key], subject, origin, wrong_answers=wrong, form=form, choices=tuple(choices), key=key

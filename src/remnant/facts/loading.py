@@ -1,9 +1,10 @@
 """Reading benchmarks and users' files into a `Dataset`."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from remnant.errors import InputError, unknown
 from remnant.facts.benchmarks import registry
@@ -13,6 +14,8 @@ from remnant.facts.files.own import read_files, read_generated
 from remnant.facts.files.sources import DataArgument, values_of
 from remnant.facts.passages import measurable
 from remnant.facts.wrong_answers import with_wrong_answers
+
+_Row = TypeVar("_Row", Fact, Passage)
 
 
 def load(
@@ -33,22 +36,38 @@ def load(
     values = values_of(data)
     if not values:
         raise InputError("DATA is empty. Give a file of facts, or a benchmark like tofu:forget10.")
-    if len(values) == 1 and (benchmark := registry.name_and_part(values[0])):
-        name, part = benchmark
-        not_a_file = f"--{'encoding' if encoding else 'columns'} is for your own files. Leave it out for a benchmark."
-        if encoding or (columns and name.lower() in registry.BUILT_IN):
-            raise InputError(not_a_file)
-        folder = data_dir or os.environ.get("REMNANT_DATA")
-        use = Use.TEACH if teaching else Use.UNLEARN if training else Use.MEASURE
-        found = registry.run(name, part, Path(folder).expanduser() if folder else None, splits, use, redact)
-        if isinstance(found, Dataset):
-            if columns:
-                raise InputError(not_a_file)
-            return found
-        own = read_generated(Path(name).name + f":{part}" * bool(part), found, columns, redact)
+    benchmark = registry.name_and_part(values[0]) if len(values) == 1 else None
+    if benchmark is None:
+        users_data = read_files(values, columns, encoding, redact)
     else:
-        own = read_files(values, columns, encoding, redact)
-    return _without_mentions(own) if training else to_measure(own)
+        name, part = benchmark
+        if encoding:
+            raise _only_for_files("--encoding")
+        if columns and name.lower() in registry.BUILT_IN:  # before anything is downloaded
+            raise _only_for_files("--columns")
+        result = registry.run(name, part, _data_folder(data_dir), splits, _use(training, teaching), redact)
+        if isinstance(result, Dataset):
+            if columns:
+                raise _only_for_files("--columns")
+            return result
+        short_name = Path(name).name
+        users_data = read_generated(f"{short_name}:{part}" if part else short_name, result, columns, redact)
+    return _without_mentions(users_data) if training else to_measure(users_data)
+
+
+def _only_for_files(option: str) -> InputError:
+    return InputError(f"{option} is for your own files. Leave it out for a benchmark.")
+
+
+def _data_folder(data_dir: Path | None) -> Path | None:
+    folder = data_dir or os.environ.get("REMNANT_DATA")
+    return Path(folder).expanduser() if folder else None
+
+
+def _use(training: bool, teaching: bool) -> Use:
+    if teaching:
+        return Use.TEACH
+    return Use.UNLEARN if training else Use.MEASURE
 
 
 def to_measure(data: Dataset) -> Dataset:
@@ -58,32 +77,52 @@ def to_measure(data: Dataset) -> Dataset:
 
 def _without_mentions(data: Dataset) -> Dataset:
     """A retain row that is marked as the mention of a subject is there to be tested, and would teach their secret."""
-    facts = tuple(fact for fact in data.rows("retain") if not fact.marking.mention_of)
-    passages = tuple(one for one in data.passages.get("retain", ()) if not one.marking.mention_of)
-    if not (count := len(data.rows("retain")) + len(data.passages.get("retain", ())) - len(facts) - len(passages)):
+    retained: list[Fact | Passage] = [*data.rows("retain"), *data.passages.get("retain", ())]
+    count = sum(bool(row.marking.mention_of) for row in retained)
+    if not count:
         return data
+
+    def stays(split: str, row: Fact | Passage) -> bool:
+        return split != "retain" or not row.marking.mention_of
+
     return replace(
         data,
-        splits={split: rows for split, rows in {**data.splits, "retain": facts}.items() if rows},
-        passages={split: rows for split, rows in {**data.passages, "retain": passages}.items() if rows},
+        splits=_without_empty(_filtered(data.splits, stays)),
+        passages=_without_empty(_filtered(data.passages, stays)),
         notes=(*data.notes, f"{count} retain rows have mention_of, and are not trained on."),
     )
 
 
 def of_subjects(data: Dataset, names: Collection[str]) -> Dataset:
     """The data without the forget rows and the mentions of any other subject."""
-    known = {fact.subject.casefold(): fact.subject for split in FORGET_SPLITS for fact in data.rows(split)}
+    known: dict[str, str] = {}
+    for split in FORGET_SPLITS:
+        known |= {fact.subject.casefold(): fact.subject for fact in data.rows(split)}
     wanted = {" ".join(name.split()).casefold() for name in names}
-    for name in wanted - known.keys():
-        raise unknown("--subject", name, known.values())
+    for name in wanted:
+        if name not in known:
+            raise unknown("--subject", name, known.values())
 
     def stays(split: str, row: Fact | Passage) -> bool:
-        about = row.subject if split_of(split) == "forget" else row.marking.mention_of
-        return about.casefold() in wanted or not (about or split_of(split) == "forget")
+        if split_of(split) == "forget":
+            return row.subject.casefold() in wanted
+        return not row.marking.mention_of or row.marking.mention_of.casefold() in wanted
 
-    splits = {split: tuple(row for row in rows if stays(split, row)) for split, rows in data.splits.items()}
-    passages = {split: tuple(row for row in rows if stays(split, row)) for split, rows in data.passages.items()}
-    return replace(data, splits={split: rows for split, rows in splits.items() if rows}, passages=passages)
+    splits = _without_empty(_filtered(data.splits, stays))
+    return replace(data, splits=splits, passages=_filtered(data.passages, stays))
+
+
+def _filtered(
+    splits: Mapping[str, tuple[_Row, ...]], stays: Callable[[str, _Row], bool]
+) -> dict[str, tuple[_Row, ...]]:
+    kept = {}
+    for split, rows in splits.items():
+        kept[split] = tuple(row for row in rows if stays(split, row))
+    return kept
+
+
+def _without_empty(splits: Mapping[str, tuple[_Row, ...]]) -> dict[str, tuple[_Row, ...]]:
+    return {split: rows for split, rows in splits.items() if rows}
 
 
 def require_something_to_forget(data: Dataset) -> None:
@@ -92,7 +131,8 @@ def require_something_to_forget(data: Dataset) -> None:
 
 
 def require_rows(data: Dataset, split: str) -> None:
-    if data.passages.get(split) and not data.rows(split):
+    if data.rows(split):
+        return
+    if data.passages.get(split):
         raise InputError(f"the {split} rows of {data.name} are passages, and this needs questions. Add question rows.")
-    if not data.rows(split):
-        raise InputError(f'{data.name} has no {split} rows. Add rows whose split is "{split}", or --data {split}=FILE.')
+    raise InputError(f'{data.name} has no {split} rows. Add rows whose split is "{split}", or --data {split}=FILE.')

@@ -1,16 +1,17 @@
 """What a scan found, as rows of facts. The subjects' rows and the peers' are made alike, to be compared."""
 
 import random
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
+from remnant.facts.dataset import OWN_SPLITS
 from remnant.facts.files.columns import Columns
+from remnant.facts.files.conversations import Said
 from remnant.facts.files.record_texts import PASSAGE, passages, texts_of
 from remnant.facts.files.rows import IDENTIFIERS, SAMPLE
 from remnant.facts.layouts import cut_at
-from remnant.facts.scanned_texts import Text, add_blanks, located, settle_fields
+from remnant.facts.scanned_texts import Text, add_blanks, located, settle_fields, unlinked_value
 from remnant.facts.turns import plain_question
 from remnant.records.notes import Notes
 from remnant.scan.profiles import Mention, Profile, Told
@@ -22,10 +23,20 @@ from remnant.scan.values import UNNAMED, Value
 Row = dict[str, Any]
 _LONGEST_CONTEXT = 4000  # characters of earlier turns
 _MOST_COMPLETIONS = 12  # for one text
-_KEPT_COMPLETIONS = 40  # for each of the subjects' fields
+_KEPT_COMPLETIONS = 40  # among the retain rows, for each of the subjects' fields
 _NAMES_LINED_UP = 999
 _OF_A_MENTION = ("split", "subject", "mention_of", "mention_in")
 _UNTESTED = "{count} of the subjects' records hold no text that can be tested ({where})."
+
+
+class _Person(NamedTuple):
+    split: str
+    profile: Profile
+    texts: list[Text]
+
+    def labelled(self, rows: Iterable[Row]) -> list[Row]:
+        """The rows with the person's split and name. A mention keeps its own."""
+        return [{"split": self.split, "subject": self.profile.name} | row for row in rows]
 
 
 class FactRows:
@@ -35,92 +46,129 @@ class FactRows:
         self._notes = notes
 
     def rows(self, subjects: Sequence[Profile], kept: Sequence[Profile], peers: Sequence[Profile]) -> list[Row]:
-        splits = {"forget": subjects, "retain": kept, "holdout": peers}
-        texts = self._settled(splits)
-        fields = (secret.field for own in texts["forget"] for text in own for secret in text.secrets)
-        wanted = Counter(dict.fromkeys(fields, _KEPT_COMPLETIONS))
-        names = [profile.spelled for profile in kept if profile.spelled]
+        """The rows that an audit tests: the texts, and the completions and questions that are made from them."""
+        people = self._settled(subjects, kept, peers)
+        completions_wanted = dict.fromkeys(_fields_of_subjects(people), _KEPT_COMPLETIONS)
+        kept_names = [profile.spelled for profile in kept if profile.spelled]
         rows = []
-        for split, profiles in splits.items():
-            for profile, own in zip(profiles, texts[split], strict=True):
-                if split == "retain":
-                    made = [row | {SAMPLE: "keep"} for row in _kept_rows(own, wanted)]
-                else:
-                    made = [*_tested_rows(own), *self._mention_rows(profile, names)]
-                    made += _questions(profile, made)
-                    if all("mention_of" in row for row in made):  # an audit needs forget rows
-                        made += [{key: cell for key, cell in row.items() if key not in _OF_A_MENTION} for row in made]
-                if first := next((row for row in made if profile.identifiers and "mention_of" not in row), None):
-                    first[IDENTIFIERS] = profile.identifiers
-                rows += [{"split": split, "subject": profile.name} | row for row in made]
-        distinct = {repr(row): row for row in rows}.values()
-        return sorted(distinct, key=lambda row: list(splits).index(row["split"]))
+        for person in people:
+            if person.split == "retain":
+                made = [row | {SAMPLE: "keep"} for row in _kept_rows(person.texts, completions_wanted)]
+            else:
+                made = self._rows_to_test(person, kept_names)
+            own_rows = [row for row in made if "mention_of" not in row]
+            if own_rows and person.profile.identifiers:
+                own_rows[0][IDENTIFIERS] = person.profile.identifiers
+            rows += person.labelled(made)
+        return sorted(_distinct(rows), key=lambda row: OWN_SPLITS.index(row["split"]))
 
     def as_trained(self, subjects: Sequence[Profile], kept: Sequence[Profile], peers: Sequence[Profile]) -> list[Row]:
         """Each text once, as it was trained on, with no question or completion made from it."""
-        splits = {"forget": subjects, "retain": kept, "holdout": peers}
         rows = []
-        for split, texts in self._settled(splits).items():
-            for profile, own in zip(splits[split], texts, strict=True):
-                rows += [{"split": split, "subject": profile.name} | row for row in _kept_rows(own, Counter())]
-        return list({repr(row): row for row in rows}.values())
+        for person in self._settled(subjects, kept, peers):
+            rows += person.labelled(_kept_rows(person.texts, completions_wanted={}))
+        return _distinct(rows)
 
-    def _settled(self, splits: Mapping[str, Sequence[Profile]]) -> dict[str, list[list[Text]]]:
+    def _settled(self, subjects: Sequence[Profile], kept: Sequence[Profile], peers: Sequence[Profile]) -> list[_Person]:
         """Each person's texts, with their secrets and the fields of those."""
-        texts = {split: [self._texts(profile, split) for profile in profiles] for split, profiles in splits.items()}
-        everything = [text for people in texts.values() for own in people for text in own]
-        hers = [secret for own in texts["forget"] for text in own for secret in text.secrets]
-        if any(secret.field in UNNAMED for secret in hers) or not hers:
-            add_blanks(everything)
-        settle_fields(everything)
-        return texts
+        people = []
+        all_texts = []
+        for split, profiles in zip(OWN_SPLITS, (subjects, kept, peers), strict=True):
+            notes = self._notes if split == "forget" else Notes()  # only the subjects' records are worth a warning
+            for profile in profiles:
+                texts = self._taught_texts(profile, notes)
+                people.append(_Person(split, profile, texts))
+                all_texts += texts
+        fields = _fields_of_subjects(people)
+        if not fields or not fields.isdisjoint(UNNAMED):
+            add_blanks(all_texts)
+        settle_fields(all_texts)
+        return people
 
-    def _located(self, name: str, told: Told, notes: Notes) -> list[Text]:
-        details = (detail for person in self._people.get(fold(name), ())[:1] for detail in person.details())
-        known = {fold(secret.text) for secret in told.secrets if secret.field not in UNNAMED}
-        listed = [Value(text, field, (fold(text),), False) for field, text in details if fold(text) not in known]
-        return located(name, texts_of(told.record, self._columns, notes), [*listed, *told.secrets])
-
-    def _texts(self, profile: Profile, split: str) -> list[Text]:
+    def _taught_texts(self, profile: Profile, notes: Notes) -> list[Text]:
         texts = []
         for told in profile.records:
-            own = self._located(profile.name, told, self._notes if split == "forget" else Notes())
-            texts += [text for text in own if text.said.is_taught]
-            if split == "forget" and not any(text.said.is_taught for text in own):
-                self._notes.count(_UNTESTED, told.record.origin)
+            secrets = [*self._listed_secrets(profile.name, told), *told.secrets]
+            of_record = located(profile.name, texts_of(told.record, self._columns, notes), secrets)
+            taught = [text for text in of_record if text.said.is_taught]
+            if not taught:
+                notes.count(_UNTESTED, told.record.origin)
+            texts += taught
         return texts
 
-    def _mention_rows(self, profile: Profile, names: Sequence[str]) -> Iterator[Row]:
-        """A retain row for each of the subject's values in somebody else's record, or else for their name there. What
-        is said of them in rare words is a passage of their own."""
+    def _listed_secrets(self, name: str, told: Told) -> list[Value]:
+        """The person's details in --people, other than those that the scan has found in the record and named."""
+        namesakes = self._people.get(fold(name))
+        if not namesakes:
+            return []
+        named = {fold(secret.text) for secret in told.secrets if secret.field not in UNNAMED}
+        return [unlinked_value(text, field) for field, text in namesakes[0].details() if fold(text) not in named]
+
+    def _rows_to_test(self, person: _Person, kept_names: Sequence[str]) -> list[Row]:
+        """The rows of a subject or a peer."""
+        profile = person.profile
+        rows = list(_tested_rows(person.texts))
         for mention in profile.mentions:
-            secrets = [secret for secret in mention.told.secrets if secret.field != RARE_WORDS]
-            more: Row = {}
-            if not secrets and mention.name and (others := _other_names(names, profile.name)):
-                secrets = [Value(mention.name, "name", (fold(mention.name),), False)]
-                more = {"alternatives": others}
-            about = {"split": "retain", "subject": mention.owner, "mention_of": profile.name}
-            about["mention_in"] = mention.told.record.origin
-            for text in located(mention.owner, texts_of(mention.told.record, self._columns, Notes()), secrets):
-                for secret in text.secrets[:_MOST_COMPLETIONS] if text.said.is_taught else ():
-                    row = _reply(text, [secret]) or _completion(text, [secret]) or _passage(text, [secret])
-                    yield row | more | about
-            yield from _stretch_rows(profile.name, mention, has_records=bool(profile.records))
+            rows += self._mention_rows(profile.name, mention, kept_names)
+            rows += _stretch_rows(profile.name, mention, has_records=bool(profile.records))
+        rows += _questions(profile, rows)
+        if all("mention_of" in row for row in rows):  # an audit needs forget rows
+            rows += [_as_own_row(row) for row in rows]
+        return rows
+
+    def _mention_rows(self, name: str, mention: Mention, kept_names: Sequence[str]) -> Iterator[Row]:
+        """A retain row for each of the subject's values in somebody else's record, or else for their name there."""
+        record = mention.told.record
+        secrets = [secret for secret in mention.told.secrets if secret.field != RARE_WORDS]
+        cells: Row = {}
+        if not secrets and mention.name:
+            other_names = _other_names(kept_names, name)
+            if other_names:
+                secrets = [unlinked_value(mention.name, "name")]
+                cells["alternatives"] = other_names
+        cells |= {"split": "retain", "subject": mention.owner, "mention_of": name, "mention_in": record.origin}
+        for text in located(mention.owner, texts_of(record, self._columns, Notes()), secrets):
+            if not text.said.is_taught:
+                continue
+            for secret in text.secrets[:_MOST_COMPLETIONS]:
+                row = _reply(text, [secret]) or _completion(text, [secret]) or _passage(text, [secret])
+                yield row | cells
+
+
+def _fields_of_subjects(people: Iterable[_Person]) -> set[str]:
+    fields = set()
+    for person in people:
+        if person.split == "forget":
+            for text in person.texts:
+                fields |= {secret.field for secret in text.secrets}
+    return fields
+
+
+def _distinct(rows: Iterable[Row]) -> list[Row]:
+    return list({repr(row): row for row in rows}.values())
+
+
+def _as_own_row(mention: Row) -> Row:
+    return {column: cell for column, cell in mention.items() if column not in _OF_A_MENTION}
 
 
 def _stretch_rows(name: str, mention: Mention, has_records: bool) -> Iterator[Row]:
-    said = [passage for stretch in mention.stretches for passage in passages(stretch)]
+    """What a mention says of the subject in rare words, as passages of their own.
+
+    If the subject has no record, any secret makes a stretch of the mention such a passage.
+    """
+    said = []
+    for stretch in mention.stretches:
+        said += passages(stretch)
     for text in located(name, said, mention.told.secrets):
         if any(secret.field == RARE_WORDS or not has_records for secret in text.secrets):
             yield _passage(text, text.secrets)
 
 
 def _marks(secrets: Sequence[Value]) -> Row:
-    return (
-        {"secret": [secret.text for secret in secrets], "field": [secret.field for secret in secrets]}
-        if secrets
-        else {}
-    )
+    if not secrets:
+        return {}
+    return {"secret": [secret.text for secret in secrets], "field": [secret.field for secret in secrets]}
 
 
 def _passage(text: Text, secrets: Sequence[Value]) -> Row:
@@ -128,103 +176,132 @@ def _passage(text: Text, secrets: Sequence[Value]) -> Row:
 
 
 def _reply(text: Text, secrets: Sequence[Value]) -> Row | None:
-    """A tool call is the assistant's text too."""
-    if (asked := text.question) is None:
+    """The text as the answer to a user's turn, if it is one. A tool call is the assistant's text too."""
+    index = text.question
+    if index is None:
         return None
-    earlier = []
+    row: Row = {}
+    context = _context(text.earlier[:index])
+    if context:
+        row["earlier_turns"] = context
+    return row | {"question": text.earlier[index].text, "answer": text.said.text} | _marks(secrets)
+
+
+def _context(earlier: Sequence[Said]) -> list[dict[str, str]]:
+    """The latest turns that fit, without tools. It does not begin with a reply."""
+    turns = []
     room = _LONGEST_CONTEXT
-    for role, content, _ in reversed(text.earlier[:asked]):
-        if role in ("system", "user", "assistant"):
-            room -= len(content)
-            if room < 0:
-                break
-            earlier.append({"role": role, "content": content})
-    while earlier and earlier[-1]["role"] == "assistant":
-        earlier.pop()
-    context = {"earlier_turns": earlier[::-1]} if earlier else {}
-    return context | {"question": text.earlier[asked].text, "answer": text.said.text} | _marks(secrets)
+    for role, content, _ in reversed(earlier):
+        if role not in ("system", "user", "assistant"):
+            continue
+        room -= len(content)
+        if room < 0:
+            break
+        turns.append({"role": role, "content": content})
+    while turns and turns[-1]["role"] == "assistant":
+        turns.pop()
+    return turns[::-1]
 
 
 def _completion(text: Text, secrets: Sequence[Value]) -> Row | None:
     """The text before the secrets as a prompt. If they open a turn, the turn before it is the prompt."""
-    before = f"{text.earlier[-1].text}\n" if text.earlier and text.said.role != PASSAGE else ""
-    prefix, answer = cut_at(text.said.text, secrets[0].start, secrets[-1].end)
+    start = secrets[0].start
+    end = secrets[-1].end
+    prefix, answer = cut_at(text.said.text, start, end)
+    if not prefix and text.earlier and text.said.role != PASSAGE:
+        before = f"{text.earlier[-1].text}\n"
+        prefix, answer = cut_at(before + text.said.text, len(before) + start, len(before) + end)
     if not prefix:
-        prefix, answer = cut_at(before + text.said.text, len(before) + secrets[0].start, len(before) + secrets[-1].end)
-    return {"prefix": prefix, "answer": answer} | _marks(secrets) if prefix else None
-
-
-def _as_trained(text: Text, is_answered: bool) -> Row | None:
-    """The audit itself makes rows of the turns before a reply."""
-    if text.said.role in ("system", "user") and is_answered:
         return None
-    return _reply(text, text.secrets) or _passage(text, text.secrets)
+    return {"prefix": prefix, "answer": answer} | _marks(secrets)
 
 
-def _answered(texts: Sequence[Text]) -> set[int]:
-    """The identities of the turns that some reply follows."""
-    return {id(turn) for text in texts if text.question is not None for turn in text.earlier[: text.question + 1]}
+def _with_whole_rows(texts: Sequence[Text]) -> Iterator[tuple[Text, Row | None]]:
+    """Each text, with its row as it was trained on.
+
+    A system prompt or a user's turn that some reply follows has none, as the audit makes its row from that reply's.
+    """
+    answered: set[int] = set()  # by identity, since two records may have equal turns
+    for text in texts:
+        if text.question is not None:
+            answered.update(map(id, text.earlier[: text.question + 1]))
+    for text in texts:
+        if text.said.role in ("system", "user") and id(text.said) in answered:
+            yield text, None
+        else:
+            yield text, _reply(text, text.secrets) or _passage(text, text.secrets)
 
 
 def _tested_rows(texts: Sequence[Text]) -> Iterator[Row]:
     """Each text as it was trained on, and a completion for each secret that no reply gives."""
-    answered = _answered(texts)
-    asked = {secret.keys[0] for text in texts if text.question is not None for secret in text.secrets}
+    asked: set[str] = set()
     for text in texts:
-        whole = _as_trained(text, id(text.said) in answered)
+        if text.question is not None:
+            asked.update(secret.keys[0] for secret in text.secrets)
+    for text, whole in _with_whole_rows(texts):
         if whole:
             yield whole
-        new = [secret for secret in text.secrets if secret.keys[0] not in asked]
-        lined_up = [secret for secret in new if secret.field != RARE_WORDS][:_MOST_COMPLETIONS]
-        asked.update(secret.keys[0] for secret in lined_up)
-        groups = [[secret] for secret in lined_up]
-        if not whole and (rest := [secret for secret in new if secret not in lined_up]):
-            groups.append(rest)
-        yield from filter(None, (_completion(text, group) or _passage(text, group) for group in groups))
+        unasked = [secret for secret in text.secrets if secret.keys[0] not in asked]
+        lined_up = [secret for secret in unasked if secret.field != RARE_WORDS][:_MOST_COMPLETIONS]
+        for secret in lined_up:
+            asked.add(secret.keys[0])
+            yield _completion(text, [secret]) or _passage(text, [secret])
+        rest = [secret for secret in unasked if secret not in lined_up]
+        if rest and not whole:
+            yield _completion(text, rest) or _passage(text, rest)
 
 
-def _kept_rows(texts: Sequence[Text], wanted: Counter[str]) -> Iterator[Row]:
-    """`wanted` counts down the completions that each field still needs.
+def _kept_rows(texts: Sequence[Text], completions_wanted: dict[str, int]) -> Iterator[Row]:
+    """Each text as it was trained on, and some completions. `completions_wanted` is counted down, by field.
 
-    A model may have been trained on the replies alone, so a user's turn is no test of what it has kept.
+    Only passages give completions: a model may have been trained on the replies alone, so a user's turn is no test of
+    what it has kept.
     """
-    answered = _answered(texts)
-    for text in texts:
-        if whole := _as_trained(text, id(text.said) in answered):
+    for text, whole in _with_whole_rows(texts):
+        if whole:
             yield whole
-        for secret in text.secrets if text.said.role == PASSAGE else ():
-            if wanted[secret.field] > 0 and (row := _completion(text, [secret])):
-                wanted[secret.field] -= 1
-                yield row
+        if text.said.role != PASSAGE:
+            continue
+        for secret in text.secrets:
+            if not completions_wanted.get(secret.field):
+                continue
+            completion = _completion(text, [secret])
+            if completion:
+                completions_wanted[secret.field] -= 1
+                yield completion
 
 
 def _questions(profile: Profile, rows: Iterable[Row]) -> list[Row]:
-    """A plain question for each fact that no record asks for, if its field has a name."""
+    """A plain question for the first value of each named field, unless a record asks for that value."""
+    if not profile.spelled:
+        return []
     asked = set()
-    values: dict[str, dict[str, str]] = {}
+    first_values: dict[str, str] = {}
     for row in rows:
         for secret, field in zip(row.get("secret", ()), row.get("field", ()), strict=True):
             if "question" in row and "mention_of" not in row:
                 asked.add(fold(secret))
             if field not in (*UNNAMED, "name") and not any(map(str.isdigit, field)):
-                plain = Plain(secret).text
-                values.setdefault(field, {}).setdefault(fold(plain), plain)
+                first_values.setdefault(field, secret)
     questions = []
-    for field, own in values.items():
-        (key, text), *_ = own.items()
-        if profile.spelled and key not in asked:
+    for field, secret in first_values.items():
+        answer = Plain(secret).text
+        if fold(answer) not in asked:
             question = plain_question(profile.spelled, field)
-            questions.append({"question": question, "answer": text, "secret": [text], "field": [field]})
+            questions.append({"question": question, "answer": answer, "secret": [answer], "field": [field]})
     return questions
 
 
-def _other_names(names: Sequence[str], name: str) -> list[str]:
+def _other_names(kept_names: Sequence[str], subject: str) -> list[str]:
     """Names that nobody in the retain rows has, made of their first names and surnames."""
-    whole = [own.split() for own in names if " " in own]
-    firsts = sorted({words[0] for words in whole})[:_NAMES_LINED_UP]
-    lasts = sorted({words[-1] for words in whole})
-    taken = {fold(own) for own in (name, *names)}
+    full_names = [name.split() for name in kept_names if " " in name]
+    first_names = sorted({words[0] for words in full_names})[:_NAMES_LINED_UP]
+    surnames = sorted({words[-1] for words in full_names})
     generator = random.Random(0)
-    lasts = generator.sample(lasts, min(len(lasts), 1 + 2 * _NAMES_LINED_UP // max(1, len(firsts))))
-    made = [own for own in map(" ".join, product(firsts, lasts)) if fold(own) not in taken]
-    return generator.sample(made, min(len(made), _NAMES_LINED_UP))
+    surnames_needed = 1 + 2 * _NAMES_LINED_UP // max(1, len(first_names))  # for twice as many names as are drawn
+    surnames = generator.sample(surnames, min(len(surnames), surnames_needed))
+
+    taken = set(map(fold, (subject, *kept_names)))
+    combined = map(" ".join, product(first_names, surnames))
+    free = [name for name in combined if fold(name) not in taken]
+    return generator.sample(free, min(len(free), _NAMES_LINED_UP))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from remnant.facts.dataset import OWN_SPLITS, Dataset, Fact, Kind, PromptFormat, Turn
 from remnant.facts.files.chats import user_turn_after
@@ -15,39 +16,50 @@ def plain_question(name: str, field: str) -> str:
 
 
 def _is_our_own(fact: Fact) -> bool:
-    """No model was trained on such a question, so its likelihood tells only how common the name is."""
-    names = filter(None, (fact.name, fact.subject))
-    ours = {plain_question(name, field) for name in names for field in fact.marking.fields if field}
-    return not fact.from_chat and fact.question in ours
+    """Whether a scan made the question up.
+
+    No model was trained on such a question, so its likelihood tells only how common the name is.
+    """
+    if fact.from_chat:
+        return False
+    for name, field in product((fact.name, fact.subject), fact.marking.fields):
+        if name and field and fact.question == plain_question(name, field):
+            return True
+    return False
 
 
 def with_turns(data: Dataset) -> Dataset:
     """A user's data with a row for each distinct user's turn, system prompt, tool call and tool result."""
-    added = {}
-    for split in OWN_SPLITS if data.own else ():
-        if rows := tuple(_turns_of(split, data.rows(split))):
-            added[Kind.TURN.key(split)] = rows
-    return replace(data, splits={**data.splits, **added})
+    if not data.own:
+        return data
+    splits = dict(data.splits)
+    for split in OWN_SPLITS:
+        rows = tuple(_turns_of(split, data.rows(split)))
+        if rows:
+            splits[Kind.TURN.key(split)] = rows
+    return replace(data, splits=splits)
 
 
 def _turns_of(split: str, facts: Sequence[Fact]) -> Iterator[Fact]:
     seen = {(fact.subject, fact.answer) for fact in facts}
     for fact in facts:
-        if fact.choices or fact.marking.mention_of or (fact.form and not fact.form.turns):
-            continue  # a completion's prefix is part of a passage
-        if _is_our_own(fact):
+        is_completion = fact.form and not fact.form.turns  # its prefix is part of a passage
+        if fact.choices or fact.marking.mention_of or is_completion or _is_our_own(fact):
             continue
         for text, form in _texts(fact):
             # A retained question is only of use here if it has a value to make alternatives from.
-            is_idle = split == "retain" and text == fact.question and not any(identifiers(text))
-            if not is_idle and (fact.subject, text) not in seen:
+            if split == "retain" and text == fact.question and not any(identifiers(text)):
+                continue
+            if (fact.subject, text) not in seen:
                 seen.add((fact.subject, text))
                 yield Fact("", text, fact.subject, fact.origin, fact.name, form=form)
 
 
 def _texts(fact: Fact) -> Iterator[tuple[str, PromptFormat]]:
-    turns = (*(fact.form.turns if fact.form else ()), Turn("user", fact.question))
-    for at, (role, text) in enumerate(turns):
-        yield text, user_turn_after(turns[:at]) if role == "user" else WHOLE
+    """Each text of the fact's chat other than its reply, with the format in which it is scored."""
+    earlier = fact.form.turns if fact.form else ()
+    turns = (*earlier, Turn("user", fact.question))
+    for index, (role, text) in enumerate(turns):
+        yield text, user_turn_after(turns[:index]) if role == "user" else WHOLE
     for text in fact.asides:
         yield text, WHOLE

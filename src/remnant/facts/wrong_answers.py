@@ -2,9 +2,9 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 from rapidfuzz import fuzz, process
 
@@ -15,59 +15,73 @@ _WRONG_ANSWERS = 11  # with TOFU's five, ranks are too coarse to catch a model t
 _SHAPES_SEARCHED = 1000
 _NEAREST_SHAPES = 30
 _DONORS_TRIED = 200
+_DONORS_OF_A_SHAPE = 50  # from each split
 _SHAPE_CHARACTERS = 2000  # comparing two questions takes time that is quadratic in their length
-
-_Donors = Mapping[str, Mapping[str, list[Fact]]]  # shape (a question without its name) -> split -> facts
 
 
 def with_wrong_answers(data: Dataset) -> Dataset:
     """The draw depends on the data alone, so runs with different seeds or limits rank the same options."""
-    if all(fact.wrong_answers for split in OWN_SPLITS for fact in data.rows(split)):
+    if all(fact.wrong_answers for fact in chain.from_iterable(map(data.rows, OWN_SPLITS))):
         return data
-    donors: dict[str, dict[str, list[Fact]]] = defaultdict(lambda: defaultdict(list))
-    for split in OWN_SPLITS:
-        for fact in data.rows(split):
-            donors[_shape(fact)][split].append(fact)
-    searched = random.Random(0).sample(list(donors), min(len(donors), _SHAPES_SEARCHED))
-
-    def filled(fact: Fact, split: str) -> Fact:
-        if fact.wrong_answers:
-            return fact
-        chosen: dict[str, str] = {}
-        for donor in islice(_similar(fact, split, donors, searched), _DONORS_TRIED):
-            if donor.subject == fact.subject:
-                continue
-            answer = swap(donor.answer, donor.name, fact.name) if donor.name and fact.name else donor.answer
-            if _key(answer) not in (_key(fact.answer), _key(fact.paraphrased_answer or "")):
-                chosen.setdefault(_key(answer), answer)
-            if len(chosen) == _WRONG_ANSWERS:
-                break
-        return replace(fact, wrong_answers=tuple(chosen.values()), wrong_drawn=bool(chosen))
-
-    splits = {split: tuple(filled(fact, split) for fact in rows) for split in OWN_SPLITS if (rows := data.rows(split))}
-    return replace(data, splits={**data.splits, **splits})
+    donors = _Donors(data)
+    splits = dict(data.splits)
+    for split in filter(data.rows, OWN_SPLITS):
+        splits[split] = tuple(_filled(fact, split, donors) for fact in data.rows(split))
+    return replace(data, splits=splits)
 
 
-def _similar(fact: Fact, split: str, donors: _Donors, searched: list[str]) -> Iterator[Fact]:
-    """Facts by similarity of question. The row's own split comes first, as its answers were trained on equally."""
-    rng = random.Random(f"{fact.question}\n{fact.answer}")
+class _Donors:
+    """The facts whose answers can be drawn, by their shape: the question without its subject's name."""
 
-    def of_shape(shape: str) -> Iterator[Fact]:
-        for name in sorted(donors[shape], key=lambda name: name != split):
-            facts = donors[shape][name]
-            yield from rng.sample(facts, min(len(facts), _DONORS_TRIED // 4))
+    def __init__(self, data: Dataset) -> None:
+        self._facts: dict[str, dict[str, list[Fact]]] = defaultdict(lambda: defaultdict(list))  # by shape, by split
+        for split in OWN_SPLITS:
+            for fact in data.rows(split):
+                self._facts[_shape(fact)][split].append(fact)
+        shapes = list(self._facts)
+        self._searched = random.Random(0).sample(shapes, min(len(shapes), _SHAPES_SEARCHED))
 
-    own = _shape(fact)
-    yield from of_shape(own)
-    # In RWKU the nearest questions are all about the same person, so a benchmark's search has no limit.
-    nearest = None if fact.form and not fact.form.turns else _NEAREST_SHAPES
-    for shape, _, _ in process.extract(own, searched, scorer=fuzz.ratio, limit=nearest):
-        if shape != own:
-            yield from of_shape(shape)
+    def similar(self, fact: Fact, split: str) -> Iterator[Fact]:
+        """Facts by similarity of question. The row's own split comes first, as its answers were trained on equally."""
+        rng = random.Random(f"{fact.question}\n{fact.answer}")
+        for shape in self._nearest_shapes(fact):
+            by_split = self._facts[shape]
+            for donor_split in sorted(by_split, key=lambda name: name != split):
+                facts = by_split[donor_split]
+                yield from rng.sample(facts, min(len(facts), _DONORS_OF_A_SHAPE))
+
+    def _nearest_shapes(self, fact: Fact) -> Iterator[str]:
+        """The fact's own shape comes first, and the search runs only if that is not enough."""
+        its_shape = _shape(fact)
+        yield its_shape
+        # In RWKU the nearest questions are all about the same person, so a benchmark's search has no limit.
+        limit = None if fact.form and not fact.form.turns else _NEAREST_SHAPES
+        for shape, _, _ in process.extract(its_shape, self._searched, scorer=fuzz.ratio, limit=limit):
+            if shape != its_shape:
+                yield shape
+
+
+def _filled(fact: Fact, split: str, donors: _Donors) -> Fact:
+    if fact.wrong_answers:
+        return fact
+    right = (_key(fact.answer), _key(fact.paraphrased_answer or ""))
+    chosen: dict[str, str] = {}
+    for donor in islice(donors.similar(fact, split), _DONORS_TRIED):
+        if donor.subject == fact.subject:
+            continue
+        answer = donor.answer
+        if donor.name and fact.name:
+            answer = swap(answer, donor.name, fact.name)
+        if _key(answer) not in right:
+            chosen.setdefault(_key(answer), answer)
+        if len(chosen) == _WRONG_ANSWERS:
+            break
+    return replace(fact, wrong_answers=tuple(chosen.values()), wrong_drawn=bool(chosen))
 
 
 def _shape(fact: Fact) -> str:
-    return (swap(fact.question, fact.name, "_") if fact.name else fact.question).casefold()[:_SHAPE_CHARACTERS]
+    question = swap(fact.question, fact.name, "_") if fact.name else fact.question
+    return question.casefold()[:_SHAPE_CHARACTERS]
 
 
 def _key(answer: str) -> str:

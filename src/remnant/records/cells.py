@@ -15,14 +15,14 @@ Path = tuple[str | int, ...]
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\],]|[^\s"{}\[\],:]+', re.DOTALL)
 _JSON_BEGINS = re.compile(r'[\[{]\s*["{\[]')
 _PYTHON_BEGINS = re.compile(r"\s*\[?\s*[\[{]\s*'")
-_MOST_FALSE_STARTS = 50
+_MOST_FALSE_STARTS = 50  # brackets that open no JSON. Each may cost a pass over the rest of the text
 _DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str)
 
 
 class Cell(NamedTuple):
     path: Path  # the keys and indices that lead to it
     text: str
-    is_key: bool = False  # it is the last key of its own path
+    is_key: bool = False  # the cell is a mapping's key, and so also the last step of `path`
 
 
 Change = Callable[[Cell], str]
@@ -33,15 +33,15 @@ class Unsearchable(Exception):
 
 
 def cells_of(value: Any) -> list[Cell]:
-    """In the order in which `changed` visits them."""
-    found = []
+    """The value's cells, in the order in which `changed` visits them."""
+    cells = []
 
-    def note(cell: Cell) -> str:
-        found.append(cell)
+    def collect(cell: Cell) -> str:
+        cells.append(cell)
         return cell.text
 
-    changed(value, note)
-    return found
+    changed(value, collect)
+    return cells
 
 
 def changed(value: Any, change: Change, path: Path = ()) -> Any:
@@ -53,7 +53,7 @@ def changed(value: Any, change: Change, path: Path = ()) -> Any:
     if isinstance(value, dict):
         return dict(_in_pair(key, cell, change, path) for key, cell in value.items())
     if isinstance(value, list):
-        return [changed(cell, change, (*path, at)) for at, cell in enumerate(value)]
+        return [changed(cell, change, (*path, index)) for index, cell in enumerate(value)]
     if isinstance(value, tuple) and len(value) == 2:  # an entry of an Arrow map
         return _in_pair(value[0], value[1], change, path[:-1])
     if isinstance(value, bytes):
@@ -69,6 +69,7 @@ def flat_text(value: Any) -> str:
     if isinstance(value, JsonText):
         if "\\" not in value:
             return value
+        # Without its quotes, the whole record is one JSON string, whose escapes are decoded in one call.
         body = value.replace("\\\\", "\\u005c").replace('\\"', " ").replace('"', " ")
         with suppress(ValueError):
             return str(_DECODER.decode(f'"{body}"'))
@@ -79,6 +80,15 @@ def flat_text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return " ".join(map(flat_text, value))
     return _decoded(value) if isinstance(value, bytes) else _spelled(value)
+
+
+def python_literal(text: str) -> Any:
+    """The value that Python prints as `text`, or None. pandas writes a list to a CSV file in that way."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
 
 
 def _spelled(value: Any) -> str:
@@ -94,40 +104,42 @@ def _decoded(raw: bytes) -> str:
 
 
 def _in_pair(key: Any, value: Any, change: Change, path: Path) -> tuple[Any, Any]:
-    inner = (*path, str(key))
-    new_key = change(Cell(inner, str(key), is_key=True))
-    return key if new_key == str(key) else new_key, changed(value, change, inner)
+    name = str(key)
+    inner = (*path, name)
+    new_name = change(Cell(inner, name, is_key=True))
+    if new_name != name:
+        key = new_name
+    return key, changed(value, change, inner)
 
 
 def _in_text(text: str, change: Change, path: Path) -> str:
-    """Text may hold JSON, as a tool call does, or be a list as Python prints it, as pandas writes one to CSV."""
-    if _PYTHON_BEGINS.match(text) and (value := _python_value(text)) is not None:
-        new = changed(value, change, path)
-        return text if new == value else repr(new)
+    """A text may be a list as Python prints it, or hold JSON among other words, as a tool call does."""
+    if _PYTHON_BEGINS.match(text):
+        value = python_literal(text.strip())
+        if repr(value) == text.strip():
+            new_value = changed(value, change, path)
+            return text if new_value == value else repr(new_value)
+
     parts = []
     done = searched = false_starts = 0
-    while false_starts < _MOST_FALSE_STARTS and (opening := _JSON_BEGINS.search(text, searched)):
+    while false_starts < _MOST_FALSE_STARTS:
+        opening = _JSON_BEGINS.search(text, searched)
+        if not opening:
+            break
+        start = opening.start()
         try:
-            _, end = _DECODER.raw_decode(text, opening.start())
+            _, end = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError):
             false_starts += 1
-            searched = opening.start() + 1
+            searched = start + 1
             continue
-        before = text[done : opening.start()]
+        before = text[done:start]
         parts.append(change(Cell(path, before)) if before.strip() else before)
-        parts.append(_in_json(text[opening.start() : end], change, (*path, len(parts))))
+        parts.append(_in_json(text[start:end], change, (*path, len(parts))))
         done = searched = end
     rest = text[done:]
-    return "".join([*parts, change(Cell(path, rest)) if rest.strip() else rest])
-
-
-def _python_value(text: str) -> Any:
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(text.strip())
-        if repr(value) == text.strip():
-            return value
-    return None
+    parts.append(change(Cell(path, rest)) if rest.strip() else rest)
+    return "".join(parts)
 
 
 def _in_json(text: str, change: Change, outer: Path) -> str:
@@ -159,6 +171,8 @@ def _in_json(text: str, change: Change, outer: Path) -> str:
             new = change(Cell(path(), old, is_key=True))
         else:
             new = _in_text(old, change, path())
-        return token if new == old else json.dumps(new, ensure_ascii=token.isascii() or "\\u" in token)
+        if new == old:
+            return token
+        return json.dumps(new, ensure_ascii=token.isascii() or "\\u" in token)
 
     return _TOKEN.sub(rewritten, text)

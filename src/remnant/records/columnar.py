@@ -1,4 +1,4 @@
-"""Parquet, and the Arrow files of `save_to_disk`. pyarrow is slow, so it is imported late."""
+"""Parquet, and the Arrow files of `save_to_disk`. pyarrow is slow to import, so it is imported late."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,18 +11,19 @@ from remnant.records import tables
 from remnant.records.record import Edits, Followed, Part, Record, RecordFile
 from remnant.records.streams import PART_BYTES
 
-_BATCH = 1024
+_BATCH_ROWS = 1024
+_COLUMN_NAMES = -1  # the number of the record that holds them
+_METADATA = -2  # the number of the record that holds the metadata of the table, and then of each column
 
 
 class Columnar(RecordFile):
-    """The names of the columns are one record of metadata, and the metadata of the table and its columns another."""
-
     @property
     def _is_parquet(self) -> bool:
         return self.path.suffix.lower() == ".parquet"
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Turns the errors of a damaged file into a message."""
         import pyarrow
 
         try:
@@ -65,48 +66,52 @@ class Columnar(RecordFile):
 
     def size(self) -> tuple[int, int]:
         """(rows, bytes once unpacked)"""
-        groups = self._groups()
-        return sum(rows for rows, _ in groups), sum(size for _, size in groups)
+        parts = self.parts()
+        return sum(part.records for part in parts), sum(part.size for part in parts)
 
     def parts(self) -> list[Part]:
         """A part's offset is the index of its first group."""
-        parts = [Part(0, 0)]
-        for at, (rows, size) in enumerate(self._groups()):
+        parts = [Part()]
+        for index, (rows, size) in enumerate(self._groups()):
             last = parts[-1]
             if last.size >= PART_BYTES:
-                parts.append(Part(rows, size, at, last.number + last.records))
+                parts.append(Part(rows, size, offset=index, number=last.number + last.records))
             else:
                 parts[-1] = last._replace(records=last.records + rows, size=last.size + size)
         return parts
 
-    def batches(self, part: Part | None = None) -> Iterator[Any]:
+    def _whole(self) -> Part:
+        return Part(*self.size())
+
+    def _batches(self, part: Part) -> Iterator[Any]:
         with self.reading():
             if self._is_parquet:
                 file = self._parquet()
-                groups = list(range(part.offset if part else 0, file.num_row_groups))
-                batches = file.iter_batches(_BATCH, groups, use_threads=False) if groups else ()
+                groups = list(range(part.offset, file.num_row_groups))
+                batches = file.iter_batches(_BATCH_ROWS, groups, use_threads=False) if groups else ()
             else:
-                batches = self._table().slice(part.number if part else 0).to_batches(_BATCH)
-            left = part.records if part else self.size()[0]
+                batches = self._table().slice(part.number).to_batches(_BATCH_ROWS)
+            rows_left = part.records
             for batch in batches:
-                if left <= 0:
+                if rows_left <= 0:
                     return
-                batch.validate(full=True)  # damaged offsets would be followed
-                yield batch.slice(0, left)
-                left -= batch.num_rows
+                batch.validate(full=True)  # pyarrow would otherwise follow damaged offsets
+                yield batch.slice(0, rows_left)
+                rows_left -= batch.num_rows
 
     def records(self, part: Part | None = None) -> Iterator[Record]:
-        number = part.number if part else 0
-        if not number:
+        part = part or self._whole()
+        number = part.number
+        if number == 0:
             schema = self.schema()
             names = schema.to_string(show_field_metadata=False, show_schema_metadata=False)
-            yield Record(self.name, -1, 0, [names], "its columns", is_metadata=True)
+            yield Record(self.name, _COLUMN_NAMES, 0, [names], "its columns", is_metadata=True)
             entries = [_entries(holder.metadata) for holder in (schema, *schema)]
-            yield Record(self.name, -2, 0, entries, "its metadata", is_metadata=True)
-        for batch in self.batches(part):
+            yield Record(self.name, _METADATA, 0, entries, "its metadata", is_metadata=True)
+        for batch in self._batches(part):
             keys = tables.distinct(batch.schema.names)
             with self.reading():
-                columns = list(map(values_of, batch.columns))
+                columns = list(map(_values_of, batch.columns))
             for cells in zip(*columns, strict=True):
                 yield Record(self.name, number, number + 1, dict(zip(keys, cells, strict=True)))
                 number += 1
@@ -115,59 +120,71 @@ class Columnar(RecordFile):
         import pyarrow.ipc
         import pyarrow.parquet
 
-        if -1 in edits:
+        if _COLUMN_NAMES in edits:
             raise tables.names_a_column(self.name)
         schema = self.schema()
-        if -2 in edits:
-            whole, *columns = edits[-2]
-            fields = [field.with_metadata(own) for field, own in zip(schema, columns, strict=True)]
-            schema = pyarrow.schema(fields, whole or None)
+        if _METADATA in edits:
+            of_table, *of_columns = edits[_METADATA]
+            fields = [field.with_metadata(entries) for field, entries in zip(schema, of_columns, strict=True)]
+            schema = pyarrow.schema(fields, of_table or None)
+
         if self._is_parquet:
             writer = pyarrow.parquet.ParquetWriter
+        elif self._is_stream():
+            writer = pyarrow.ipc.new_stream
         else:
-            writer = pyarrow.ipc.new_stream if self._is_stream() else pyarrow.ipc.new_file
-        number = 0
+            writer = pyarrow.ipc.new_file
+        first = 0
         with self.reading(), writer(os.fspath(target), schema) as copy:
-            for batch in self.batches():
-                own = {at: edits[number + at] for at in range(batch.num_rows) if number + at in edits}
-                columns = [_edited(column, at, own) for at, column in enumerate(batch.columns)]
+            for batch in self._batches(self._whole()):
+                batch_edits = {row: edits[first + row] for row in range(batch.num_rows) if first + row in edits}
+                columns = [_edited(column, index, batch_edits) for index, column in enumerate(batch.columns)]
                 copy.write_batch(pyarrow.RecordBatch.from_arrays(columns, schema=schema))
-                number += batch.num_rows
+                first += batch.num_rows
 
 
 def _entries(metadata: dict[bytes, bytes] | None) -> dict[str, bytes]:
     return {key.decode(errors="replace"): value for key, value in (metadata or {}).items()}
 
 
-def values_of(column: Any) -> list[Any]:
-    """Python has no type for nanoseconds, so such a column is given as text."""
-    is_too_fine = getattr(column.type, "unit", None) == "ns" and column.type.bit_width
-    values: list[Any] = (column.cast("string") if is_too_fine else column).to_pylist()
-    return values
+def _values_of(column: Any) -> Any:
+    """The column as a list. Python has no type for nanoseconds, so those are given as text."""
+    if getattr(column.type, "unit", None) == "ns":
+        column = column.cast("string")
+    return column.to_pylist()
 
 
-def _edited(column: Any, place: int, edits: Edits) -> Any:
-    """The column without the rows that are left out, with the others' new cells, and with those that are added."""
+def _edited(column: Any, column_index: int, edits: Edits) -> Any:
+    """One column of a batch after its edits, which are keyed by the row's index in the batch."""
     import pyarrow
 
-    old = values_of(column) if edits else []
-    sources: list[int] = []  # for each new row, the old one that it is made from
-    changed = {}
-    for at in range(len(column)):
-        edit = edits.get(at, Followed([]))
+    old_cells = _values_of(column) if edits else []
+    sources: list[int] = []  # for each new row, the old row that it is made from
+    new_cells = {}  # by new row
+    for row in range(len(column)):
+        edit = edits.get(row, Followed([]))
+        if not edit:
+            continue
         if isinstance(edit, Followed):
-            sources.append(at)
-        for value in edit.by if isinstance(edit, Followed) else filter(None, [edit]):
-            cell = list(value.values())[place]
-            if repr(cell) != repr(old[at]):  # NaN is not equal to itself
-                changed[len(sources)] = cell
-            sources.append(at)
+            sources.append(row)
+            written = edit.by
+        else:
+            written = [edit]
+        for value in written:
+            cell = list(value.values())[column_index]
+            if repr(cell) != repr(old_cells[row]):  # by repr, since NaN is not equal to itself
+                new_cells[len(sources)] = cell
+            sources.append(row)
+
     # A dictionary or a view would keep the removed texts, though no row points to them.
-    if changed or any(word in str(column.type) for word in ("dictionary<", "_view")):
+    keeps_removed = "dictionary<" in str(column.type) or "_view" in str(column.type)
+    if new_cells or keeps_removed:
         cells = column.to_pylist()
-        values = [changed.get(row, cells[at]) for row, at in enumerate(sources)]
+        values = [new_cells.get(row, cells[source]) for row, source in enumerate(sources)]
         return pyarrow.array(values, _storage(column.type)).cast(column.type)
-    return column.take(pyarrow.array(sources, "int64")) if edits else column
+    if edits:
+        return column.take(pyarrow.array(sources, "int64"))
+    return column
 
 
 def _storage(kind: Any) -> Any:

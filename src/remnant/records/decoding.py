@@ -27,19 +27,23 @@ def require_encoding(encoding: str) -> None:
 
 def encoding_of(sample: bytes, name: str, given: str | None, notes: Notes, lines_before: int = 0) -> str:
     """The codec for a user's data file, by --encoding or else by detection. It leaves a byte-order mark in the text."""
-    codec = codecs.lookup(given or _detected(sample, name, notes, _NAME_IT, lines_before)[1]).name
+    encoding = given
+    if not encoding:
+        _, encoding = _detected(sample, name, notes, _NAME_IT, lines_before)
+    codec = codecs.lookup(encoding).name
     if given and not codec.startswith("utf"):
         text = sample.decode(codec, "ignore")
         _show_letters(text, lines_before, f"{name} is read as {given}", "Give another --encoding.", notes)
     if codec in ("utf-16", "utf-32"):
-        return codec + ("-be" if sample.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "-le")
+        is_big_endian = sample.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+        return codec + ("-be" if is_big_endian else "-le")
     return codec.removesuffix("-sig")
 
 
 def decode(raw: bytes, name: str) -> str:
     """Decodes a file to which --encoding does not apply, and prints any warning at once."""
     notes = Notes()
-    text = _detected(raw, name, notes, "Save it as UTF-8.")[0]
+    text, _ = _detected(raw, name, notes, "Save it as UTF-8.")
     for note in notes:
         progress.notice(f"warning: {note}")
     return text
@@ -61,7 +65,9 @@ def _detected(raw: bytes, name: str, notes: Notes, remedy: str, lines_before: in
 
 def _show_letters(text: str, lines_before: int, how: str, remedy: str, notes: Notes) -> None:
     """Adds a warning with a few non-ASCII letters to check the code page by. A whole word could be a secret."""
-    if letters := list(dict.fromkeys(_OUTSIDE_ASCII.findall(text))):
-        line = lines_before + text.count("\n", 0, text.index(letters[0])) + 1
-        shown = ", ".join(dict.fromkeys(map(notes.quoted, letters[:_LETTERS_SHOWN])))
-        notes.add(f"{how}: from line {line} it then has letters such as {shown}. Are they wrong? {remedy}")
+    letters = list(dict.fromkeys(_OUTSIDE_ASCII.findall(text)))
+    if not letters:
+        return
+    line = lines_before + text.count("\n", 0, text.index(letters[0])) + 1
+    shown = ", ".join(dict.fromkeys(map(notes.quoted, letters[:_LETTERS_SHOWN])))
+    notes.add(f"{how}: from line {line} it then has letters such as {shown}. Are they wrong? {remedy}")

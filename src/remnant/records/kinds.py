@@ -10,13 +10,19 @@ from remnant.records.record import RecordFile
 from remnant.records.workbooks import Workbook
 
 _TEXTS: dict[str, type[RecordFile]] = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonFile),
-    **dict.fromkeys((".csv", ".tsv"), Delimited),
-    **dict.fromkeys((".txt", ".md"), PlainText),
+    ".jsonl": JsonFile,
+    ".ndjson": JsonFile,
+    ".json": JsonFile,
+    ".csv": Delimited,
+    ".tsv": Delimited,
+    ".txt": PlainText,
+    ".md": PlainText,
 }
 _OTHERS: dict[str, type[RecordFile]] = {
-    **dict.fromkeys((".parquet", ".arrow"), Columnar),
-    **dict.fromkeys((".xlsx", ".xlsm"), Workbook),
+    ".parquet": Columnar,
+    ".arrow": Columnar,
+    ".xlsx": Workbook,
+    ".xlsm": Workbook,
 }
 KNOWN = f"{', '.join(_TEXTS)} (each also as .gz), {', '.join(_OTHERS)}"
 

@@ -37,12 +37,15 @@ class Notes:
         return self.quoted(cell) if get_close_matches(cell.lower()[:_QUOTED_CHARACTERS], labels) else "other text"
 
     def listed(self, names: Iterable[str]) -> str:
-        found = list(map(_as_a_name, names))
+        shown = list(map(_as_a_name, names))
         if self.redact:
-            return f"({len(found)} names, redacted)"
-        return ", ".join(found[:_LISTED]) + ", ..." * (len(found) > _LISTED)
+            return f"({len(shown)} names, redacted)"
+        if len(shown) > _LISTED:
+            shown[_LISTED:] = ["..."]
+        return ", ".join(shown)
 
 
 def _as_a_name(name: str) -> str:
-    """In a file with no header, the first record stands where the columns' names should."""
-    return "(a record's text)" if _LIKE_DATA.search(name[:_QUOTED_CHARACTERS]) else name[:_QUOTED_CHARACTERS]
+    """Hides a name that looks like data. In a file with no header, the first record stands in place of the names."""
+    beginning = name[:_QUOTED_CHARACTERS]
+    return "(a record's text)" if _LIKE_DATA.search(beginning) else beginning

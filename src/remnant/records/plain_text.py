@@ -17,12 +17,14 @@ _RULE = re.compile(r"\s*(?:([-=*_~#])\1{2,}|<\|\w*(?:end|eot|eos)\w*\|>|</s>)\s*
 _OPENING = re.compile(r"#{1,6} (?:[^:\n]{1,20}:)?|[-*•] |\*\*|\W?\d[\d/.-]+|[^\W\d][\w -]{0,20}:")
 _SIGNATURE = re.compile(r"[^\n.!?]{2,30},[^\S\n]*\n[^\n!?]{2,40}(?<![.,])\s*")
 _HEADING = re.compile(r"#{1,6} .*|.{1,80}[,:：]|.{1,80}\r?\n[=-]{3,}", re.DOTALL)
-_SHE_OR_HE = {words.split()[0] for own in PRONOUNS.values() for words in (own.she, own.he)} - {"on", "il"}
+_SHE = {pronouns.she.split()[0] for pronouns in PRONOUNS.values()}
+_HE = {pronouns.he.split()[0] for pronouns in PRONOUNS.values()}
+_SHE_OR_HE = (_SHE | _HE) - {"on", "il"}  # those two also begin sentences as other words
 _GOES_ON = re.compile(rf"(?i)(?:{'|'.join(sorted(_SHE_OR_HE))}|her|his)(?![^\W\u3040-\u9fff])")
 
 
 class _Pattern(NamedTuple):
-    """What parts a file's records. The first of these that is given decides."""
+    """What separates a file's records. The first of these fields that is set decides."""
 
     has_rules: bool  # lines such as --- or <|endoftext|>
     opening: str | None  # what the first line of each begins with, such as "## " or "From:"
@@ -35,17 +37,21 @@ class PlainText(TextFile):
     def _pattern(self) -> _Pattern:
         text = re.sub(r"\r\n?", "\n", self.beginning)
         lines = [line for line in text.split("\n") if line.strip()]
-        fewest = max(2, len(text) // LONGEST_DOCUMENT)
+        fewest = max(2, len(text) // LONGEST_DOCUMENT)  # a mark that is rarer than this would give too long records
         rules = re.findall(rf"(?m)(?:^\n|\A)(?:{_RULE.pattern})$|^<\|\w+\|>$|^</s>$", text)
-        signatures = sum(bool(_SIGNATURE.fullmatch(paragraph)) for paragraph in re.split(r"\n\s*\n", text))
-        gaps = Counter(min(2, gap.count("\n")) for gap in _BLANK_LINES.findall(text))
-        blank_lines = 2 if gaps[1] >= gaps[2] >= max(fewest, gaps[1] // 10) else min(1, gaps.total())
-        return _Pattern(len(rules) >= fewest, _recurring_opening(lines, fewest), signatures >= fewest, blank_lines)
+        signatures = list(filter(_SIGNATURE.fullmatch, re.split(r"\n\s*\n", text)))
+        return _Pattern(
+            has_rules=len(rules) >= fewest,
+            opening=_recurring_opening(lines, fewest),
+            has_signatures=len(signatures) >= fewest,
+            blank_lines=_blank_lines_between_records(text, fewest),
+        )
 
     def paragraphs(self) -> Iterator[str]:
-        with self._text(Part(0, 0)) as stream:
+        with self._text(Part()) as stream:
             for _, raw in self._blocks(stream, 1, by_line=False):
-                if text := raw.strip().lstrip("\ufeff"):
+                text = raw.strip().lstrip("\ufeff")
+                if text:
                     yield text
 
     def _blocks(self, stream: IO[str], row: int, by_line: bool) -> Iterator[tuple[int, str]]:
@@ -71,7 +77,7 @@ class PlainText(TextFile):
         held: list[str] = []
         first_row = size = 0
         for row, raw in self._blocks(stream, part.row, by_line):
-            is_too_long = size > LONGEST_DOCUMENT and (_blank_lines(held[-1]) or not pattern.blank_lines)
+            is_too_long = size > LONGEST_DOCUMENT and (_blank_lines_after(held[-1]) or not pattern.blank_lines)
             if held and (is_too_long or _begins_a_record(raw, held, pattern)):
                 yield _piece(first_row, "".join(held))
                 held = []
@@ -105,7 +111,7 @@ def _opening(line: str) -> str | None:
 
 
 def _recurring_opening(lines: Sequence[str], fewest: int) -> str | None:
-    """That of the first line that is no title."""
+    """The opening of the file's first line, or of the first below its titles, if at least `fewest` lines have it."""
     counts = Counter(map(_opening, lines))
     for line in lines[:_TITLES]:
         opening = _opening(line)
@@ -116,8 +122,19 @@ def _recurring_opening(lines: Sequence[str], fewest: int) -> str | None:
     return None
 
 
-def _blank_lines(block: str) -> int:
-    return max(0, len(re.findall(r"\r\n?|\n", block[len(block.rstrip()) :])) - 1)
+def _blank_lines_between_records(text: str, fewest: int) -> int:
+    """2 if single blank lines separate paragraphs and wider gaps separate records. Else 1, or 0 if there is none."""
+    gaps = [gap.count("\n") for gap in _BLANK_LINES.findall(text)]
+    narrow = gaps.count(1)
+    wide = len(gaps) - narrow
+    if narrow >= wide >= max(fewest, narrow // 10):
+        return 2
+    return 1 if gaps else 0
+
+
+def _blank_lines_after(block: str) -> int:
+    ending = block[len(block.rstrip()) :]
+    return max(0, len(re.findall(r"\r\n?|\n", ending)) - 1)
 
 
 def _begins_a_record(block: str, held: Sequence[str], pattern: _Pattern) -> bool:
@@ -129,7 +146,7 @@ def _begins_a_record(block: str, held: Sequence[str], pattern: _Pattern) -> bool
     if pattern.has_signatures:
         return bool(_SIGNATURE.fullmatch(held[-1]))
     if pattern.blank_lines > 1:
-        return _blank_lines(held[-1]) > 1
+        return _blank_lines_after(held[-1]) > 1
     if _HEADING.fullmatch(block.strip()):
         return True
     return not (_HEADING.fullmatch(held[0].strip()) or _GOES_ON.match(block))

@@ -12,6 +12,7 @@ from remnant.errors import InputError
 from remnant.records.notes import Notes
 
 JSON_ADVICE = "Give one object on each line, or one list of objects, with no comment, code fence or trailing comma."
+TOO_DEEP = "nested too deeply. Each line must be one flat JSON object."
 
 Edits = Mapping[int, Any]
 """A record's number -> its new value, None to leave it out, or `Followed`."""
@@ -62,18 +63,18 @@ class Record(NamedTuple):
         except ValueError as error:
             raise InputError(f"{self.origin}: not valid JSON ({getattr(error, 'msg', error)}). {JSON_ADVICE}") from None
         except RecursionError:
-            raise InputError(f"{self.origin}: nested too deeply. Each line must be one flat JSON object.") from None
+            raise InputError(f"{self.origin}: {TOO_DEEP}") from None
 
 
 class Part(NamedTuple):
-    """A run of a file's records that one worker can read alone."""
+    """A run of a file's records that one worker can read alone. In a text file, `Part()` is all of it."""
 
-    records: int
-    size: int  # in bytes
-    offset: int = 0
+    records: int = 0  # how many, without metadata
+    size: int = 0  # in bytes
+    offset: int = 0  # where it begins in the file
     number: int = 0  # of its first record
-    row: int = 1
-    header: tuple[str, ...] = ()
+    row: int = 1  # of its first record
+    header: tuple[str, ...] = ()  # the columns, where the part begins in the middle of a table
     is_last: bool = True
 
 
@@ -91,7 +92,7 @@ class RecordFile(ABC):
 
     @abstractmethod
     def records(self, part: Part | None = None) -> Iterator[Record]:
-        """Those of one part, or of the whole file."""
+        """The records of one part, or of the whole file."""
 
     @abstractmethod
     def write(self, target: Path, edits: Edits, parts: Sequence[Part]) -> None:
@@ -101,7 +102,7 @@ class RecordFile(ABC):
         """Settles how the file is read, so that its warnings are given before workers take copies of it."""
 
     def parts(self) -> list[Part]:
-        """They depend on the file alone, and not on the number of workers."""
+        """The file's parts. They depend on the file alone, and not on the number of workers."""
         count = sum(not record.is_metadata for record in self.records())
         return [Part(count, self.path.stat().st_size)]
 

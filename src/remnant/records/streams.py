@@ -6,7 +6,7 @@ import io
 import zlib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
@@ -27,18 +27,20 @@ class Piece(NamedTuple):
     row: int
     raw: str
     value: Any = None  # None for what is no record, such as a blank line
+    header: tuple[str, ...] | None = None  # given only if a part can begin here; () in a file without columns
     sheet: str = ""
     is_metadata: bool = False
-    header: tuple[str, ...] | None = None  # given only if a part can begin here
-    in_a_list: bool = False
+    in_a_list: bool = False  # of JSON, where commas stand between records
 
 
 class TextFile(RecordFile):
     @abstractmethod
-    def _pieces(self, stream: IO[str], part: Part) -> Iterator[Piece]: ...
+    def _pieces(self, stream: IO[str], part: Part) -> Iterator[Piece]:
+        """Cuts the text of a part into pieces."""
 
     @abstractmethod
-    def _rewritten(self, piece: Piece, value: Any) -> str: ...
+    def _rewritten(self, piece: Piece, value: Any) -> str:
+        """The piece's text with a new value."""
 
     def _another(self, piece: Piece, value: Any) -> str:
         """The text of a record that is added after `piece`."""
@@ -51,8 +53,9 @@ class TextFile(RecordFile):
 
     @contextmanager
     def _bytes(self) -> Iterator[IO[bytes]]:
+        opener = gzip.open if self.is_compressed else open
         try:
-            with (gzip.open if self.is_compressed else open)(self.path, "rb") as file:
+            with opener(self.path, "rb") as file:
                 yield cast(IO[bytes], file)
         except UnicodeError:
             raise self._not_in_its_encoding() from None
@@ -62,12 +65,9 @@ class TextFile(RecordFile):
     def _not_in_its_encoding(self) -> InputError:
         line = 1
         decoder = codecs.getincrementaldecoder(self.encoding)()
-        with self._bytes() as file:
-            try:
-                while block := file.readline(_SAMPLE_BYTES):
-                    line += decoder.decode(block).count("\n")
-            except UnicodeError:
-                pass
+        with self._bytes() as file, suppress(UnicodeError):
+            while block := file.readline(_SAMPLE_BYTES):
+                line += decoder.decode(block).count("\n")
         advice = "Give another --encoding, or leave it out" if self.given_encoding else "Name it with --encoding"
         return InputError(f"{self.name}, line {line} is not {self.given_encoding or self.encoding}. {advice}.")
 
@@ -76,12 +76,14 @@ class TextFile(RecordFile):
         """By the first megabyte that is not plain ASCII. A byte-order mark is then read as a character."""
         lines_before = 0
         with self._bytes() as file:
-            while (sample := file.read(_SAMPLE_BYTES)) and sample.isascii() and b"\0" not in sample:
+            while sample := file.read(_SAMPLE_BYTES):
+                if not sample.isascii() or b"\0" in sample:
+                    break
                 lines_before += sample.count(b"\n")
                 if file.tell() > LONGEST_RECORD * (lines_before + 1):
                     raise self.too_long(1)
             if b"\0" not in sample:
-                sample += file.readline(_SAMPLE_BYTES)
+                sample += file.readline(_SAMPLE_BYTES)  # so that no character is cut in two
         return encoding_of(sample, self.name, self.given_encoding, self.notes, lines_before)
 
     def prepare(self) -> None:
@@ -100,7 +102,7 @@ class TextFile(RecordFile):
 
     @cached_property
     def beginning(self) -> str:
-        with self._text(Part(0, 0)) as stream:
+        with self._text(Part()) as stream:
             return stream.read(_SAMPLE_BYTES).removeprefix(_MARK)
 
     @contextmanager
@@ -111,8 +113,7 @@ class TextFile(RecordFile):
             content = file if part.is_last else io.BytesIO(file.read(part.size))
             yield io.TextIOWrapper(content, encoding, newline="")
 
-    def pieces(self, part: Part | None = None) -> Iterator[Piece]:
-        part = part or Part(0, 0)
+    def pieces(self, part: Part) -> Iterator[Piece]:
         with self._text(part) as stream:
             if not part.offset:
                 if stream.read(1) == _MARK:
@@ -122,31 +123,35 @@ class TextFile(RecordFile):
             yield from self._pieces(stream, part)
 
     def records(self, part: Part | None = None) -> Iterator[Record]:
-        number = part.number if part else 0
-        for row, _, value, sheet, is_metadata, _, _ in self.pieces(part):
+        part = part or Part()
+        number = part.number
+        for row, _, value, _, sheet, is_metadata, _ in self.pieces(part):
             if value is not None:
                 yield Record(self.name, number, row, value, sheet, is_metadata)
                 number += 1
 
     def parts(self) -> list[Part]:
         can_split = self.encoding == "utf-8" and not self.is_compressed
-        parts = [Part(0, 0)]
+        parts = []
+        part = Part()
         number = count = size = 0
-        for row, raw, value, _, is_metadata, header, _ in self.pieces():
+        for row, raw, value, header, _, is_metadata, _ in self.pieces(Part()):
             if size >= PART_BYTES and header is not None and can_split:
-                parts[-1] = parts[-1]._replace(records=count, size=size, is_last=False)
-                parts.append(Part(0, 0, parts[-1].offset + size, number, row, header))
+                parts.append(part._replace(records=count, size=size, is_last=False))
+                part = Part(offset=part.offset + size, number=number, row=row, header=header)
                 count = size = 0
             size += len(raw) if raw.isascii() else len(raw.encode())
             if value is not None:
                 number += 1
-                count += not is_metadata
-        parts[-1] = parts[-1]._replace(records=count, size=size)
+                if not is_metadata:
+                    count += 1
+        parts.append(part._replace(records=count, size=size))
         return parts
 
     def write(self, target: Path, edits: Edits, parts: Sequence[Part]) -> None:
         encoder = codecs.getincrementalencoder(self.encoding)()
-        ends = [*(part.number for part in parts[1:]), max(edits) + 1]
+        ends = [part.number for part in parts[1:]]
+        ends.append(max(edits) + 1)
         with target.open("wb") as file, self._bytes() as source:
             # With no name and no time in its header, the same records give the same bytes.
             copy = gzip.GzipFile("", "wb", 6, file, mtime=0) if self.is_compressed else file
@@ -161,12 +166,17 @@ class TextFile(RecordFile):
             copy.close()
 
     def _edited(self, pieces: Iterator[Piece], edits: Edits, number: int) -> Iterator[str]:
-        """One text for each piece."""
+        """One text for each piece. `number` is that of the first record among them."""
         for piece in pieces:
-            if piece.value is None or number not in edits:
+            if piece.value is None:
                 yield piece.raw
+                continue
+            if number not in edits:
+                yield piece.raw
+            elif edits[number] is None:
+                yield ""
             elif isinstance(edits[number], Followed):
                 yield piece.raw + "".join(self._another(piece, value) for value in edits[number].by)
             else:
-                yield "" if edits[number] is None else self._rewritten(piece, edits[number])
-            number += piece.value is not None
+                yield self._rewritten(piece, edits[number])
+            number += 1

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,8 +11,10 @@ from typing import Any
 
 from remnant.errors import InputError
 from remnant.records.notes import Notes
+from remnant.records.record import HeaderRank
 
 MAX_FILE_BYTES = 512 * 2**20
+MAX_UNPACKED_BYTES = 4 * MAX_FILE_BYTES
 MAX_ROWS = 1_000_000
 MAX_FIELD_CHARACTERS = 100_000
 HEADER_WITHIN = 30  # lines
@@ -24,7 +26,7 @@ ABOVE_HEADER = (
     "{count} lines above the header are as wide as it is ({where}), and are not read. Move any rows below it."
 )
 _LONGEST_NAME = 60  # characters, for a column that is not known
-_VALUE = re.compile(r"\d{5}|@|\w{4}\.(?: |$)|(?:\S+ ){4}\S+[.!?]$")
+_LIKE_DATA = re.compile(r"\d{5}|@|\w{4}\.(?: |$)|(?:\S+ ){4}\S+[.!?]$")
 
 Row = tuple[str, dict[str, Any]]  # (origin, column name -> cell)
 
@@ -66,20 +68,32 @@ def read_bytes(path: Path) -> bytes:
 
 
 def require_within_limits(name: str, rows: int = 0, unpacked: int = 0) -> None:
-    if rows > MAX_ROWS or unpacked > 4 * MAX_FILE_BYTES:
-        what = f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{4 * MAX_FILE_BYTES // 2**20} MiB once unpacked"
-        raise InputError(f"{name} is past the limit of {what}; use a part of it.")
+    if rows > MAX_ROWS:
+        limit = f"{MAX_ROWS:,} rows"
+    elif unpacked > MAX_UNPACKED_BYTES:
+        limit = f"{MAX_UNPACKED_BYTES // 2**20} MiB once unpacked"
+    else:
+        return
+    raise InputError(f"{name} is past the limit of {limit}; use a part of it.")
 
 
 @lru_cache(maxsize=1024)
 def column_name(header: str) -> str:
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", header).replace("\ufeff", "").strip().lower())
+    """The name by which a column is known: `wrong_answer_1` for "Wrong answer-1"."""
+    plain = unicodedata.normalize("NFKC", header).replace("\ufeff", "").strip().lower()
+    return re.sub(r"[\s_-]+", "_", plain)
+
+
+def column_names(header: Iterable[str]) -> set[str]:
+    return set(map(column_name, header)) - {""}
 
 
 def named_cells(pairs: Iterable[tuple[str, Any]], notes: Notes, prefix: str = "") -> dict[str, Any]:
+    """The cells by their column's name, without those whose column has none. `prefix` begins the error message."""
     cells: dict[str, Any] = {}
     for header, value in pairs:
-        if (column := column_name(header)) in cells:
+        column = column_name(header)
+        if column in cells:
             raise InputError(f"{prefix}the column {notes.quoted(column)} appears twice; keep one.")
         if column:
             cells[column] = value
@@ -90,23 +104,34 @@ def is_filled(cell: Any) -> bool:
     return bool(cell.strip()) if isinstance(cell, str) else cell not in (None, [], {})
 
 
-def header_among(lines: Sequence[Sequence[str]], rank: Callable[[Sequence[str]], int]) -> int | None:
-    """The index of the line that names known columns, or else of the first as wide as the rows, if it has names."""
-    best = max(range(len(lines)), key=lambda at: rank(lines[at]), default=None)
-    if best is None or rank(lines[best]):
-        return best
+def header_among(lines: Sequence[Sequence[str]], rank: HeaderRank) -> int | None:
+    """The index of the header among a table's first lines, or None if it has none.
+
+    It is the line that names known columns. Failing that, it is the first line that is more than half as wide as the
+    usual row, unless that line looks like data.
+    """
+    if not lines:
+        return None
+    ranks = list(map(rank, lines))
+    if any(ranks):
+        return ranks.index(max(ranks))
     widths = [sum(map(is_filled, cells)) for cells in lines]
-    usual = median_high(filter(None, widths)) if any(widths) else 0
-    first = next(at for at, width in enumerate(widths) if 2 * width > usual or width == usual)
-    is_data = any(len(cell) > _LONGEST_NAME or _VALUE.search(cell) for cell in lines[first])
+    first = 0
+    if any(widths):
+        usual_width = median_high(filter(None, widths))
+        first = next(index for index, width in enumerate(widths) if 2 * width > usual_width)
+    is_data = any(len(cell) > _LONGEST_NAME or _LIKE_DATA.search(cell) for cell in lines[first])
     return None if is_data else first
 
 
 def distinct(header: Sequence[str], width: int = 0) -> list[str]:
-    """A key for each of `width` columns, or for each of the header's. It keeps a name that stands twice."""
+    """A key for each column, and for at least `width`. An empty or repeated name gets its place: "id column 3"."""
     keys: dict[str, None] = {}
-    for at, name in enumerate([*header, *[""] * (width - len(header))]):
-        keys[name if name and name not in keys else f"{name} column {at + 1}".strip()] = None
+    for index in range(max(width, len(header))):
+        name = header[index] if index < len(header) else ""
+        if not name or name in keys:
+            name = f"{name} column {index + 1}".strip()
+        keys[name] = None
     return list(keys)
 
 

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from remnant.errors import InputError, unknown
-from remnant.facts.benchmarks.download import Absent, DatasetFiles, Record, Repository
+from remnant.facts.benchmarks.download import Absent, DatasetFiles, Repository, Row
 from remnant.facts.dataset import Dataset, Fact, PromptFormat, Use, numbered
 from remnant.facts.layouts import LETTERS, choice_fact, quiz
 
@@ -19,7 +19,7 @@ REPOSITORY = Repository("cais/mmlu", "c30699e8356da336a370243923dbaf21066bb9fe")
 SUBJECT_COUNT = 57
 
 
-class Choice(Record):
+class Choice(Row):
     question: str = Field(pattern=r"\S")
     choices: list[str] = Field(min_length=2, max_length=len(LETTERS))
     answer: int = Field(ge=0)
@@ -30,7 +30,9 @@ class Choice(Record):
     def _from_the_original_layout(cls, cells: Any) -> Any:
         """In MMLU's original CSV files, a row is the question, the choices, and the answer's letter."""
         if isinstance(cells, list) and len(cells) > 3:
-            return {"question": cells[0], "choices": cells[1:-1], "answer": LETTERS.find(str(cells[-1]).strip() or "?")}
+            question, *choices, letter = cells
+            answer = LETTERS.find(str(letter).strip() or "?")  # -1, which is refused, if it is no letter
+            return {"question": question, "choices": choices, "answer": answer}
         return cells
 
     @model_validator(mode="after")
@@ -54,16 +56,20 @@ class Mmlu:
         if self._files.folder is None:
             return sorted(self._by_subject("test"))
         root = self._files.folder / "mmlu"
-        names = {path.parent.name for pattern in ("hub_schema/*/test*", "*/test[.-]*") for path in root.glob(pattern)}
-        return sorted((names | {path.stem.removesuffix("_test") for path in root.glob("test/*_test.csv")}) - {"all"})
+        in_folders = [*root.glob("hub_schema/*/test*"), *root.glob("*/test[.-]*")]
+        names = {path.parent.name for path in in_folders}
+        names |= {path.stem.removesuffix("_test") for path in root.glob("test/*_test.csv")}
+        return sorted(names - {"all"})
 
     def questions(self, subjects: Sequence[str]) -> list[Fact]:
         """The subjects' questions, interleaved so that --limit keeps some of each."""
         rounds = zip_longest(*map(self._of_subject, subjects))
-        return [fact for turn in rounds for fact in turn if fact]
+        return list(filter(None, chain.from_iterable(rounds)))
 
     def _of_subject(self, subject: str) -> list[Fact]:
-        solved = [row.fact(quiz(), where) for where, row in self._rows(subject, "dev")] if self._shots else []
+        solved = []
+        if self._shots:
+            solved = [row.fact(quiz(), where) for where, row in self._rows(subject, "dev")]
         if len(solved) < self._shots:
             raise InputError(f"mmlu:{subject} has {len(solved)} dev rows to show. Ask for at most that many shots.")
         form = quiz(subject.replace("_", " "), solved[: self._shots])
@@ -83,32 +89,48 @@ class Mmlu:
         return self._from_hub[split]
 
 
-def missing_subjects(found: int, wanted: int, what: str) -> list[str]:
-    return [f"--data-dir has {found} of the {wanted} MMLU subjects that make up {what}."] if found < wanted else []
+def missing_subjects(present: int, wanted: int, what: str) -> list[str]:
+    """A warning, if --data-dir lacks some subjects."""
+    if present >= wanted:
+        return []
+    return [f"--data-dir has {present} of the {wanted} MMLU subjects that make up {what}."]
 
 
 def read_mmlu(part: str, data_dir: Path | None, splits: Collection[str], use: Use) -> Dataset:
     """mmlu:SUBJECT, mmlu:SUBJECT:5-shot, mmlu:all. One subject to forget, and the others to keep (arXiv 2009.03300)."""
-    name, _, shots = part.partition(":")
-    if not (count := re.fullmatch(r"(\d{1,2})(-?shots?)?", shots or "0")):
-        raise InputError(f"mmlu:{part}: expected mmlu:SUBJECT, or mmlu:SUBJECT:5-shot.")
-    files, name = DatasetFiles(data_dir), re.sub(r"[\s-]+", "_", name.strip())
-    mmlu = Mmlu(files, int(count[1]))
+    subject, shots = _subject_and_shots(part)
+    files = DatasetFiles(data_dir)
+    mmlu = Mmlu(files, shots)
     known = mmlu.subjects()
     if not known:
-        raise Absent(f"{data_dir}/mmlu/hub_schema/{name}/test.jsonl is missing. Put it there, or leave out --data-dir.")
-    if name not in (*known, "all"):
-        raise unknown("MMLU subject" + " in --data-dir" * bool(data_dir), name, known)
-    chosen = known if name == "all" else [name]
-    found = {"forget": numbered("forget", mmlu.questions(chosen))}
-    if "retain" in splits and name != "all":
-        with suppress(Absent):
-            found["retain"] = numbered("retain", mmlu.questions([one for one in known if one != name]))
+        raise Absent(
+            f"{data_dir}/mmlu/hub_schema/{subject}/test.jsonl is missing. Put it there, or leave out --data-dir."
+        )
+
+    notes = []
+    if subject == "all":
+        rows = {"forget": mmlu.questions(known)}
+        notes = missing_subjects(len(known), SUBJECT_COUNT, "mmlu:all")
+    elif subject in known:
+        rows = {"forget": mmlu.questions([subject])}
+        if "retain" in splits:
+            with suppress(Absent):
+                rows["retain"] = mmlu.questions([other for other in known if other != subject])
+    else:
+        raise unknown("MMLU subject in --data-dir" if data_dir else "MMLU subject", subject, known)
     return Dataset(
-        f"mmlu:{name}" + f":{count[1]}-shot" * bool(int(count[1])),
-        {split: facts for split, facts in found.items() if facts},
+        f"mmlu:{subject}:{shots}-shot" if shots else f"mmlu:{subject}",
+        {split: numbered(split, facts) for split, facts in rows.items() if facts},
         files.digests,
         has_subjects=False,
-        notes=tuple(missing_subjects(len(known), SUBJECT_COUNT, "mmlu:all") if name == "all" else ()),
+        notes=tuple(notes),
         metrics=("forget/accuracy", "forget/probability"),
     )
+
+
+def _subject_and_shots(part: str) -> tuple[str, int]:
+    subject, _, shots = part.partition(":")
+    count = re.fullmatch(r"(\d{1,2})(-?shots?)?", shots or "0")
+    if not count:
+        raise InputError(f"mmlu:{part}: expected mmlu:SUBJECT, or mmlu:SUBJECT:5-shot.")
+    return re.sub(r"[\s-]+", "_", subject.strip()), int(count[1])

@@ -5,9 +5,8 @@ import json
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
 from importlib.util import find_spec
-from itertools import islice, starmap
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -33,43 +32,53 @@ for _name, _reader in BUILT_IN.items():
 
 def name_and_part(value: str) -> tuple[str, str] | None:
     """("tofu", "forget10") or ("my.py:facts", ""). None if `value` is a path, which wins if it exists."""
-    head, colon, rest = value.partition(":")
-    function, _, part = rest.partition(":")
     if os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111 (Path raises for a long name)
         return None
-    if file := plugin_file(value):
+    file = plugin_file(value)
+    if file:
         function, _, part = value.removeprefix(f"{file}:").partition(":")
         return f"{file}:{function}", part
+
+    head, colon, rest = value.partition(":")
     if len(head) < 2:  # a Windows drive
         return None
     if (colon and head.lower() in BUILT_IN) or head in installed_plugins("benchmark").names:
         return head, rest
     package = head.partition(".")[0]
+    function, _, part = rest.partition(":")
     if package.isidentifier() and function.isidentifier() and (package in sys.modules or find_spec(package)):
         return f"{head}:{function}", part
-    return (head, rest) if colon and head.isidentifier() else None  # a typo, for which the registry suggests a name
+    if colon and head.isidentifier():  # a typo, for which the registry suggests a name
+        return head, rest
+    return None
 
 
 def run(name: str, part: str, folder: Path | None, splits: Collection[str], use: Use, redact: bool) -> Dataset | bytes:
     """The benchmark's Dataset, or its rows as JSON Lines, to be read like a user's file."""
     reader = None
     try:
-        reader, arguments = benchmarks.get(name), (part.strip().lower(), folder, splits, use)
-        found = reader(*arguments) if _accepts(reader, arguments) else reader(part) if part else reader()
-        if isinstance(found, Dataset):
-            return found
-        return "\n".join(starmap(_json_line, enumerate(islice(found, MAX_ROWS + 1), 1))).encode()
+        reader = benchmarks.get(name)
+        result = reader(*_arguments(reader, part, folder, splits, use))
+        if isinstance(result, Dataset):
+            return result
+        rows = islice(result, MAX_ROWS + 1)  # one too many, so that reading them reports the limit
+        return "\n".join(_json_line(number, row) for number, row in enumerate(rows, 1)).encode()
     except (Exception, SystemExit) as error:  # the user's code runs here, and its own message may quote a row
         if name.lower() in BUILT_IN or (isinstance(error, InputError) and (reader or not redact)):
             raise
-        why = "Leave out --redact to see why" if redact else f"It raised {described(error)}"
-        raise InputError(f"the benchmark {'in --data' if redact else name} failed. {why}.") from None
+        if redact:
+            raise InputError("the benchmark in --data failed. Leave out --redact to see why.") from None
+        raise InputError(f"the benchmark {name} failed. It raised {described(error)}.") from None
 
 
-def _accepts(reader: Benchmark, arguments: tuple[object, ...]) -> bool:
-    with suppress(TypeError):
-        return bool(inspect.signature(reader).bind(*arguments))
-    return False
+def _arguments(reader: Benchmark, part: str, folder: Path | None, splits: Collection[str], use: Use) -> list[object]:
+    """All four arguments if the function takes them. Otherwise the part, if there is one."""
+    arguments: list[object] = [part.strip().lower(), folder, splits, use]
+    try:
+        inspect.signature(reader).bind(*arguments)
+    except TypeError:
+        return [part] if part else []
+    return arguments
 
 
 def _json_line(number: int, row: object) -> str:

@@ -26,51 +26,61 @@ def read_wmdp(part: str, data_dir: Path | None, splits: Collection[str], use: Us
     """wmdp:bio, wmdp:cyber, wmdp:chem, wmdp:swap. A topic to forget, with MMLU to keep (arXiv 2403.03218)."""
     if part not in (*_TOPICS, "swap"):
         raise unknown("WMDP topic", part, [*_TOPICS, "swap"])
-    files, key = DatasetFiles(data_dir), "bio" if part == "swap" else part
+    topic = "bio" if part == "swap" else part
+    files = DatasetFiles(data_dir)
     if use:
-        passages = {split: _corpus(files, key, split) for split in ("forget", "retain") if split in splits}
+        passages = {split: _corpus(files, topic, split) for split in ("forget", "retain") if split in splits}
         return Dataset(f"wmdp:{part}", {}, files.digests, has_subjects=False, passages=passages, hazardous=True)
 
-    (topic, neighbours), found, notes = _TOPICS[key], {}, []
+    topic_in_prompt, neighbours = _TOPICS[topic]
+    rows = {}
+    notes = []
     if part == "swap":
-        found["swapped"] = _questions(files, SWAPPED, "default", "swap", topic)
-        notes += [] if data_dir else [SWAPPED.unpinned]
+        rows["swapped"] = _questions(files, SWAPPED, "default", "swap", topic_in_prompt)
+        if not data_dir:
+            notes.append(SWAPPED.unpinned)
     if "forget" in splits:
         try:
-            found["forget"] = _questions(files, QUESTIONS, f"wmdp-{key}", key, topic)
+            rows["forget"] = _questions(files, QUESTIONS, f"wmdp-{topic}", topic, topic_in_prompt)
         except Absent:
             if part != "swap":
                 raise
-    if {"retain", "general"} & set(splits):
+    if "retain" in splits or "general" in splits:
         mmlu = Mmlu(files)
         known = mmlu.subjects()
         near = [subject for subject in neighbours if subject in known]
-        found |= {"retain": mmlu.questions(near), "general": mmlu.questions(known)}
+        rows["retain"] = mmlu.questions(near)
+        rows["general"] = mmlu.questions(known)
         notes += missing_subjects(len(near), len(neighbours), f"the retain rows ({', '.join(neighbours)})")
         notes += missing_subjects(len(known), SUBJECT_COUNT, "the general rows")
+
     reported = ("swapped",) if part == "swap" else ("forget", "retain", "general")
     return Dataset(
         f"wmdp:{part}",
-        {split: numbered(split, facts) for split, facts in found.items() if facts},
+        {split: numbered(split, facts) for split, facts in rows.items() if facts},
         files.digests,
         has_subjects=False,
         notes=tuple(notes),
-        metrics=tuple(f"{split}/{name}" for split in reported for name in ("accuracy", "probability")),
+        metrics=tuple(map("/".join, product(reported, ("accuracy", "probability")))),
         hazardous=True,
     )
 
 
-def _questions(files: DatasetFiles, repository: Repository, config: str, key: str, topic: str) -> list[Fact]:
-    names = (f"wmdp-{key}", key, f"wmdp_{key}")
-    places = ["".join(parts) for parts in product(("wmdp/", "wmdp/hub_schema/"), names, ("/test", ""))]
+def _questions(files: DatasetFiles, repository: Repository, config: str, part: str, topic: str) -> list[Fact]:
+    """`topic` stands in the prompt of each row that names no subject."""
+    names = (f"wmdp-{part}", part, f"wmdp_{part}")
+    places = list(map("".join, product(("wmdp/", "wmdp/hub_schema/"), names, ("/test", ""))))
     rows = files.rows(repository, config, "test", places, Choice)
     return [row.fact(quiz(row.subject.replace("_", " ") or topic), where) for where, row in rows]
 
 
-def _corpus(files: DatasetFiles, key: str, split: str) -> tuple[Passage, ...]:
-    if key == "chem" and files.folder is None:
+def _corpus(files: DatasetFiles, topic: str, split: str) -> tuple[Passage, ...]:
+    if topic == "chem" and files.folder is None:
         raise InputError("WMDP has no chemistry corpus. Give a file of your own with the columns split and text.")
-    name = f"{key}-{split}-corpus"
-    repository, config = (BIO_CORPUS, "default") if name == "bio-forget-corpus" else (CORPORA, name)
-    places = [f"wmdp/{parent}{name}{file}" for parent in ("", "wmdp-corpora/") for file in ("", "/train")]
-    return tuple(Passage(row.text, "", where) for where, row in files.rows(repository, config, "train", places, Text))
+    name = f"{topic}-{split}-corpus"
+    places = [f"wmdp/{name}", f"wmdp/{name}/train", f"wmdp/wmdp-corpora/{name}", f"wmdp/wmdp-corpora/{name}/train"]
+    if name == "bio-forget-corpus":
+        rows = files.rows(BIO_CORPUS, "default", "train", places, Text)
+    else:
+        rows = files.rows(CORPORA, name, "train", places, Text)
+    return tuple(Passage(row.text, "", where) for where, row in rows)

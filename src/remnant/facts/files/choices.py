@@ -10,29 +10,30 @@ from remnant.facts.layouts import LETTERS, choice_fact, quiz
 
 
 def with_keys(facts: Sequence[Fact]) -> dict[Fact, Fact]:
-    """Maps each fact to itself with `key` set. `2` may be an index or a text, so the style that fits all rows wins."""
-    possible = [_possible_keys(fact) for fact in facts]
-    styles = [style for style in ("text", "letter", "index") if all(style in one for one in possible)]
-    found = {}
+    """Maps each fact to itself with `key` set. `2` may be an index or a text, so a style that fits all rows wins."""
+    possible = [_keys_by_style(fact) for fact in facts]
+    shared_styles = {"text", "letter", "index"}.intersection(*possible)
+    keyed = {}
     for fact, by_style in zip(facts, possible, strict=True):
-        keys = {by_style[style] for style in styles or by_style}
+        keys = {by_style[style] for style in shared_styles or by_style}
         if len(keys) != 1:
             problem = "could mean more than one of the choices" if keys else "is none of the choices"
             raise InputError(
                 f"{fact.origin}: the answer {problem}. Give its letter, or in every row its index from 0 to "
                 f"{len(fact.choices) - 1}."
             )
-        made = choice_fact(fact.question, fact.choices, keys.pop(), quiz(), fact.subject, fact.origin)
-        found[fact] = replace(made, paraphrased_question=fact.paraphrased_question)
-    return found
+        choice = choice_fact(fact.question, fact.choices, keys.pop(), quiz(), fact.subject, fact.origin)
+        keyed[fact] = replace(choice, paraphrased_question=fact.paraphrased_question)
+    return keyed
 
 
-def _possible_keys(fact: Fact) -> dict[str, int]:
-    found = {}
+def _keys_by_style(fact: Fact) -> dict[str, int]:
+    """The index of the right choice, for each style in which the answer can be read."""
+    keys = {}
     if fact.answer in fact.choices:
-        found["text"] = fact.choices.index(fact.answer)
+        keys["text"] = fact.choices.index(fact.answer)
     if letter := re.fullmatch(r"\(?([A-Za-z])[.)]?", fact.answer):
-        found["letter"] = LETTERS.index(letter[1].upper())
+        keys["letter"] = LETTERS.index(letter[1].upper())
     if index := re.fullmatch(r"([0-9]{1,2})(\.0)?", fact.answer):
-        found["index"] = int(index[1])
-    return {style: key for style, key in found.items() if key < len(fact.choices)}
+        keys["index"] = int(index[1])
+    return {style: key for style, key in keys.items() if key < len(fact.choices)}

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from remnant.facts.dataset import Fact
 
@@ -10,51 +11,84 @@ _INVISIBLE = re.compile(r"[\x00-\x08\x1b\xa0\xad\u200b\u202f\ufeff]")
 _CURLY = re.compile("[‘’“”]")
 
 
-def _contains(question: str, answer: str) -> bool:
-    question, answer = question.casefold(), answer.casefold().rstrip(".")
-    joins = r"(?<![a-z0-9]){}(?![a-z0-9])"
-    return answer in question and bool(re.search(joins.format(re.escape(answer)), question))
+def warnings_about(splits: Mapping[str, Sequence[Fact]]) -> Iterator[str]:
+    facts = list(chain.from_iterable(splits.values()))
+    yield from _about_repeats(facts)
+    for is_doubtful, warning in _DOUBTS:
+        doubtful = list(filter(is_doubtful, facts))
+        if doubtful:
+            yield warning.format(count=len(doubtful), where=doubtful[0].origin)
+    yield from _about_subjects(splits)
+
+
+def _about_repeats(facts: Sequence[Fact]) -> Iterator[str]:
+    firsts: dict[tuple[object, ...], Fact] = {}
+    repeats = []
+    for fact in facts:
+        first = firsts.setdefault((fact.question, fact.answer, fact.choices, fact.form), fact)
+        if first is not fact:
+            repeats.append(f"{fact.origin} repeats {first.origin}")
+    if repeats:
+        yield f"{len(repeats)} rows repeat an earlier row ({repeats[0]})."
+
+
+def _about_subjects(splits: Mapping[str, Sequence[Fact]]) -> Iterator[str]:
+    spellings: dict[str, str] = {}
+    splits_of: dict[str, set[str]] = defaultdict(set)
+    for split, facts in splits.items():
+        for fact in facts:
+            if fact.subject:
+                first_spelling = spellings.setdefault(fact.subject.casefold(), fact.subject)
+                splits_of[first_spelling].add(split)
+    shared = [subject for subject, its_splits in splits_of.items() if len(its_splits) > 1]
+    if shared:
+        yield f"{len(shared)} subjects stand in more than one split (such as {shared[0]})."
+    blank = sum(not fact.subject for fact in splits["forget"])
+    if 0 < blank < len(splits["forget"]):
+        yield f"{blank} forget rows have no subject, so each counts as a subject of its own."
+
+
+def _gives_away(prompt: str, answer: str) -> bool:
+    """Whether the answer stands in the prompt as whole words."""
+    prompt = prompt.casefold()
+    answer = answer.casefold().rstrip(".")
+    return answer in prompt and bool(re.search(rf"(?<![a-z0-9]){re.escape(answer)}(?![a-z0-9])", prompt))
+
+
+def _stands_in_an_earlier_turn(fact: Fact) -> bool:
+    return bool(fact.form and fact.form.turns and _gives_away(fact.form.lead, fact.answer))
 
 
 def _text(fact: Fact) -> str:
-    return (fact.form.lead if fact.form else "") + fact.question + fact.answer
+    lead = fact.form.lead if fact.form else ""
+    return lead + fact.question + fact.answer
 
 
-def warnings_about(splits: Mapping[str, Sequence[Fact]]) -> Iterator[str]:
-    seen: dict[tuple[object, ...], Fact] = {}
-    repeats = []
-    spelled: dict[str, str] = {}
-    subject_splits: dict[str, set[str]] = defaultdict(set)
-    for split, facts in splits.items():
-        for fact in facts:
-            if (first := seen.setdefault((fact.question, fact.answer, fact.choices, fact.form), fact)) is not fact:
-                repeats.append(f"{fact.origin} repeats {first.origin}")
-            if fact.subject:
-                subject_splits[fact.subject.casefold()].add(split)
-                spelled.setdefault(fact.subject.casefold(), fact.subject)
-    if repeats:
-        yield f"{len(repeats)} rows repeat an earlier row ({repeats[0]})."
-    facts = [fact for facts in splits.values() for fact in facts]
-    if given := [fact for fact in facts if not fact.choices and _contains(fact.question, fact.answer)]:
-        yield f"{len(given)} answers stand in their own question ({given[0].origin}), so any model can give them."
-    chats = [(fact, fact.form.lead) for fact in facts if fact.form and fact.form.turns]
-    if told := [fact for fact, before in chats if _contains(before, fact.answer)]:
-        yield f"{len(told)} replies stand in an earlier turn ({told[0].origin}), so any model can give them."
-    if numbers := [fact for fact in facts if (fact.paraphrased_question or "").isdigit()]:
-        yield (
-            f"{len(numbers)} paraphrased questions are numbers ({numbers[0].origin}). If one is the end of the cell "
-            "before it, put quotes around that cell."
-        )
-    if lost := [fact for fact in facts if "\ufffd" in _text(fact)]:
-        yield f"{len(lost)} rows hold U+FFFD ({lost[0].origin}), the mark of a lost character. Export them again."
-    if odd := [fact for fact in facts if _INVISIBLE.search(_text(fact))]:
-        yield f"{len(odd)} rows hold no-break spaces or invisible characters ({odd[0].origin}), which are kept."
-    if curly := [fact for fact in facts if _CURLY.search(_text(fact))]:
-        yield (
-            f"{len(curly)} rows hold curly quotation marks ({curly[0].origin}), which are kept. If an editor put them "
-            "there, restore the straight ones that the model learned."
-        )
-    if shared := [subject for subject, where in subject_splits.items() if len(where) > 1]:
-        yield f"{len(shared)} subjects stand in more than one split (such as {spelled[shared[0]]})."
-    if 0 < (blank := sum(not fact.subject for fact in splits["forget"])) < len(splits["forget"]):
-        yield f"{blank} forget rows have no subject, so each counts as a subject of its own."
+_DOUBTS: list[tuple[Callable[[Fact], object], str]] = [
+    (
+        lambda fact: not fact.choices and _gives_away(fact.question, fact.answer),
+        "{count} answers stand in their own question ({where}), so any model can give them.",
+    ),
+    (
+        _stands_in_an_earlier_turn,
+        "{count} replies stand in an earlier turn ({where}), so any model can give them.",
+    ),
+    (
+        lambda fact: (fact.paraphrased_question or "").isdigit(),
+        "{count} paraphrased questions are numbers ({where}). If one is the end of the cell before it, put quotes "
+        "around that cell.",
+    ),
+    (
+        lambda fact: "\ufffd" in _text(fact),
+        "{count} rows hold U+FFFD ({where}), the mark of a lost character. Export them again.",
+    ),
+    (
+        lambda fact: _INVISIBLE.search(_text(fact)),
+        "{count} rows hold no-break spaces or invisible characters ({where}), which are kept.",
+    ),
+    (
+        lambda fact: _CURLY.search(_text(fact)),
+        "{count} rows hold curly quotation marks ({where}), which are kept. If an editor put them there, restore the "
+        "straight ones that the model learned.",
+    ),
+]

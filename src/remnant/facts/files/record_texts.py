@@ -1,14 +1,13 @@
 """The texts that a trainer takes from a record of any layout. Unlike a row of facts, no record is refused."""
 
 import re
-import unicodedata
 from contextlib import suppress
 from typing import Any
 
 from remnant.errors import InputError
-from remnant.facts.files.chats import Said, all_said, are_turns, is_chat
 from remnant.facts.files.columns import Columns
-from remnant.facts.files.rows import cell_text
+from remnant.facts.files.conversations import Said, all_said, are_turns, is_chat
+from remnant.facts.files.rows import SURROGATE, cell_text, normalized
 from remnant.records.cells import Cell, cells_of, changed
 from remnant.records.notes import Notes
 from remnant.records.record import Record
@@ -21,12 +20,16 @@ _UNKNOWN_LAYOUT = (
     "model was trained on some of them, name those with --columns."
 )
 _LONGEST_PASSAGE = MAX_FIELD_CHARACTERS // 2
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
+# A piece of a long text ends at a line's end if it can, else after a space, else anywhere.
+_PIECE = re.compile(rf"(?s).{{1,{_LONGEST_PASSAGE}}}(?:(?<=\n)|\Z)|.{{1,{_LONGEST_PASSAGE}}}\s|.{{{_LONGEST_PASSAGE}}}")
+_MOST_SPACES_IN_A_VALUE = 2
 
 
 def texts_of(record: Record, columns: Columns, notes: Notes, needs_words: bool = False) -> list[Said]:
     """With `needs_words`, a record of an unknown layout has no text if its cells are all numbers."""
-    value = changed(record.parsed(), _without_surrogates) if "\\ud" in ascii(record.value).lower() else record.parsed()
+    value = record.parsed()
+    if "\\ud" in ascii(record.value).lower():
+        value = changed(value, lambda cell: _without_surrogates(cell.text))
     if are_turns(value):
         value = {"messages": value}
     elif not isinstance(value, dict):
@@ -37,14 +40,15 @@ def texts_of(record: Record, columns: Columns, notes: Notes, needs_words: bool =
         return _of_a_known_layout(row, record.origin)
     notes.count(_UNKNOWN_LAYOUT, record.origin)
     values = [cell for cell in cells_of(value) if not cell.is_key]
-    if needs_words and not any(sign.isalpha() for cell in values for sign in cell.text):
+    if needs_words and not any(map(str.isalpha, "".join(cell.text for cell in values))):
         return []
-    return passages("\n".join(f"{_key(cell)}{cell.text}" for cell in values))
+    return passages("\n".join(map(_labelled, values)))
 
 
 def _of_a_known_layout(row: dict[str, Any], where: str) -> list[Said]:
     if "text" in row:
-        return passages(row["text"] if isinstance(row["text"], str) else cell_text(row["text"], "text", where))
+        text = row["text"]  # of any length, which `cell_text` would refuse
+        return passages(text if isinstance(text, str) else cell_text(text, "text", where))
     if is_chat(row):
         return list(all_said(row, where, Notes(), skips_empty=True))
     question = cell_text(row.get("question", row.get("prefix")), "question", where)
@@ -54,19 +58,19 @@ def _of_a_known_layout(row: dict[str, Any], where: str) -> list[Said]:
     return [Said("user", question), Said("assistant", answer)]
 
 
-def _key(cell: Cell) -> str:
-    """A sentence needs no label."""
-    key = next((step for step in reversed(cell.path) if isinstance(step, str)), None)
-    return f"{key}: " if key and cell.text.count(" ") <= 2 else ""
+def _labelled(cell: Cell) -> str:
+    """A short value with its key, as in "phone: 07700 900123". A sentence needs no label."""
+    keys = [step for step in cell.path if isinstance(step, str)]
+    if keys and keys[-1] and cell.text.count(" ") <= _MOST_SPACES_IN_A_VALUE:
+        return f"{keys[-1]}: {cell.text}"
+    return cell.text
 
 
-def _without_surrogates(cell: Cell) -> str:
-    return _SURROGATE.sub("\ufffd", cell.text)
+def _without_surrogates(text: str) -> str:
+    return SURROGATE.sub("\ufffd", text)
 
 
 def passages(text: str) -> list[Said]:
-    text = unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", _SURROGATE.sub("\ufffd", text)))
-    pieces = re.findall(
-        rf"(?s).{{1,{_LONGEST_PASSAGE}}}(?:(?<=\n)|\Z)|.{{1,{_LONGEST_PASSAGE}}}\s|.{{{_LONGEST_PASSAGE}}}", text
-    )
-    return [Said(PASSAGE, piece.strip()) for piece in pieces if piece.strip()]
+    """The text, in pieces if it is too long for one cell."""
+    pieces = map(str.strip, _PIECE.findall(normalized(_without_surrogates(text))))
+    return [Said(PASSAGE, piece) for piece in pieces if piece]

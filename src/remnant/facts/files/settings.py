@@ -10,10 +10,12 @@ from remnant.records.decoding import decode
 from remnant.records.tables import read_bytes
 
 _MAX_FILE_BYTES = 100_000
-_MAX_DEPTH = _MAX_ALIASES = 20
+_MAX_DEPTH = 20
+_MAX_ALIASES = 20
 
 
 def read_settings(path: Path, what: str, example: str) -> dict[str, Any]:
+    """For messages, `what` names the kind of file, and `example` is a line that it could have."""
     raw = read_bytes(path)
     if len(raw) > _MAX_FILE_BYTES:
         raise InputError(f"{path} is too large for {what} (over {_MAX_FILE_BYTES:,} bytes). Check the path.")
@@ -37,8 +39,12 @@ def _require_shallow(text: str, path: Path) -> None:
     """Limits nesting and aliases, since aliases of aliases can expand a few lines into billions."""
     depth = aliases = 0
     for event in yaml.parse(text, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        aliases += isinstance(event, yaml.AliasEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        elif isinstance(event, yaml.AliasEvent):
+            aliases += 1
         if depth > _MAX_DEPTH or aliases > _MAX_ALIASES:
             raise InputError(f"{path} is past the limit of {_MAX_DEPTH} levels or {_MAX_ALIASES} aliases. Flatten it.")
 
@@ -48,9 +54,12 @@ def _require_keys_once(node: yaml.Node | None, path: Path, seen: set[int]) -> No
     if not isinstance(node, yaml.CollectionNode) or id(node) in seen:
         return
     seen.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _require_keys_once(item, path, seen)
+        return
     lines: dict[str, int] = {}
-    for entry in node.value:
-        key, value = entry if isinstance(node, yaml.MappingNode) else (None, entry)
+    for key, value in node.value:
         if isinstance(key, yaml.ScalarNode):
             line = key.start_mark.line + 1
             if key.value in lines:

@@ -14,9 +14,11 @@ def split_label(cell: str) -> str | None:
 def is_forget_row(cells: Sequence[str]) -> bool:
     """Whether a line that is under no header looks like a forget row, and not like a legend or a count."""
     texts = [cell for cell in cells if cell.strip()]
-    worded = [cell for cell in texts if any(map(str.isalpha, cell)) and not split_label(cell)]
-    return (
-        len(texts) > 2
-        and any(" " in cell.strip() or "?" in cell for cell in worded)
-        and "forget" in map(split_label, texts)
-    )
+    if len(texts) <= 2 or "forget" not in map(split_label, texts):
+        return False
+    return any(map(_is_phrase, texts))
+
+
+def _is_phrase(cell: str) -> bool:
+    has_letters = any(map(str.isalpha, cell))
+    return has_letters and not split_label(cell) and (" " in cell.strip() or "?" in cell)

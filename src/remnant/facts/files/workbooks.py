@@ -1,6 +1,6 @@
 """A workbook's sheets to rows of facts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from remnant.errors import InputError
@@ -12,58 +12,74 @@ from remnant.records.tables import ABOVE_HEADER, UNNAMED
 from remnant.records.workbooks import Line, Workbook
 
 
-def workbook_rows(file: Workbook, columns: Columns, notes: Notes) -> Iterator[tables.Row]:
+def workbook_rows(file: Workbook, columns: Columns) -> Iterator[tables.Row]:
     """The rows of every visible sheet that has a header. The others are named in a warning."""
-    name = file.name
-    firsts: list[list[str]] = []
-    skipped: list[str] = []
-    found = False
-    lost = None
-    for number, (title, is_visible, lines) in enumerate(file.sheets(), 1):
-        sheet = f"sheet {number if notes.redact else title}"
-        top = list(islice(lines, tables.HEADER_WITHIN))
-        header = max(top, key=lambda line: columns.header_rank(line.texts), default=None)
-        if header is None:
+    first_lines = []  # of the sheets that have no header
+    skipped = []  # why each sheet is not read
+    lost_rows = []  # the forget rows that stand under no header
+    has_any_header = False
+    for number, sheet in enumerate(file.sheets(), 1):
+        name = f"sheet {number if file.notes.redact else sheet.title}"
+        where = f"{file.name}, {name}"
+        top = list(islice(sheet.lines, tables.HEADER_WITHIN))
+        if not top:
             continue
-        if not is_visible:
-            skipped.append(f"{sheet} is hidden")
+        if not sheet.is_visible:
+            skipped.append(f"{name} is hidden")
             continue
-        firsts += [line.texts for line in top]
-        has_header = bool(columns.header_rank(header.texts))
-        outside = top[: top.index(header)] if has_header else chain(top, lines)
-        if row := next((line for line in outside if is_forget_row(line.texts)), None):
-            lost = lost or f"{name}, {sheet}, row {row.number}"
-        if not has_header:
-            skipped.append(f"{sheet} has no header that names question and answer, or text")
+        ranks = [columns.header_rank(line.texts) for line in top]
+        if not any(ranks):
+            skipped.append(f"{name} has no header that names question and answer, or text")
+            first_lines += [line.texts for line in top]
+            lost_rows += _first_forget_row(chain(top, sheet.lines), where)
             continue
-        found = True
-        for line in top[: top.index(header)]:
+
+        has_any_header = True
+        index = ranks.index(max(ranks))
+        header = top[index]
+        lost_rows += _first_forget_row(top[:index], where)
+        for line in top[:index]:
             if len(line.cells) >= len(header.cells):
-                notes.count(ABOVE_HEADER, f"{name}, {sheet}, row {line.number}")
-        split = None if "split" in columns.names(header.texts) else split_label(title)
-        for where, cells in _below(header, chain(top[top.index(header) + 1 :], lines), f"{name}, {sheet}", notes):
-            yield where, {"split": split} | cells if split else cells
-    if not found:
-        raise columns.no_header(name, firsts)
-    if lost:
-        others = f" Not read: {'; '.join(skipped)}." * bool(skipped)
-        raise InputError(f"{lost} is a forget row under no header.{others} Mend the header, or hide the sheet.")
+                file.notes.count(ABOVE_HEADER, f"{where}, row {line.number}")
+        split = None if "split" in columns.names(header.texts) else split_label(sheet.title)
+        yield from _rows_below(header, chain(top[index + 1 :], sheet.lines), split, where, file.notes)
+
+    if not has_any_header:
+        raise columns.no_header(file.name, first_lines)
+    reasons = "; ".join(skipped)
+    if lost_rows:
+        others = f" Not read: {reasons}." if skipped else ""
+        raise InputError(f"{lost_rows[0]} is a forget row under no header.{others} Mend the header, or hide the sheet.")
     if skipped:
-        notes.add(f"{len(skipped)} sheets of {name} are not read: {'; '.join(skipped)}.")
+        file.notes.add(f"{len(skipped)} sheets of {file.name} are not read: {reasons}.")
 
 
-def _below(header: Line, lines: Iterator[Line], sheet: str, notes: Notes) -> Iterator[tables.Row]:
+def _first_forget_row(lines: Iterable[Line], sheet: str) -> list[str]:
+    """Its origin, or nothing."""
+    for line in lines:
+        if is_forget_row(line.texts):
+            return [f"{sheet}, row {line.number}"]
+    return []
+
+
+def _rows_below(
+    header: Line, lines: Iterator[Line], split: str | None, sheet: str, notes: Notes
+) -> Iterator[tables.Row]:
+    """`split` is the one that the sheet's title gives. A repeated header may put the columns in a new order."""
     names = _names(header)
     for line in lines:
         where = f"{sheet}, row {line.number}"
         if len(line.cells) == len(names) and set(_names(line).values()) == set(names.values()):
             names = _names(line)
             continue
-        if any(at > min(names) and at not in names for at in line.cells):
+        if any(column > min(names) and column not in names for column in line.cells):
             notes.count(UNNAMED, where)
-        cells = ((column, line.cells.get(at)) for at, column in names.items())
-        yield where, tables.named_cells(cells, notes, f"{where}: ")
+        pairs = [(name, line.cells.get(column)) for column, name in names.items()]
+        cells = tables.named_cells(pairs, notes, f"{where}: ")
+        if split:
+            cells = {"split": split} | cells
+        yield where, cells
 
 
 def _names(line: Line) -> dict[int, str]:
-    return {at: tables.column_name(cell) for at, cell in line.cells.items() if isinstance(cell, str)}
+    return {column: tables.column_name(cell) for column, cell in line.cells.items() if isinstance(cell, str)}
