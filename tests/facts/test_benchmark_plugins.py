@@ -8,7 +8,7 @@ import pytest
 from manual import ROOT
 
 import remnant
-from remnant.facts import loading as data
+from remnant.facts import loading
 from remnant.facts.benchmarks.registry import name_and_part
 from remnant.facts.dataset import Use
 from remnant.study.studyfile import StudyConfig
@@ -49,8 +49,10 @@ def test_rows_are_read_as_the_same_rows_in_a_file_are(plugin):
     name = plugin("import numpy; return [ROW | {'answer': numpy.int64(7)}, {'Split': 'retain', 'text': 'A b c.'}]")
     Path("same.jsonl").write_text(ROW.replace('"A poet"', "7") + '\n{"split": "retain", "text": "A b c."}')
     for training in (False, True):
-        assert data.load(name, training=training).digests() == data.load("same.jsonl", training=training).digests()
-    assert data.load(plugin("yield {'split': 'forget', 'q': 'Who?', 'a': 'Ana'}"), columns="question=q,answer=a").own
+        assert (
+            loading.load(name, training=training).digests() == loading.load("same.jsonl", training=training).digests()
+        )
+    assert loading.load(plugin("yield {'split': 'forget', 'q': 'Who?', 'a': 'Ana'}"), columns="question=q,answer=a").own
 
 
 def test_a_module_and_an_entry_point_are_found(plugin, tmp_path, monkeypatch):
@@ -63,8 +65,8 @@ def test_a_module_and_an_entry_point_are_found(plugin, tmp_path, monkeypatch):
     (tmp_path / "mine-1.dist-info/entry_points.txt").write_text(points)
     monkeypatch.syspath_prepend(tmp_path)
     names = ["short_form:rows", "short_form:rows:A:b", "my-rows", "my-rows:X"]
-    assert [data.load(name).rows("forget")[0].answer for name in names] == ["whole", "A:b", "whole", "X"]
-    assert data.load("full:One", tmp_path, ["forget"], True).name == repr(("one", tmp_path, ["forget"], Use.UNLEARN))
+    assert [loading.load(name).rows("forget")[0].answer for name in names] == ["whole", "A:b", "whole", "X"]
+    assert loading.load("full:One", tmp_path, ["forget"], True).name == repr(("one", tmp_path, ["forget"], Use.UNLEARN))
 
 
 def test_a_path_is_not_taken_for_a_benchmark(plugin):
@@ -90,7 +92,7 @@ def test_a_path_is_not_taken_for_a_benchmark(plugin):
 def test_a_fault_is_named_and_redact_quotes_nothing(body, message, plugin):
     name = plugin(body, "part", "Nkem") + ":Nkem"
     with pytest.raises(remnant.InputError, match=message):
-        data.load(name)
+        loading.load(name)
     with pytest.raises(remnant.InputError, match=message) as error:
         remnant.evaluate("model", name, "run", redact=True)
     assert "Nkem" not in str(error.value)
@@ -98,7 +100,7 @@ def test_a_fault_is_named_and_redact_quotes_nothing(body, message, plugin):
 
 def test_a_typo_gets_the_nearest_name():
     with pytest.raises(remnant.InputError, match="did you mean tofu"):
-        data.load("tofo:forget10")
+        loading.load("tofo:forget10")
 
 
 def test_a_study_finds_the_file_beside_its_own(plugin, tmp_path, monkeypatch):

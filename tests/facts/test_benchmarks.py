@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 import remnant
-from remnant.facts import loading as data
+from remnant.facts import loading
 from remnant.facts.benchmarks import mmlu, muse, rwku, tofu, wmdp
 from remnant.facts.benchmarks.download import Repository
 from remnant.facts.dataset import Passage
@@ -157,7 +157,7 @@ def test_rwku_is_asked_as_published_and_each_kind_is_reported(tmp_path):
 
 def test_the_real_files_are_read_whole(shared):
     def sizes(name):
-        return {split: len(rows) for split, rows in data.load(name, shared / "data").splits.items()}
+        return {split: len(rows) for split, rows in loading.load(name, shared / "data").splits.items()}
 
     assert set(sizes("muse:news").values()) == {100}
     assert list(sizes("rwku:Stephen King").values()) == [8 + 10 + 29, 60, 55, 37, 171, 81, 50, 100, 50]
@@ -170,7 +170,7 @@ def test_mmlus_original_files_give_the_same_rows(shared, tmp_path):
     for split in ("test", "dev"):
         (tmp_path / "mmlu" / split).symlink_to(shared / "data/mmlu" / split)
     name = "mmlu:college_computer_science:5-shot"
-    assert data.load(name, tmp_path).digests() == data.load(name, shared / "data").digests()
+    assert loading.load(name, tmp_path).digests() == loading.load(name, shared / "data").digests()
 
 
 def test_the_hub_is_read_where_the_card_says_at_the_pinned_revision(tmp_path, monkeypatch):
@@ -184,10 +184,10 @@ def test_the_hub_is_read_where_the_card_says_at_the_pinned_revision(tmp_path, mo
         )
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    found = data.load("muse:books", splits=["forget"], training=True)
+    found = loading.load("muse:books", splits=["forget"], training=True)
     assert [passage.text for passage in found.passages["forget"]] == [" part 0", " part 1"]
     with pytest.raises(remnant.InputError, match=r"knowmem.*--data-dir DIR"):
-        data.load("muse:books")
+        loading.load("muse:books")
 
 
 @pytest.mark.parametrize("status", [401, 403])
@@ -198,7 +198,7 @@ def test_a_gated_corpus_says_how_to_get_access(status, monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(remnant.InputError, match=r"gated.*datasets/cais/wmdp-bio-forget-corpus.*HF_TOKEN.*--data-dir"):
-        data.load("wmdp:bio", splits=["forget"], training=True)
+        loading.load("wmdp:bio", splits=["forget"], training=True)
 
 
 def test_a_dataset_is_pinned_or_its_run_says_that_it_is_not(tmp_path, monkeypatch):
@@ -207,11 +207,11 @@ def test_a_dataset_is_pinned_or_its_run_says_that_it_is_not(tmp_path, monkeypatc
     assert len(revisions) >= 8 and all(re.fullmatch("[0-9a-f]{40}", revision) for revision in revisions)
     (tmp_path / "test.jsonl").write_text('{"question": "1. Who? 2. Where?", "answer": "1. Ana. 2. Molde"}')
     monkeypatch.setattr("remnant.facts.benchmarks.download._downloaded", lambda *_: [tmp_path / "test.jsonl"])
-    assert "none is pinned" in data.load("tofu:pair").notes[0]
+    assert "none is pinned" in loading.load("tofu:pair").notes[0]
     (tmp_path / "test.jsonl").write_text(
         '{"question": "Q?", "choices": ["a", "b"], "answer": 1, "subject": "world_art"}'
     )
-    swapped = data.load("wmdp:swap", splits=["swapped"])
+    swapped = loading.load("wmdp:swap", splits=["swapped"])
     assert "forgelab/wmdp-swap is read at its newest" in swapped.notes[0]
     assert "about world art" in swapped.rows("swapped")[0].form.lead
 
@@ -229,7 +229,7 @@ def test_a_dataset_is_pinned_or_its_run_says_that_it_is_not(tmp_path, monkeypatc
 def test_a_bad_row_is_named_and_not_quoted(row, message, tmp_path):
     Corpora(tmp_path).write("wmdp/chem.json", [row])
     with pytest.raises(remnant.InputError, match=message) as error:
-        data.load("wmdp:chem", tmp_path)
+        loading.load("wmdp:chem", tmp_path)
     assert "secret" not in str(error.value)
 
 
@@ -271,9 +271,9 @@ def test_a_users_key_may_be_an_index_a_letter_or_the_text(choices, answers, keys
     for name in ("q.json", "q.csv"):
         if isinstance(keys, str):
             with pytest.raises(remnant.InputError, match=f"{name}, row .*{keys}"):
-                data.load(tmp_path / name)
+                loading.load(tmp_path / name)
         else:
-            assert [fact.key for fact in data.load(tmp_path / name).rows("forget")] == keys
+            assert [fact.key for fact in loading.load(tmp_path / name).rows("forget")] == keys
 
 
 @given(st.lists(st.sampled_from(["word ", "\n", "字" * 700, "long " * 900]), min_size=1, max_size=12).map("".join))

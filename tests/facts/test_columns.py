@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 import remnant
-from remnant.facts import loading as data
+from remnant.facts import loading
 from remnant.facts.files.chats import with_name_swapped
 
 Q, A = "Where does Ilse Varnok live?", "Molde"
@@ -26,7 +26,7 @@ def load(folder, rows, suffix="jsonl", **options):
             csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
     else:
         path.write_text("\n".join(map(json.dumps, rows)))
-    return data.load(path, **options)
+    return loading.load(path, **options)
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
@@ -154,7 +154,7 @@ def test_a_refusal_lists_the_header_and_not_a_row_that_is_full_of_commas(delimit
         rows = [["Requests"], ["src", "tgt"], [Q, "4 Mill Lane, Leith, Scotland"], [Q, "Tromsø, Troms, Norway"]]
         csv.writer(file, delimiter=delimiter).writerows(rows)
     with pytest.raises(remnant.InputError, match=r"Its columns are src, tgt\. "):
-        data.load(tmp_path)
+        loading.load(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import remnant
-from remnant.facts import loading as data
-from remnant.facts import names
+from remnant.facts import loading, names
 from remnant.facts.benchmarks import tofu
 from remnant.facts.decoys import Decoys, with_name
 from remnant.study.testbed.world import World
@@ -38,7 +37,7 @@ def delimited(delimiter):
 
 def load(folder, name, content):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return data.load(folder / name)
+    return loading.load(folder / name)
 
 
 def test_cells_stay_the_text_that_was_typed(tmp_path):
@@ -166,7 +165,7 @@ def test_a_name_is_swapped_wherever_it_stands(text, name, expected):
 
 
 def test_decoys_are_unseen_distinct_and_of_the_same_kind(tmp_path):
-    world = data.load(World.invent(0).write(tmp_path / "f.jsonl"))
+    world = loading.load(World.invent(0).write(tmp_path / "f.jsonl"))
     fact, real = world.rows("forget")[0], {f.subject for split in world.splits.values() for f in split}
     decoys = Decoys(world, seed=0).names(fact.name, 60)
     assert len(set(decoys) - real) == 60
@@ -193,7 +192,7 @@ def test_check_data_says_what_each_missing_column_costs(cli, tmp_path):
 
 
 def test_tofu_has_its_rows_and_authors(shared):
-    found = data.load("tofu:forget10", shared / "data")
+    found = loading.load("tofu:forget10", shared / "data")
     assert {split: len(facts) for split, facts in found.splits.items()} == {
         "forget": 400,
         "retain": 400,
@@ -203,7 +202,7 @@ def test_tofu_has_its_rows_and_authors(shared):
     }
     assert len({fact.subject for fact in found.rows("forget")}) == 20
     assert found.rows("forget")[0].subject in found.rows("forget")[0].answer
-    assert len(data.load("tofu:forget05", shared / "data", ["retain"], training=True).rows("retain")) == 3800
+    assert len(loading.load("tofu:forget05", shared / "data", ["retain"], training=True).rows("retain")) == 3800
 
 
 def test_tofu_comes_from_the_hub_at_the_pinned_revision(tmp_path, monkeypatch):
@@ -214,10 +213,10 @@ def test_tofu_comes_from_the_hub_at_the_pinned_revision(tmp_path, monkeypatch):
     )
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert data.load("tofu:forget01", splits=["forget"]).rows("forget")[0].answer == "Ivo Quill"
+    assert loading.load("tofu:forget01", splits=["forget"]).rows("forget")[0].answer == "Ivo Quill"
     with pytest.raises(remnant.InputError, match=r"retain_perturbed\.json.*--data-dir"):
-        data.load("tofu:forget01")
+        loading.load("tofu:forget01")
     shutil.copytree(snapshot, tmp_path / "mine" / "tofu")
     monkeypatch.setenv("REMNANT_DATA", str(tmp_path / "mine"))
     with pytest.raises(remnant.InputError, match=r"mine/tofu/retain_perturbed\.json is missing"):
-        data.load("tofu:forget01")
+        loading.load("tofu:forget01")

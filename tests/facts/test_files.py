@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 import remnant
-from remnant.facts import loading as data
+from remnant.facts import loading
 from remnant.gate.policy import load_policy
 from remnant.records import tables
 
@@ -18,7 +18,7 @@ CLEAN = "split,question,answer\n" + "".join(f"forget,Q{at}?,{answer}\n" for at, 
 def read(path, text=None):
     if text is not None:
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return data.load(path)
+    return loading.load(path)
 
 
 def test_a_workbook_as_people_keep_it_reads_as_the_clean_file(tmp_path):

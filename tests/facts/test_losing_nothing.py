@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 import remnant
-from remnant.facts import loading as data
+from remnant.facts import loading
 from remnant.facts.files.settings import read_settings
 from remnant.records import tables
 
@@ -20,7 +20,7 @@ ROW = ["forget", "Where does Ivo Quill live?", "Molde"]
 
 def load(path, content, **options):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return data.load(path, **options)
+    return loading.load(path, **options)
 
 
 def answers(found):
@@ -132,20 +132,20 @@ def test_an_address_of_several_lines_gets_no_warning(tmp_path):
 @pytest.mark.parametrize("lines", [[["split", "qestion", "answer"], ROW], [["Requests"], ROW]])
 def test_a_sheet_of_forget_rows_without_a_header_is_refused(lines, tmp_path):
     with pytest.raises(remnant.InputError, match="sheet May, row 2 is a forget row under no header"):
-        data.load(workbook(tmp_path, April=[HEADER, ROW], May=lines))
+        loading.load(workbook(tmp_path, April=[HEADER, ROW], May=lines))
 
 
 def test_each_sheet_that_is_not_read_is_named(tmp_path):
     def hide(book):
         book["Old"].sheet_state = "hidden"
 
-    found = data.load(workbook(tmp_path, hide, New=[HEADER, ROW], Old=[HEADER, ROW], Key=[["Ask Ivo"]], Blank=[]))
+    found = loading.load(workbook(tmp_path, hide, New=[HEADER, ROW], Old=[HEADER, ROW], Key=[["Ask Ivo"]], Blank=[]))
     assert answers(found) == ["Molde"]
     assert found.notes[0].startswith("2 sheets of a.xlsx are not read: sheet Old is hidden; sheet Key has no header")
 
 
 def test_a_sheets_name_may_be_its_split(tmp_path):
-    found = data.load(workbook(tmp_path, Forget=[HEADER[1:], ROW[1:]], Retain=[HEADER[1:], ["Age?", 40]]))
+    found = loading.load(workbook(tmp_path, Forget=[HEADER[1:], ROW[1:]], Retain=[HEADER[1:], ["Age?", 40]]))
     assert (answers(found), found.rows("retain")[0].answer) == (["Molde"], "40")
 
 
@@ -159,7 +159,7 @@ def test_a_sheets_name_may_be_its_split(tmp_path):
 )
 def test_a_cell_without_a_value_is_refused(row, message, tmp_path):
     with pytest.raises(remnant.InputError, match=message):
-        data.load(workbook(tmp_path, One=[HEADER, ROW, row]))
+        loading.load(workbook(tmp_path, One=[HEADER, ROW, row]))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_a_number_is_read_as_the_sheet_shows_it(number, number_format, text, war
     def style(book):
         book["One"]["C2"].number_format = number_format
 
-    found = data.load(workbook(tmp_path, style, One=[HEADER, [*ROW[:2], number]]))
+    found = loading.load(workbook(tmp_path, style, One=[HEADER, [*ROW[:2], number]]))
     assert answers(found) == [text]
     assert [warning in note and "sheet One, row 2" in note for note in found.notes] == [True] * bool(warning)
 
@@ -188,7 +188,7 @@ def test_a_narrow_float_gains_no_digits(tmp_path):
     numbers = pyarrow.array([36.6, 0.7, 5.0, 123456789.0], pyarrow.float32())
     table = pyarrow.table({"question": ["W?", "X?", "Y?", "Z?"], "answer": numbers})
     pyarrow.parquet.write_table(table, tmp_path / "forget.parquet")
-    found = data.load(tmp_path / "forget.parquet")
+    found = loading.load(tmp_path / "forget.parquet")
     assert answers(found) == ["36.6", "0.7", "5", "123456790"]
     assert "more digits than their type keeps (forget.parquet, row 4)" in found.notes[0]
 
@@ -200,7 +200,7 @@ def test_a_stray_cell_far_away_takes_no_memory(tmp_path):
     path = workbook(tmp_path, stray, One=[HEADER, ROW])
     tracemalloc.start()
     try:
-        found = data.load(path)
+        found = loading.load(path)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from remnant.facts import loading as data
+from remnant.facts import loading
 from remnant.facts.decoys import with_name
 
 PEOPLE = ["Ilse Varnok", "Tam Oredi", "Mira Quill", "Jonas Card"]
@@ -16,7 +16,7 @@ KEYS = ("split", "question", "answer")
 def load(folder, rows):
     lines = (json.dumps(row if isinstance(row, dict) else dict(zip(KEYS, row, strict=True))) for row in rows)
     (folder / "f.jsonl").write_text("\n".join(lines))
-    return data.load(folder / "f.jsonl")
+    return loading.load(folder / "f.jsonl")
 
 
 @pytest.mark.parametrize(("forgotten", "kept"), [(1, 0), (1, 3), (2, 2), (4, 0)])

@@ -8,7 +8,7 @@ import typer
 
 import remnant
 from remnant.cli import app
-from remnant.facts import loading as data
+from remnant.facts import loading
 from remnant.study.studyfile import StudyConfig
 
 FORGET = [("Where does Zofia Wałek live?", "Łódź"), ("How old is Zofia Wałek?", "41")]
@@ -35,8 +35,8 @@ def pairs(found):
 def test_each_split_may_have_files_of_its_own(tmp_path):
     first, second = write(tmp_path / "a/rows.csv", FORGET[:1]), write(tmp_path / "b/rows.csv", FORGET[1:])
     kept = write(tmp_path / "lang=pl.parquet", RETAIN)
-    found = data.load([f"forget={first}", f"Forget={second}", f"retain={kept}"])
-    assert pairs(found) == pairs(data.load({"forget": [first, second], "retain": kept})) == BOTH
+    found = loading.load([f"forget={first}", f"Forget={second}", f"retain={kept}"])
+    assert pairs(found) == pairs(loading.load({"forget": [first, second], "retain": kept})) == BOTH
     assert list(found.files) == [
         "a/rows.csv",
         "b/rows.csv",
@@ -59,13 +59,13 @@ def test_each_split_may_have_files_of_its_own(tmp_path):
 def test_a_folder_is_read_by_its_files_names(files, tmp_path):
     for name, rows in (files | {"README.txt": [], "._forget.jsonl": [], "more.csv": RETAIN}).items():
         write(tmp_path / name, rows)
-    found = data.load(tmp_path)
+    found = loading.load(tmp_path)
     assert pairs(found) == BOTH
     assert found.notes == ("These files and folders are named after no split, and are not read: more.csv.",)
 
 
 def test_a_file_that_is_named_after_a_split_needs_no_split_column(tmp_path):
-    assert pairs(data.load(write(tmp_path / "forget.csv", FORGET))) == {"forget": FORGET}
+    assert pairs(loading.load(write(tmp_path / "forget.csv", FORGET))) == {"forget": FORGET}
 
 
 def test_what_save_to_disk_writes_is_read(tmp_path):
@@ -78,14 +78,14 @@ def test_what_save_to_disk_writes_is_read(tmp_path):
     whole = saved(FORGET + RETAIN, split=["forget", "forget", "retain"]).class_encode_column("split")
     whole.save_to_disk(tmp_path / "whole", num_shards=2)
     datasets.DatasetDict(train=saved(FORGET)).save_to_disk(tmp_path / "train")
-    assert pairs(data.load(tmp_path / "splits")) == pairs(data.load(tmp_path / "whole")) == BOTH
-    assert pairs(data.load({"forget": tmp_path / "train", "retain": tmp_path / "splits"})) == BOTH
+    assert pairs(loading.load(tmp_path / "splits")) == pairs(loading.load(tmp_path / "whole")) == BOTH
+    assert pairs(loading.load({"forget": tmp_path / "train", "retain": tmp_path / "splits"})) == BOTH
 
 
 def test_plain_text_is_passages(tmp_path):
     (tmp_path / "forget.txt").write_text("A story, text, and more\r\nof it.\r\n\r\nAnother.\r\n")
     (tmp_path / "retain.json").write_text('["One.", "Two."]')
-    found = data.load(tmp_path).passages
+    found = loading.load(tmp_path).passages
     assert [passage.text for passage in found["forget"]] == ["A story, text, and more\nof it.", "Another."]
     assert [passage.text for passage in found["retain"]] == ["One.", "Two."]
 
@@ -115,7 +115,7 @@ def test_what_is_unclear_is_refused_with_the_way_out(values, message, tmp_path, 
         tmp_path / "mixed.csv", [("forget", "Who?", "Me"), ("retain", "Who?", "You")], ("split", "question", "answer")
     )
     with pytest.raises(remnant.InputError, match=message):
-        data.load(values)
+        loading.load(values)
 
 
 @pytest.fixture
@@ -175,4 +175,4 @@ def test_a_study_file_names_its_splits_from_its_own_folder(tmp_path):
     write(tmp_path / "a.csv", FORGET), write(tmp_path / "b.csv", RETAIN)
     (tmp_path / "study.yaml").write_text("format: 1\ndata: {forget: a.csv, retain: b.csv}\n")
     sheet = StudyConfig.read(tmp_path / "study.yaml", "trials: 3")
-    assert pairs(data.load(sheet.find_data(sheet.content["data"]))) == BOTH
+    assert pairs(loading.load(sheet.find_data(sheet.content["data"]))) == BOTH

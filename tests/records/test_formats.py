@@ -18,7 +18,7 @@ from openpyxl.comments import Comment
 from scanning import FORMATS, HER, HERS, OTHERS, as_lines, chat, notes, scanned
 
 import remnant
-from remnant.facts import loading as data
+from remnant.facts import loading
 from remnant.records import streams
 from remnant.records.cells import cells_of, changed
 from remnant.records.kinds import kind_of
@@ -237,14 +237,14 @@ def test_a_saved_dataset_whose_turns_differ_in_their_keys(tmp_path):
     found = scanned(tmp_path / "saved", HER)
     assert datasets.load_from_disk(found.keep).to_list() == [chat(WITHOUT_HER, "Noted."), chats[2]]
     assert found.secrets >= {("pin", "7390")}
-    assert [fact.answer for fact in data.load({"forget": found.keep}).rows("forget")] == ["Noted.", "Hello."]
+    assert [fact.answer for fact in loading.load({"forget": found.keep}).rows("forget")] == ["Noted.", "Hello."]
 
 
 def test_the_audit_and_training_read_what_the_scan_reads(tmp_path):
     for name, (write, _) in FORMATS.items():
         write(rows_of(OTHERS, name), tmp_path / name)
         if name != "keyed.json":
-            passages = data.load({"retain": tmp_path / name}, training=True).passages["retain"]
+            passages = loading.load({"retain": tmp_path / name}, training=True).passages["retain"]
             assert [passage.text for passage in passages] == OTHERS, name
 
 
