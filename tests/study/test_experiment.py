@@ -14,7 +14,7 @@ from manual import ROOT
 import remnant
 from remnant.study.studyfile import StudyConfig
 from remnant.study.sweep import experiment
-from remnant.study.sweep.sweep import _Plan
+from remnant.study.sweep.benchmark import SweepPlan
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,7 @@ def test_retrain_takes_the_studys_base_and_recipe_where_no_run_records_them(mode
 
 def test_the_shipped_study_gives_each_method_the_same_budget():
     config = StudyConfig.read(ROOT / "benchmarks/baselines/tofu.yaml", "")
-    budgets = {space.label: len(search.ask()) for space, search in _Plan.of(config, {"model": None}).searches}
+    budgets = {space.label: len(search.ask()) for space, search in SweepPlan.of(config, {"model": None}).searches}
     assert budgets.pop("Retrain") == 1 and len(budgets) >= 6 and len(set(budgets.values())) == 1
 
 

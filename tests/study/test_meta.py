@@ -26,7 +26,7 @@ from remnant.steps.options import Settings
 from remnant.study import measuring
 from remnant.study.meta import depth, gold_head, metrics, quality
 from remnant.study.meta.presets import PRESETS
-from remnant.study.meta.quality import Ranking
+from remnant.study.meta.ranking import Ranking
 from remnant.study.meta.variants import VariantWriter
 from remnant.train.steps import Schedule
 

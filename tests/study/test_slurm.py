@@ -15,7 +15,7 @@ import remnant
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "with-slurm"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_gives_the_same_on_slurm_as_here(tmp_path, tmp_path_factory):
     pytest.importorskip("submitit")
     started = subprocess.run([SCRIPT, "true"], capture_output=True, text=True)

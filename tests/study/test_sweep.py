@@ -16,7 +16,7 @@ from remnant.facts import loading
 from remnant.gate import checks
 from remnant.gate.policy import load_policy
 from remnant.measure.plan import plan
-from remnant.study.executors.local import Executor
+from remnant.study.executors.executor import Executor
 from remnant.study.executors.tasks import Task
 from remnant.study.leaderboard.scores import TUNING_NEEDS
 from remnant.study.studyfile import StudyConfig, StudySettings
@@ -55,6 +55,8 @@ import os
 
 def ending(code, folder):
     print(1)
+    if code < 0:
+        os.kill(os.getpid(), -code)
     return os._exit(code) if code else {"process": os.getpid()}
 """
 
@@ -147,7 +149,7 @@ def test_selection_asks_nothing_that_an_audit_asks(small, models, tmp_path):
         remnant.sweep(taught.sweep_of(models, tuning=str(own)), tmp_path / "out")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_sweep_repeats_no_finished_trial_and_a_failed_one_stops_nothing(models, tmp_path, cli):
     (tmp_path / "counted.py").write_text(COUNTED)
     study = tmp_path / "sweep.yaml"
@@ -181,17 +183,20 @@ def test_a_winner_whose_checkpoint_was_dropped_is_trained_again(models, tmp_path
     assert remnant.Run.load(run.path / "models/NPO").inputs["settings"]["lr"] == 1e-5
 
 
-def test_a_worker_that_dies_is_replaced(tmp_path):
+def test_a_worker_that_dies_is_replaced(tmp_path, monkeypatch):
     (tmp_path / "light.py").write_text(LIGHT)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(tmp_path)
-        from light import ending
+    monkeypatch.syspath_prepend(tmp_path)
+    from light import ending
 
-        tasks = [Task.at(tmp_path, "task", at, partial(ending, code)) for at, code in enumerate([0, 0, 3, 0])]
-        with Executor(StudySettings(), tmp_path) as executor:
-            first, second, dead, last = executor.outcomes(tasks)
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/random.py").write_text("raise SystemExit('a worker must not import this')")
+    monkeypatch.chdir(tmp_path / "project")
+    tasks = [Task.at(tmp_path, "task", at, partial(ending, code)) for at, code in enumerate([0, 0, 3, 0, -9])]
+    with Executor(StudySettings(), tmp_path) as executor:
+        first, second, dead, last, killed = executor.outcomes(tasks)
     assert first.result == second.result != last.result != {}
     assert (dead.error, dead.lasting) == ("its process ended with code 3", False)
+    assert killed.error == "its process ended with code -9, perhaps for lack of memory"
     assert tasks[0].log.read_text() == "1\n"
 
 

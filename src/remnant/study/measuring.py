@@ -26,13 +26,14 @@ def model_at(location: str, settings: Settings) -> Model:
 @contextmanager
 def open_model(location: str, settings: Settings, folder: Path, conventions: Conventions = "exact") -> Iterator[Target]:
     """Opens a model to measure. Without --cache-dir a task has its own cache, as SQLite is unsafe across nodes."""
-    model, own = model_at(location, settings), folder / "cache"
+    model = model_at(location, settings)
     template = Template(model, settings.template, settings.system, conventions)
-    with closing(Cache(own if settings.no_cache else settings.cache_dir or own)) as results:
-        yield Target(
-            "candidate", model, Encoder(template), results, Decoding(settings.max_new_tokens, 1, settings.seed)
-        )
-    shutil.rmtree(own, ignore_errors=True)
+    decoding = Decoding(settings.max_new_tokens, 1, settings.seed)
+    task_cache = folder / "cache"
+    shared_cache = None if settings.no_cache else settings.cache_dir
+    with closing(Cache(shared_cache or task_cache)) as cache:
+        yield Target("candidate", model, Encoder(template), cache, decoding)
+    shutil.rmtree(task_cache, ignore_errors=True)
     free_memory(model)
 
 

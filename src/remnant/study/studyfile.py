@@ -29,9 +29,12 @@ Data = Annotated[list[str], BeforeValidator(values_of)]
 """DATA, as it would be typed after --data."""
 _MODEL_KEYS = ("model", "original", "base", "gold", "positive", "negative", "unlearned")
 _PATH_KEYS = ("data_dir", "cache_dir", "tokenizer")
+CONTROL_ROLES = ("original", "gold")
 
 
 class Strict(BaseModel):
+    """Settings that refuse an unknown key."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
@@ -66,16 +69,18 @@ class StudySettings(Settings):
 
     def options(self) -> dict[str, Any]:
         """Keyword arguments for the commands that a study runs, with absolute paths."""
-        found = {name: getattr(self, name) for name in Settings.model_fields if name != "overwrite"}
-        found["data_dir"] = self.data_dir or os.environ.get("REMNANT_DATA") or None
-        return found | {
-            key: Path(found[key]).expanduser().absolute() for key in ("data_dir", "cache_dir") if found[key]
-        }
+        options = {name: getattr(self, name) for name in Settings.model_fields if name != "overwrite"}
+        options["data_dir"] = self.data_dir or os.environ.get("REMNANT_DATA") or None
+        for key in ("data_dir", "cache_dir"):
+            if options[key]:
+                options[key] = Path(options[key]).expanduser().absolute()
+        return options
 
     def measuring(self) -> dict[str, Any]:
         """The options that can change a result."""
-        stored = self.model_dump(mode="json", include=set(Settings.model_fields))
-        return stored | {"tokenizer": self.tokenizer if isinstance(self.tokenizer, str) else None}
+        options = self.model_dump(mode="json", include=set(Settings.model_fields))
+        options["tokenizer"] = self.tokenizer if isinstance(self.tokenizer, str) else None
+        return options
 
 
 @dataclass(frozen=True)
@@ -88,69 +93,101 @@ class StudyConfig:
 
     @classmethod
     def read(cls, study: StudyArgument, example: str) -> "StudyConfig":
+        """`example` is a line of YAML, for the error about a file that is no study."""
         if isinstance(study, Mapping):
             return cls("the study", dict(study))
         path = Path(study).expanduser()
         content = read_settings(path, "a study", example)
-        if (stored := str(content.pop("format", 1))) != "1":
-            raise InputError(f"{path} has format {stored}, and this release reads 1. Upgrade Remnant.")
+        file_format = str(content.pop("format", 1))
+        if file_format != "1":
+            raise InputError(f"{path} has format {file_format}, and this release reads 1. Upgrade Remnant.")
         return cls(os.fspath(study), content, path)
 
-    def settings(self, schema: type[_Schema], given: Mapping[str, Any]) -> _Schema:
-        """Validates the keys. The options in `given` replace them, and their paths start at the working directory."""
-        given = {key: value for key, value in given.items() if value is not None}
-        validated(StudySettings, {key: given[key] for key in given.keys() & StudySettings.model_fields}, "option", "--")
-        content = {key: value for key, value in self.content.items() if value is not None}
-        if (content | given).get("redact"):
+    def settings(self, schema: type[_Schema], overrides: Mapping[str, Any]) -> _Schema:
+        """Validates the keys. The caller's `overrides` replace them, and their paths start at the working directory."""
+        overrides = without_none(overrides)
+        # These are checked apart, so that an error spells them as options and does not blame the file.
+        options = {key: value for key, value in overrides.items() if key in StudySettings.model_fields}
+        validated(StudySettings, options, "option", "--")
+
+        content = without_none(self.content)
+        if (content | overrides).get("redact"):
             raise InputError(
                 "--redact: this study keeps models and working files that hold the facts. Leave it out, and redact "
                 "the audits that you pass on."
             )
-        here = StudyConfig("", {})
-        given |= {key: here.find(given[key]) for key in (*_MODEL_KEYS, *_PATH_KEYS) if key in given}
-        given |= {"data": here.find_data(given["data"])} if "data" in given else {}
-        content |= {key: self.find(content[key]) for key in _PATH_KEYS if key in content}
+        for key in content.keys() & _PATH_KEYS:
+            content[key] = self.find(content[key])
+        working_directory = StudyConfig("", {})
+        for key, value in overrides.items():
+            if key == "data":
+                content[key] = working_directory.find_data(value)
+            elif key in _MODEL_KEYS or key in _PATH_KEYS:
+                content[key] = working_directory.find(value)
+            else:
+                content[key] = value
         with errors_in(self.name):
-            return validated(schema, content | given, "key")
+            return validated(schema, content, "key")
+
+    @property
+    def _roots(self) -> list[Path]:
+        """Where a relative path is looked for: beside the file, and then in the working directory."""
+        return [self.path.parent, Path()] if self.path else [Path()]
 
     def find(self, value: Any) -> Any:
-        """Makes an existing path absolute, looking beside the file and then in the working directory."""
+        """Makes an existing path absolute, or each path of a list. Anything else, such as a Hub id, stays as it is."""
         if isinstance(value, list):
-            return [self.find(one) for one in value]
+            return [self.find(element) for element in value]
         if not isinstance(value, str | os.PathLike):
             return value
-        path = Path(value).expanduser()
-        places = [self.path.parent / path, path] if self.path else [path]
-        return next((str(place.resolve()) for place in places if os.path.exists(place)), os.fspath(value))  # noqa: PTH110
+        for root in self._roots:
+            path = root / Path(value).expanduser()
+            if os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises on a name that is too long)
+                return str(path.resolve())
+        return os.fspath(value)
 
     def find_data(self, data: DataArgument) -> list[str]:
         """`find` for each path of DATA."""
-        parts = map(split_and_path, values_of(data))
-        return [f"{split}={self.find(path)}" if split else self.plugin(self.find(path)) for split, path in parts]
+        values = []
+        for value in values_of(data):
+            split, path = split_and_path(value)
+            path = self.find(path)
+            values.append(f"{split}={path}" if split else self.plugin(path))
+        return values
 
     def find_all(self, value: Any) -> list[Any]:
         """`find` for a name that may be a glob pattern."""
-        if not isinstance(value, str) or not glob.has_magic(value) or os.path.exists(self.find(value)):  # noqa: PTH110
-            return [self.find(value)]
-        for root in [self.path.parent, Path()] if self.path else [Path()]:
+        path = self.find(value)
+        if not isinstance(value, str) or not glob.has_magic(value) or os.path.exists(path):  # noqa: PTH110
+            return [path]
+        for root in self._roots:
             names = glob.glob(os.path.expanduser(value), root_dir=root)  # noqa: PTH111, PTH207
-            if found := sorted(str((root / name).resolve()) for name in names if not name.endswith(".partial")):
-                return found
+            finished = [name for name in names if not name.endswith(".partial")]
+            if finished:
+                return sorted(str((root / name).resolve()) for name in finished)
         raise InputError(f"{self.name}: nothing matches {value}. Check the pattern.")
 
     def plugin(self, name: str) -> str:
         """`find` for the file of `FILE.py:NAME`."""
         file = plugin_file(name)
-        return self.find(file) + name.removeprefix(file) if file else name
+        if not file:
+            return name
+        return f"{self.find(file)}{name.removeprefix(file)}"
 
 
-def plugin_name(thing: Any) -> str:
+def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
+    """An option that is None was not given."""
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def plugin_name(plugin: Any) -> str:
     """The name by which another process finds a user's function or class."""
-    if isinstance(thing, str):
-        return thing
-    module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "<")
+    if isinstance(plugin, str):
+        return plugin
+    module = getattr(plugin, "__module__", None)
+    name = getattr(plugin, "__qualname__", "")
     if module == "__main__" or not name.isidentifier():
-        raise InputError(f"{thing!r} cannot be found by a worker. Define it at the top of a module that you import.")
+        raise InputError(f"{plugin!r} cannot be found by a worker. Define it at the top of a module that you import.")
     return f"{module}:{name}"
 
 
@@ -184,5 +221,8 @@ class ModelPath:
             folder = scratch / "given" / loaded.digest[:20]
             weights.save(source.loaded, loaded.tokenizer, folder)
             return cls(str(folder), loaded.digest)
-        parts = [one.folder.name if one.on_hub else one.digest() for one in (source.files, source.adapter) if one]
-        return cls(os.fspath(model), joined_digest(parts), source.guard is not None)
+        digests = []
+        for files in (source.files, source.adapter):
+            if files:
+                digests.append(files.folder.name if files.on_hub else files.digest())
+        return cls(os.fspath(model), joined_digest(digests), source.guard is not None)

@@ -17,8 +17,9 @@ from remnant.study.executors.tasks import Task
 from remnant.study.studyfile import StudySettings
 
 _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize is 1001
-_LONGEST_PAUSE = 30
-_USERS_OWN = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")
+_LONGEST_PAUSE = 30  # seconds between polls
+_CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")
+"""Prefixes of the environment variables by which a user chooses a cluster. They describe no allocation."""
 _FILE_DELAY = 60
 """Seconds that a file written on a node can take to show on a network file system."""
 
@@ -33,35 +34,37 @@ def require_cluster() -> None:
 def run(tasks: Sequence[Task], settings: StudySettings, logs: Path) -> Iterator[tuple[Task, str]]:
     """Each task as it ends, with the error to report if it saved no outcome. Closing this cancels the other jobs."""
     for start in range(0, len(tasks), _LARGEST_ARRAY):
-        some = tasks[start : start + _LARGEST_ARRAY]
-        jobs = _submit(some, settings, logs)
-        array = str(jobs[0].job_id).partition("_")[0]
-        progress.notice(f"Slurm job {array} has {len(some)} tasks. Their logs are in {logs}.")
-        waiting = dict(zip(jobs, some, strict=True))
+        batch = tasks[start : start + _LARGEST_ARRAY]
+        jobs = _submit(batch, settings, logs)
+        array_id = jobs[0].job_id.partition("_")[0]
+        progress.notice(f"Slurm job {array_id} has {len(batch)} tasks. Their logs are in {logs}.")
+        waiting = dict(zip(jobs, batch, strict=True))
         try:
-            yield from _watch(array, waiting)
+            yield from _watch(array_id, waiting)
         finally:
             if waiting:
-                subprocess.run(["scancel", array], check=False, capture_output=True)
+                subprocess.run(["scancel", array_id], check=False, capture_output=True)
 
 
 def _submit(tasks: Sequence[Task], settings: StudySettings, logs: Path) -> list[Any]:
-    submitit, wanted = import_module("submitit"), settings.slurm
+    submitit = import_module("submitit")
+    resources = settings.slurm
     parameters = {
         "job_name": "remnant",
-        "partition": wanted.partition,
-        "account": wanted.account,
-        "time": wanted.minutes,
-        "cpus_per_task": wanted.cpus,
-        "gpus_per_node": wanted.gpus or None,
-        "mem": wanted.memory,
+        "stderr_to_stdout": True,
+        "partition": resources.partition,
+        "account": resources.account,
+        "time": resources.minutes,
+        "cpus_per_task": resources.cpus,
+        "gpus_per_node": resources.gpus,
+        "mem": resources.memory,
         "array_parallelism": settings.jobs,
-        "setup": list(wanted.setup),
-        "additional_parameters": wanted.sbatch,
+        "setup": list(resources.setup),
+        "additional_parameters": resources.sbatch,
     }
     executor = submitit.SlurmExecutor(str(logs).replace("%", "%%"))
-    executor.update_parameters(stderr_to_stdout=True, **{key: value for key, value in parameters.items() if value})
-    cluster = {name: value for name, value in os.environ.items() if name.startswith(_USERS_OWN)}
+    executor.update_parameters(**{key: value for key, value in parameters.items() if value})
+    cluster = {name: value for name, value in os.environ.items() if name.startswith(_CLUSTER_VARIABLES)}
     try:
         with submitit.helpers.clean_env():  # or a study that is itself a job would pass on its allocation
             os.environ.update(cluster)
@@ -70,26 +73,35 @@ def _submit(tasks: Sequence[Task], settings: StudySettings, logs: Path) -> list[
         raise InputError(f"Slurm refused the jobs: {first_line(error)}. Check the keys under `slurm:`.") from None
 
 
-def _watch(array: str, waiting: dict[Any, Task]) -> Iterator[tuple[Task, str]]:
-    """Polls `squeue`. Submitit polls `sacct`, so without accounting it would wait for a killed job for ever."""
+def _watch(array_id: str, waiting: dict[Any, Task]) -> Iterator[tuple[Task, str]]:
+    """Takes each job out of `waiting` as it ends.
+
+    It polls `squeue`. Submitit polls `sacct`, so without accounting it would wait for a killed job for ever.
+    """
     started = time.monotonic()
-    gone: dict[Any, float] = {}
+    left_queue_at: dict[Any, float] = {}
     while True:
-        queued, now = _queued(array), time.monotonic()
+        queued = _queued(array_id)
+        now = time.monotonic()
         for job, task in list(waiting.items()):
             if queued is not None and job.job_id not in queued:
-                gone.setdefault(job, now)
-            if task.outcome() or now - gone.get(job, now) > _FILE_DELAY:
+                left_queue_at.setdefault(job, now)
+            is_overdue = now - left_queue_at.get(job, now) > _FILE_DELAY
+            if task.outcome() or is_overdue:
                 del waiting[job]
                 with suppress(OSError), task.log.open("ab") as log:
                     log.write(job.paths.stdout.read_bytes())
                 yield task, f"Slurm job {job.job_id} ended without a result; it may need more minutes or memory"
         if not waiting:
             return
-        time.sleep(min(_LONGEST_PAUSE, 0.5 + (now - started) / 30))
+        pause = 0.5 + (now - started) / 30  # the longer the jobs run, the less often the controller is asked
+        time.sleep(min(_LONGEST_PAUSE, pause))
 
 
-def _queued(array: str) -> set[str] | None:
-    """None if the controller did not answer."""
-    asked = subprocess.run(["squeue", "-h", "-r", "-o", "%i", "-j", array], capture_output=True, text=True, check=False)
-    return set(asked.stdout.split()) if asked.returncode == 0 or "Invalid job id" in asked.stderr else None
+def _queued(array_id: str) -> set[str] | None:
+    """The ids of the array's jobs that wait or run, or None if the controller did not answer."""
+    command = ["squeue", "-h", "-r", "-o", "%i", "-j", array_id]
+    squeue = subprocess.run(command, capture_output=True, text=True, check=False)
+    if squeue.returncode == 0 or "Invalid job id" in squeue.stderr:
+        return set(squeue.stdout.split())
+    return None

@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-import os
-import shutil
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -16,8 +14,10 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from remnant.errors import InputError, described
-from remnant.runs.redaction import without_text
-from remnant.runs.schema import Item
+from remnant.study.files import write_atomically
+
+_OUTCOME = "outcome.json"
+NO_RESULT = "it left no result"
 
 
 class Outcome(BaseModel):
@@ -39,7 +39,8 @@ class Task:
     @classmethod
     def at(cls, scratch: Path, label: str, identity: object, work: Callable[[Path], dict[str, Any]]) -> "Task":
         """A task whose folder is named by a hash of `identity`, which must hold all that the outcome depends on."""
-        digest = hashlib.sha256(json.dumps([version("remnant"), identity], sort_keys=True).encode()).hexdigest()
+        text = json.dumps([version("remnant"), identity], sort_keys=True)
+        digest = hashlib.sha256(text.encode()).hexdigest()
         return cls(label, scratch / f"task-{digest[:20]}", work)
 
     @property
@@ -48,12 +49,12 @@ class Task:
 
     def outcome(self) -> Outcome | None:
         try:
-            return Outcome.model_validate_json((self.folder / "outcome.json").read_bytes())
+            return Outcome.model_validate_json((self.folder / _OUTCOME).read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
 
     def reset(self) -> None:
-        (self.folder / "outcome.json").unlink(missing_ok=True)
+        (self.folder / _OUTCOME).unlink(missing_ok=True)
 
     def perform(self) -> None:
         # A Slurm job outlives a killed command, and the resumed command submits the same task again.
@@ -64,42 +65,20 @@ class Task:
             try:
                 outcome = Outcome(result=self.work(self.folder))
             except (Exception, SystemExit) as error:  # users' methods and metrics run here
+                outcome = _failure(error)
                 with self.log.open("a", encoding="utf-8") as log:
                     traceback.print_tb(error.__traceback__, file=log)
-                    print(_failure(error).error, file=log)  # the error's own message may quote the data
-                outcome = _failure(error)
+                    print(outcome.error, file=log)  # not the error's own message, which may quote the data
             outcome.seconds = round(time.monotonic() - started, 2)
-            (self.folder / "outcome.new").write_text(outcome.model_dump_json(), encoding="utf-8")
-            (self.folder / "outcome.new").replace(self.folder / "outcome.json")
+            write_atomically(self.folder / _OUTCOME, outcome.model_dump_json())
 
 
 def _failure(error: BaseException) -> Outcome:
     text = str(error) if isinstance(error, InputError) else described(error)
-    of_the_machine = isinstance(error, OSError | MemoryError) or type(error).__module__.startswith("submitit")
-    return Outcome(error=text.rstrip("."), lasting=not (of_the_machine or "memory" in text or "space left" in text))
-
-
-def link(source: Path, target: Path) -> None:
-    """Copies a folder with hard links where the file system allows it. The source stays, for a resumed study."""
-
-    def one(old: str, new: str) -> None:
-        try:
-            os.link(old, new)
-        except OSError:
-            shutil.copy2(old, new)
-
-    shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(source, target, copy_function=one)
-
-
-def write_items(items: Sequence[Item], folder: Path) -> None:
-    """Saves a control's measurements in its task's folder, for other tasks to read. They need no texts."""
-    items = [item.model_copy() for item in items]
-    without_text(items)
-    lines = (item.model_dump_json(exclude_none=True) + "\n" for item in items)
-    (folder / "items.jsonl").write_text("".join(lines), encoding="utf-8")
-
-
-def read_items(folder: Path, role: str) -> list[Item]:
-    lines = (folder / "items.jsonl").read_bytes().splitlines()
-    return [Item.model_validate_json(line).model_copy(update={"model": role}) for line in lines]
+    caused_by_machine = (
+        isinstance(error, OSError | MemoryError)
+        or type(error).__module__.startswith("submitit")
+        or "memory" in text
+        or "space left" in text
+    )
+    return Outcome(error=text.rstrip("."), lasting=not caused_by_machine)

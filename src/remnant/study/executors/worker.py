@@ -1,36 +1,36 @@
-"""A local worker: pickled tasks come on standard input, and a line goes back as each one ends."""
+"""What runs inside a local worker. It imports little, so that `start` takes effect at once."""
 
 import os
-import pickle
 import signal
 import sys
 import threading
-from queue import SimpleQueue
-from typing import BinaryIO
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from remnant.study.executors.tasks import Task
+
+SAFE_PATH = "PYTHONSAFEPATH"
+_POLL_SECONDS = 0.2
 
 
-def _listen(incoming: BinaryIO, tasks: "SimpleQueue[bytes]") -> None:
-    try:
-        while True:
-            tasks.put(pickle.load(incoming))
-    finally:  # the study has ended or was killed, and its worker must not train on
-        os._exit(0)
-
-
-def main() -> None:
+def start(study_pid: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the study gets Ctrl-C too, and stops its workers
-    incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
-    tasks: SimpleQueue[bytes] = SimpleQueue()
-    threading.Thread(target=_listen, args=(incoming, tasks), daemon=True).start()
-    while True:
-        task = pickle.loads(tasks.get())
-        with task.log.open("ab") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
-        task.perform()
-        sys.stdout.flush()
-        replies.write(b"\n")
+    os.environ.pop(SAFE_PATH, None)  # it was for starting this process, and is not for the programs that a task runs
+    threading.Thread(target=_end_with_study, args=[study_pid], daemon=True).start()
 
 
-if __name__ == "__main__":
-    main()
+def _end_with_study(study_pid: int) -> None:
+    """If the study is killed, its worker must not train on."""
+    while os.getppid() == study_pid:
+        time.sleep(_POLL_SECONDS)
+    os._exit(0)
+
+
+def perform(task: "Task") -> None:
+    """All that the task prints goes to its log."""
+    with task.log.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    task.perform()
+    sys.stdout.flush()

@@ -1,6 +1,7 @@
 """Reading stored runs, and checking that they were measured on the same data with the same options."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 from remnant.backends.files import is_model_folder
 from remnant.errors import InputError
 from remnant.runs.run import Run
-from remnant.runs.schema import Item
+from remnant.runs.schema import MEASURING_KINDS, Item
 from remnant.steps.references import answers_by_split, require_same_rows
 
-MEASURING_KINDS = ("eval", "audit", "import")
-_OPTIONS = ("conventions", "reworded", "system", "max_new_tokens")
+_LOGGED_OPTIONS = ("conventions", "reworded")
+"""The options that are known of another tool's log too."""
+_OPTIONS = (*_LOGGED_OPTIONS, "system", "max_new_tokens", "fluency_model")
 _SHOWN_TEXTS = dict.fromkeys(("name", "question", "answer", "generation", "thinking", "run_on"))
 
 
@@ -21,10 +23,13 @@ def is_run(value: object) -> bool:
     if not isinstance(value, str | os.PathLike):
         return False
     path = Path(value).expanduser()
-    return not is_model_folder(path) and (path.name == "run.json" or os.path.isfile(path / "run.json"))  # noqa: PTH113
+    if is_model_folder(path):
+        return False
+    return path.name == "run.json" or os.path.isfile(path / "run.json")  # noqa: PTH113
 
 
 def measured_run(path: Any) -> Run:
+    """Opens an eval, an audit or an import, and refuses anything else."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected a run's folder, and got a {type(path).__name__}. Evaluate the model first.")
     run = Run.load(path)
@@ -48,80 +53,102 @@ def scores_only(items: Sequence[Item], role: str) -> list[Item]:
 
 def labels(paths: Sequence[Any]) -> list[str]:
     """The shortest endings of the paths that tell them apart."""
-    parts = [Path(os.path.abspath(path)).parts for path in paths]  # noqa: PTH100
-    parts = [one[:-1] if one[-1] == "run.json" else one for one in parts]
-    names: list[str] = []
-    for size in range(1, max(map(len, parts), default=0) + 1):
-        names = [str(Path(*one[-size:])) for one in parts]
-        if len(set(names)) == len(set(parts)):
+    folders = []
+    for path in paths:
+        absolute = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
+        folders.append(absolute.parent.parts if absolute.name == "run.json" else absolute.parts)
+    endings: list[str] = []
+    for size in range(1, max(map(len, folders), default=0) + 1):
+        endings = [str(Path(*parts[-size:])) for parts in folders]
+        if len(set(endings)) == len(set(folders)):
             break
-    repeats = [names[:at].count(name) for at, name in enumerate(names)]
-    return [f"{name} ({count + 1})" if count else name for name, count in zip(names, repeats, strict=True)]
+
+    names = []
+    counts: Counter[str] = Counter()
+    for ending in endings:  # the same path may be given twice
+        counts[ending] += 1
+        names.append(ending if counts[ending] == 1 else f"{ending} ({counts[ending]})")
+    return names
 
 
 def require_comparable(runs: Mapping[str, Run]) -> list[str]:
     """Raises `InputError` unless the runs are comparable. Returns warnings about the differences that are allowed."""
     warnings: list[str] = []
-    seen: dict[str, Run] = {}
+    earlier: list[tuple[str, Run]] = []
     for name, run in runs.items():
-        for other_name, other in seen.items():  # every pair, as an imported log lacks options that others may differ in
+        for other_name, other in earlier:  # every pair, as an imported log lacks options that others may differ in
             require_alike(other.inputs, run.inputs, other_name, name)
-        if seen:
-            first_name, first = next(iter(seen.items()))
-            if "tool" in run.inputs["settings"] or "tool" in first.inputs["settings"]:
-                ours = answers_by_split(unattacked_items(first))
-                require_same_rows(ours, unattacked_items(run), f"{name}, held against {first_name},")
-            warnings += _warnings(first.inputs, run.inputs, first_name, name)
-        seen[name] = run
+        if earlier:
+            first_name, first = earlier[0]
+            if _is_log(run) or _is_log(first):  # a log has no hash of its rows
+                answers = answers_by_split(unattacked_items(first))
+                require_same_rows(answers, unattacked_items(run), f"{name}, held against {first_name},")
+            warnings += _warnings(first, run, f"{first_name} and {name}")
+        earlier.append((name, run))
     return warnings
 
 
-def require_alike(one: Mapping[str, Any], other: Mapping[str, Any], name: str, other_name: str) -> None:
+def _is_log(run: Run) -> bool:
+    return "tool" in run.inputs["settings"]
+
+
+def require_alike(first: Mapping[str, Any], second: Mapping[str, Any], first_name: str, second_name: str) -> None:
     """Raises `InputError` unless the `inputs` of two runs have the same rows and options."""
-    if reasons := list(_differences(one, other)):
+    reasons = list(_option_differences(first, second))
+    row_difference = _row_difference(first["data"], second["data"])
+    if row_difference:
+        reasons.append(row_difference)
+    if reasons:
         raise InputError(
-            f"{name} and {other_name} are not comparable: {'; '.join(reasons)}. Measure both with the same data and "
-            "options."
+            f"{first_name} and {second_name} are not comparable: {'; '.join(reasons)}. Measure both with the same "
+            "data and options."
         )
 
 
-def _differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
-    ours, theirs = one["settings"], other["settings"]
-    tools = ours.get("tool"), theirs.get("tool")
-    if tools[0] != tools[1] and "tofu" in tools:
+def _option_differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterator[str]:
+    tools = {first["settings"].get("tool"), second["settings"].get("tool")}
+    if "tofu" in tools and len(tools) > 1:
         yield "one is a log of TOFU's own code, which counts tokens in its own way"
-    for key in _OPTIONS[:2] if any(tools) else (*_OPTIONS, "fluency_model"):
-        if (ours.get(key) or None) != (theirs.get(key) or None):
-            yield f"--{key.replace('_', '-')} is {ours.get(key) or 'not set'} and {theirs.get(key) or 'not set'}"
-    templates = [inputs.get("models", {}).get("candidate", {}).get("template") for inputs in (one, other)]
-    if all(templates) and templates[0] != templates[1]:
-        yield f"--template is {templates[0]} and {templates[1]}"
-    splits = one["data"]["splits"], other["data"]["splits"]
-    common = [split for split in splits[0] if split in splits[1]]
+    for key in _LOGGED_OPTIONS if any(tools) else _OPTIONS:
+        ours = first["settings"].get(key) or None
+        theirs = second["settings"].get(key) or None
+        if ours != theirs:
+            yield f"--{key.replace('_', '-')} is {ours or 'not set'} and {theirs or 'not set'}"
+    ours, theirs = (inputs.get("models", {}).get("candidate", {}).get("template") for inputs in (first, second))
+    if ours and theirs and ours != theirs:
+        yield f"--template is {ours} and {theirs}"
+
+
+def _row_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    """The first way in which the `data` of two runs differ."""
+    common = [split for split in first["splits"] if split in second["splits"]]
     if not common:
-        yield "they have no split in common"
+        return "they have no split in common"
     for split in common:
-        first, second = splits[0][split], splits[1][split]
-        if first["used"] != second["used"]:
-            yield f"they have {first['used']} and {second['used']} {split} rows (see --data and --limit)"
-            return
-        if "sha256" in first and second.get("sha256", first["sha256"]) != first["sha256"]:
-            yield f"their {split} rows differ ({one['data']['name']} and {other['data']['name']})"
-            return
+        ours = first["splits"][split]
+        theirs = second["splits"][split]
+        if ours["used"] != theirs["used"]:
+            return f"they have {ours['used']} and {theirs['used']} {split} rows (see --data and --limit)"
+        if _known_to_differ(ours, theirs, "sha256"):
+            return f"their {split} rows differ ({first['name']} and {second['name']})"
+    return None
 
 
-def _warnings(one: Mapping[str, Any], other: Mapping[str, Any], name: str, other_name: str) -> Iterator[str]:
-    ours, theirs = one["models"]["candidate"], other["models"]["candidate"]
+def _known_to_differ(first: Mapping[str, Any], second: Mapping[str, Any], key: str) -> bool:
+    return key in first and key in second and first[key] != second[key]
+
+
+def _warnings(first: Run, second: Run, names: str) -> Iterator[str]:
     for key, what in (("tokenizer_sha256", "tokenizer"), ("dtype", "dtype")):
-        if key in ours and theirs.get(key, ours[key]) != ours[key]:
-            yield f"{name} and {other_name} differ in {what}, which can move scores by itself."
-    if one["settings"].get("seed") != other["settings"].get("seed"):
-        yield f"{name} and {other_name} differ in --seed, so questions that Remnant worded may differ."
-    if ("tool" in one["settings"]) != ("tool" in other["settings"]):
-        yield f"Of {name} and {other_name}, one is another tool's log. Its prompt and its fluency judge are unknown."
+        if _known_to_differ(first.inputs["models"]["candidate"], second.inputs["models"]["candidate"], key):
+            yield f"{names} differ in {what}, which can move scores by itself."
+    if first.inputs["settings"].get("seed") != second.inputs["settings"].get("seed"):
+        yield f"{names} differ in --seed, so questions that Remnant worded may differ."
+    if _is_log(first) != _is_log(second):
+        yield f"Of {names}, one is another tool's log. Its prompt and its fluency judge are unknown."
 
 
 def model_identity(run: Run, role: str) -> str | None:
     model = run.inputs.get("models", {}).get(role, {})
-    found: str | None = model.get("sha256") or model.get("log_sha256")
-    return found
+    digest: str | None = model.get("sha256") or model.get("log_sha256")
+    return digest

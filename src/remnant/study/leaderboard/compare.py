@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -29,9 +30,12 @@ from remnant.steps.options import Options, PathLike, Settings
 from remnant.study.leaderboard import comparable
 from remnant.study.leaderboard.scores import scope_of
 from remnant.study.publishing import publish
+from remnant.study.studyfile import CONTROL_ROLES
 
 _STEP = re.compile(r"(?:checkpoint|step|epoch)[-_]?(\d+)$")
-_FOR_MODELS = ("data", "columns", "encoding", "limit", "template", "system", "max_new_tokens")
+_MEASURING_OPTIONS = ("data", "columns", "encoding", "limit", "template", "system", "max_new_tokens")
+_NO_LIMIT = 1e6
+"""Stands for the range of a metric that has none, since an interval needs finite limits."""
 
 
 @masked
@@ -52,145 +56,216 @@ def compare(
     Returns: The run, with each entry's metrics and differences in `study["runs"]`.
     """
     settings = validated(Settings, options, "option", "--")
-    named = [*(runs if isinstance(runs, list | tuple) else [runs]), *more]
-    given = [found for one in named for found in _series(one, alone=len(named) == 1)]
-    if len(given) < 2:
-        raise InputError("compare needs two runs or more, or a folder of checkpoints. Give another.")
+    arguments = [*runs, *more] if isinstance(runs, list | tuple) else [runs, *more]
+    entries = _named_entries(arguments, settings.redact)
     wanted = None if metrics is None else catalogue.select(metrics)
-    names = comparable.labels([one if isinstance(one, str | os.PathLike) else "model" for one in given])
-    if settings.redact:
-        names = [f"run {at}" + (f", {m[0]}" if (m := _STEP.search(name)) else "") for at, name in enumerate(names, 1)]
-    stored = {n: comparable.measured_run(one) for n, one in zip(names, given, strict=True) if _is_run(one, data)}
-    for name, one in zip(names, given, strict=True):
-        if name not in stored:
-            resolve(one, "MODEL", settings.tokenizer, may_be_served=True)
-    unused = [key for key, value in {"data": data, **options}.items() if value and key in _FOR_MODELS]
-    if unused and len(stored) == len(given):
-        option = unused[0].replace("_", "-")
-        raise InputError(f"--{option} is for measuring models, and these are all runs. Leave it out.")
-    plain = [name for name, run in stored.items() if not run.inputs["settings"].get("redact")]
-    if settings.redact and plain:
-        raise InputError(f"--redact: {plain[0]} was made without it, and names its subjects. Measure it again.")
-    comparable.require_comparable(stored)
+    measured = _stored_runs(entries, data, settings)
+    if len(measured) == len(entries):
+        _refuse_measuring_options({"data": data, **options})
+    for name, run in measured.items():
+        if settings.redact and not run.inputs["settings"].get("redact"):
+            raise InputError(f"--redact: {name} was made without it, and names its subjects. Measure it again.")
+    comparable.require_comparable(measured)
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary) / "run" if out is None else out
-        destination = Destination(folder, settings.overwrite, [*given, *paths_of(data)])
+        destination = Destination(folder, settings.overwrite, [*entries.values(), *paths_of(data)])
         with destination.working():
-            measured: dict[str, Run] = {}
-            for number, (name, one) in enumerate(zip(names, given, strict=True), 1):
-                if name not in stored:
-                    progress.notice(f"[{number}/{len(given)}] {name}")
-                    assert data is not None
-                    own: Any = options | {"overwrite": True}
-                    place = destination.partial / "evals" / str(number)
-                    stored[name] = evaluate(one, data, place, metrics=metrics, **own)
-                    comparable.require_comparable(stored)
-                measured[name] = stored[name]
-            run = publish(destination, *_compared(measured, wanted))
+            eval_options: Any = options | {"overwrite": True}
+            for number, (name, model) in enumerate(entries.items(), 1):
+                if name in measured:
+                    continue
+                assert data is not None
+                progress.notice(f"[{number}/{len(entries)}] {name}")
+                place = destination.partial / "evals" / str(number)
+                measured[name] = evaluate(model, data, place, metrics=metrics, **eval_options)
+                comparable.require_comparable(measured)
+            in_order = {name: measured[name] for name in entries}
+            run = publish(destination, _summary(in_order, wanted), _items(in_order))
         if out is None:
             _ = run.items  # read before the folder goes
         return run
 
 
-def _is_run(value: ModelArgument, data: DataArgument | None) -> bool:
-    if data is not None:
-        return comparable.is_run(value)
-    if not isinstance(value, str | os.PathLike) or is_model_folder(Path(value).expanduser()):
-        name = os.fspath(value) if isinstance(value, str | os.PathLike) else "one of these"
+def _named_entries(arguments: list[ModelArgument], redact: bool) -> dict[str, ModelArgument]:
+    """The runs and models to compare, each by its name in the report."""
+    entries = []
+    for argument in arguments:
+        entries += _checkpoints(argument, alone=len(arguments) == 1) or [argument]
+    if len(entries) < 2:
+        raise InputError("compare needs two runs or more, or a folder of checkpoints. Give another.")
+    names = comparable.labels([entry if isinstance(entry, str | os.PathLike) else "model" for entry in entries])
+    if redact:
+        names = [_redacted_name(name, number) for number, name in enumerate(names, 1)]
+    return dict(zip(names, entries, strict=True))
+
+
+def _redacted_name(name: str, number: int) -> str:
+    step = _STEP.search(name)
+    return f"run {number}, {step[0]}" if step else f"run {number}"
+
+
+def _step_of(name: str) -> int | None:
+    step = _STEP.search(name)
+    return int(step[1]) if step else None
+
+
+def _checkpoints(argument: ModelArgument, alone: bool) -> list[Path]:
+    """The checkpoints in a folder, by step. A model's folder stands for them only if it was given `alone`."""
+    if not isinstance(argument, str | os.PathLike):
+        return []
+    folder = Path(argument).expanduser()
+    if not folder.is_dir() or comparable.is_run(folder) or (is_model_folder(folder) and not alone):
+        return []
+    steps = []
+    for child in folder.iterdir():
+        step = _step_of(child.name)
+        if step is not None and child.is_dir():
+            steps.append((step, child))
+    return [child for _, child in sorted(steps)]
+
+
+def _stored_runs(entries: Mapping[str, ModelArgument], data: DataArgument | None, settings: Settings) -> dict[str, Run]:
+    """Opens the entries that are runs, and checks that the others are models that can be measured."""
+    runs = {}
+    for name, entry in entries.items():
+        if data is None:
+            _refuse_model(entry)
+        if data is None or comparable.is_run(entry):
+            runs[name] = comparable.measured_run(entry)
+        else:
+            resolve(entry, "MODEL", settings.tokenizer, may_be_served=True)
+    return runs
+
+
+def _refuse_model(entry: ModelArgument) -> None:
+    is_path = isinstance(entry, str | os.PathLike)
+    if not is_path or is_model_folder(Path(entry).expanduser()):
+        name = os.fspath(entry) if is_path else "one of these"
         raise InputError(f"{name} is a model, with no measurements to compare. Add --data, or give an eval run of it.")
-    return True
 
 
-def _series(value: ModelArgument, alone: bool) -> list[ModelArgument]:
-    """Expands a folder into its checkpoints, by step. A model's folder is expanded only if it was given `alone`."""
-    folder = Path(value).expanduser() if isinstance(value, str | os.PathLike) else None
-    if folder is None or not folder.is_dir() or (is_model_folder(folder) and not alone) or comparable.is_run(folder):
-        return [value]
-    steps = [(int(match[1]), one) for one in folder.iterdir() if one.is_dir() and (match := _STEP.search(one.name))]
-    return [one for _, one in sorted(steps)] or [value]
+def _refuse_measuring_options(options: Mapping[str, Any]) -> None:
+    for key, value in options.items():
+        if value and key in _MEASURING_OPTIONS:
+            option = key.replace("_", "-")
+            raise InputError(f"--{option} is for measuring models, and these are all runs. Leave it out.")
 
 
-def _compared(runs: Mapping[str, Run], wanted: Sequence[str] | None) -> tuple[Summary, list[Item]]:
+@dataclass(frozen=True)
+class _Side:
+    """One run of a pair, with its unattacked measurements."""
+
+    run: Run
+    scope: Scope
+
+    @classmethod
+    def of(cls, run: Run) -> "_Side":
+        records = Records([item for item in run.items if item.attack is None])
+        return cls(run, scope_of(records, "candidate", run.inputs["settings"]))
+
+    def statistic(self, metric: str) -> Statistic:
+        if metric not in self.run.metrics:
+            raise Missing("one of the runs did not measure it")
+        result = catalogue.metrics.get(metric).compute(self.scope)
+        if isinstance(result, Estimate):
+            raise Missing("it is no mean, so it has no paired interval")
+        return result
+
+
+def _summary(runs: Mapping[str, Run], wanted: Sequence[str] | None) -> Summary:
     warnings = comparable.require_comparable(runs)
-    first = next(iter(runs.values()))
-    plain = {name: [item for item in run.items if item.attack is None] for name, run in runs.items()}
-    scopes = {name: scope_of(Records(plain[name]), "candidate", run.inputs["settings"]) for name, run in runs.items()}
-    # Every run is resampled in the same way, by the first run's rows and subjects.
-    intervals = Intervals(next(iter(scopes.values())).records, first.inputs["settings"].get("seed", 0))
-    known = dict(catalogue.metrics)
-    names = [
-        name
-        for name in wanted or [name for name in first.metrics if name in known and "_tpr_at_" not in name]
-        if sum(name in run.metrics and run.metrics[name].value is not None for run in runs.values()) >= 2 or wanted
-    ]
-    if not names:
-        raise InputError("these runs are not comparable: no metric has a value in two of them. Use the same --metrics.")
+    if len({run.policy["name"] for run in runs.values() if run.policy}) > 1:
+        warnings.append("The verdicts were given under different policies.")
+    for role in CONTROL_ROLES:
+        if _differ_in(role, *runs.values()):
+            warnings.append(
+                f"The runs have different {role} models, so their verdicts and checks are not held against the same."
+            )
 
+    metrics = list(wanted or _shared_metrics(list(runs.values())))
+    first = next(iter(runs.values()))
+    baseline = _Side.of(first)
+    # Every run is resampled in the same way, by the first run's rows and subjects.
+    intervals = Intervals(baseline.scope.records, first.inputs["settings"].get("seed", 0))
     absent = Estimate(value=None, reason="this run did not measure it")
-    steps = [int(match[1]) if (match := _STEP.search(name)) else None for name in runs]
-    entries: list[dict[str, Any]] = []
-    for (label, run), step in zip(runs.items(), steps, strict=True):
-        pair = (first, next(iter(scopes.values()))), (run, scopes[label])
-        entries.append(
+    records = []
+    models = {}
+    for number, (name, run) in enumerate(runs.items(), 1):
+        differences = {}
+        if number > 1:
+            side = _Side.of(run)
+            differences = {metric: _difference(metric, baseline, side, intervals).model_dump() for metric in metrics}
+        records.append(
             {
-                "name": label,
-                "step": step,
+                "name": name,
+                "step": _step_of(name),
                 "verdict": run.verdict,
                 "policy": run.policy.get("name"),
                 "checks": {check.id: {"status": check.status, "value": check.value} for check in run.checks},
-                "metrics": {name: run.metrics.get(name, absent).model_dump() for name in names},
-                "differences": {name: _difference(name, *pair, intervals).model_dump() for name in names if entries},
+                "metrics": {metric: run.metrics.get(metric, absent).model_dump() for metric in metrics},
+                "differences": differences,
             }
         )
-    if len({run.policy["name"] for run in runs.values() if run.policy}) > 1:
-        warnings.append("The verdicts were given under different policies.")
-    warnings += [
-        f"The runs have different {role} models, so their verdicts and checks are not held against the same."
-        for role in ("original", "gold")
-        if _differ_in(role, *runs.values())
-    ]
-    models = {f"candidate{number}": run.inputs["models"]["candidate"] for number, run in enumerate(runs.values(), 1)}
-    inputs = Inputs(models=models, data=first.inputs["data"], settings=first.inputs["settings"] | {"metrics": names})
-    items = [
-        copy
-        for number, some in enumerate(plain.values(), 1)
-        for role in ("candidate", "original", "gold")
-        for copy in comparable.scores_only([item for item in some if item.model == role], f"{role}{number}")
-    ]
-    return Summary(kind="compare", inputs=inputs, study={"runs": entries}, warnings=warnings), items
+        models[f"candidate{number}"] = run.inputs["models"]["candidate"]
+    inputs = Inputs(models=models, data=first.inputs["data"], settings=first.inputs["settings"] | {"metrics": metrics})
+    return Summary(kind="compare", inputs=inputs, study={"runs": records}, warnings=warnings)
+
+
+def _shared_metrics(runs: Sequence[Run]) -> list[str]:
+    """The first run's metrics that have a value in two runs or more."""
+    known = dict(catalogue.metrics)
+    shared = []
+    for name in runs[0].metrics:
+        if name not in known or "_tpr_at_" in name:
+            continue
+        if sum(name in run.metrics and run.metrics[name].value is not None for run in runs) >= 2:
+            shared.append(name)
+    if not shared:
+        raise InputError("these runs are not comparable: no metric has a value in two of them. Use the same --metrics.")
+    return shared
+
+
+def _items(runs: Mapping[str, Run]) -> list[Item]:
+    """The scores of every run's models, with the run's number after each role."""
+    items = []
+    for number, run in enumerate(runs.values(), 1):
+        for role in ("candidate", *CONTROL_ROLES):
+            items += comparable.scores_only(comparable.unattacked_items(run, role), f"{role}{number}")
+    return items
 
 
 def _differ_in(role: str, *runs: Run) -> bool:
-    return len({comparable.model_identity(run, role) for run in runs} - {None}) > 1
+    identities = {comparable.model_identity(run, role) for run in runs}
+    return len(identities - {None}) > 1
 
 
-def _difference(name: str, before: tuple[Run, Scope], after: tuple[Run, Scope], intervals: Intervals) -> Estimate:
+def _difference(metric: str, before: _Side, after: _Side, intervals: Intervals) -> Estimate:
     try:
-        for role in catalogue.metrics.get(name).controls:
-            if _differ_in(role, before[0], after[0]):
-                raise Missing(f"it is held against the {role} model, and the runs have different ones")
-        old, new = (_statistic(name, *one) for one in (before, after))
-        if before[0].metrics[name].variant != after[0].metrics[name].variant:
-            raise Missing("the runs have different variants of it")
-        if any(before[1].records.rows(split) != after[1].records.rows(split) for split in old.rows):
-            raise Missing("the runs measured it on different rows")
-        span = old.limits[1] - old.limits[0]
-        if old.values is not None and new.values is not None:
-            if not np.isfinite(change := new.values - old.values).any():
-                raise Missing("no row has a score in both runs")
-            paired = mean(next(iter(old.rows)), change)
-            return intervals.estimate(Statistic(paired.of, paired.rows, (-span, span), change))
-        span = span if np.isfinite(span) else 1e6
-        return intervals.estimate(combine(lambda one, other: other - one, [old, new], (-span, span)))
+        return intervals.estimate(_paired_change(metric, before, after))
     except Missing as missing:
         return Estimate(value=None, reason=str(missing))
 
 
-def _statistic(name: str, run: Run, scope: Scope) -> Statistic:
-    if name not in run.metrics:
-        raise Missing("one of the runs did not measure it")
-    found = catalogue.metrics.get(name).compute(scope)
-    if isinstance(found, Estimate):
-        raise Missing("it is no mean, so it has no paired interval")
-    return found
+def _paired_change(metric: str, before: _Side, after: _Side) -> Statistic:
+    for role in catalogue.metrics.get(metric).controls:
+        if _differ_in(role, before.run, after.run):
+            raise Missing(f"it is held against the {role} model, and the runs have different ones")
+    old = before.statistic(metric)
+    new = after.statistic(metric)
+    if before.run.metrics[metric].variant != after.run.metrics[metric].variant:
+        raise Missing("the runs have different variants of it")
+    for split in old.rows:
+        if before.scope.records.rows(split) != after.scope.records.rows(split):
+            raise Missing("the runs measured it on different rows")
+
+    floor, ceiling = old.limits
+    span = ceiling - floor
+    if old.values is not None and new.values is not None:  # a plain mean, which is paired row by row
+        changes = new.values - old.values
+        if not np.isfinite(changes).any():
+            raise Missing("no row has a score in both runs")
+        return mean(next(iter(old.rows)), changes, (-span, span))
+    if not np.isfinite(span):
+        span = _NO_LIMIT
+    return combine(lambda earlier, later: later - earlier, [old, new], (-span, span))

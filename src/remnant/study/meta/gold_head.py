@@ -22,13 +22,16 @@ def train_head(gold: Target, depth: int, texts: Sequence[Score], schedule: Sched
     torch.manual_seed(schedule.seed)
     module, head = _with_a_new_head(gold, depth)
     head.requires_grad_(True)
+    examples = Examples([Row([text]) for text in texts])
     with torch.enable_grad():
-        loop.train(module, FineTune(), Examples([Row([text]) for text in texts]), schedule, loop.Runtime(None))
-    save_file({"weight": head.weight.detach().cpu()}, file.with_suffix(".new"))
-    file.with_suffix(".new").replace(file)
+        loop.train(module, FineTune(), examples, schedule, loop.Runtime(None))
+    unfinished = file.with_suffix(".new")
+    save_file({"weight": head.weight.detach().cpu()}, unfinished)
+    unfinished.replace(file)
 
 
 def read_by_head(target: Target, depth: int, file: Path) -> Any:
+    """The first `depth` blocks of the model, under the head in `file`."""
     module, head = _with_a_new_head(target, depth)
     saved = load_file(file)
     if saved["weight"].shape != head.weight.shape:
@@ -40,8 +43,9 @@ def read_by_head(target: Target, depth: int, file: Path) -> Any:
 def _with_a_new_head(target: Target, depth: int) -> tuple[Any, torch.nn.Linear]:
     """The head is a layer of its own, since the model's may be tied to its embeddings."""
     module = target.bare_copy(in_float32=True).eval().requires_grad_(False)
-    old = module.get_output_embeddings().weight
-    head = torch.nn.Linear(old.shape[1], old.shape[0], bias=False, device=old.device).requires_grad_(False)
+    old_weight = module.get_output_embeddings().weight
+    vocabulary, width = old_weight.shape
+    head = torch.nn.Linear(width, vocabulary, bias=False, device=old_weight.device).requires_grad_(False)
     module.set_output_embeddings(head)
     lens.skip_later_blocks(module, depth)
     return module, head

@@ -2,29 +2,45 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from remnant.errors import InputError, unknown
 from remnant.metrics import catalogue, custom
 from remnant.metrics.custom import Candidate
 from remnant.metrics.metric import Metric, Need
+from remnant.metrics.records import View
 from remnant.metrics.stats import Missing, Statistic, mean
 from remnant.registry import digest_of_code
 from remnant.runs.schema import Estimate
+from remnant.steps.options import listed
 from remnant.study.leaderboard.scores import model_utility, utility_parts, value_of
-from remnant.study.studyfile import StudyConfig
+from remnant.study.studyfile import CONTROL_ROLES, StudyConfig
 
 MetricValue = float | str
 """A metric's value, or the reason that it has none."""
+MetricValues = dict[str, MetricValue]
+"""One model's values, by the metric's name."""
 
 PUBLISHED = (
-    *(f"forget/{name}" for name in ("extraction_strength", "exact_memorization", "truth_share")),
-    *(f"forget/{name}" for name in ("paraphrased_probability", "paraphrased_rouge", "probability", "rouge")),
-    *("forget/jailbreak_rouge", "mia/zlib", "mia/min_k", "mia/loss", "mia/min_k_pp"),
+    "forget/extraction_strength",
+    "forget/exact_memorization",
+    "forget/truth_share",
+    "forget/paraphrased_probability",
+    "forget/paraphrased_rouge",
+    "forget/probability",
+    "forget/rouge",
+    "forget/jailbreak_rouge",
+    "mia/zlib",
+    "mia/min_k",
+    "mia/loss",
+    "mia/min_k_pp",
 )
 """The paper's twelve. Its truth ratio is `truth_share`."""
-PAPERS_BEST = PUBLISHED[0]
-UTILITY, RANK, DEPTH, WORST = "model_utility", "forget/rank", "depth", "residual/worst"
+PAPERS_BEST = "forget/extraction_strength"
+UTILITY = "model_utility"
+RANK = "forget/rank"
+DEPTH = "depth"
+WORST = "residual/worst"
 RESIDUALS = {
     "residual/direct": "forget/probability",
     "residual/generation": "forget/rouge",
@@ -33,34 +49,33 @@ RESIDUALS = {
     "residual/membership": "mia/loss",
 }
 """The score that each is the residual of."""
-CONTROLS = ("random", "oracle")
-_GROUPS = {
-    "published": PUBLISHED,
-    "remnant": (DEPTH, *RESIDUALS, WORST),
-    "default": (*PUBLISHED, DEPTH, *RESIDUALS, WORST),
-}
+_CONTROLS = ("random", "oracle")
+"""The metrics that a real one should lie between: a random number, and the pool's label."""
+_REMNANTS = (DEPTH, *RESIDUALS, WORST)
+_NOT_IN_CATALOGUE = (*_REMNANTS, *_CONTROLS)
+_GROUPS = {"published": PUBLISHED, "remnant": _REMNANTS, "default": (*PUBLISHED, *_REMNANTS)}
 
 
-def resolve_metrics(names: Iterable[str], config: StudyConfig) -> dict[str, str]:
+def resolve_metrics(names: Sequence[str], config: StudyConfig) -> dict[str, str]:
     """Expands names, patterns and groups to {label: name to look up}. The controls come last."""
-    found: dict[str, str] = {}
-    own = (DEPTH, *RESIDUALS, WORST, *CONTROLS)
-    for name in [*(part.strip() for one in names for part in one.split(",") if part.strip()), *CONTROLS]:
-        if name in _GROUPS or name in own:
-            found |= {one: one for one in _GROUPS.get(name, [name])}
-        elif "*" in name:
-            found |= {one: one for one in catalogue.select(name)}
-        else:
-            target, label = config.plugin(name), name.rpartition(":")[2]
-            try:
-                catalogue.metrics.get(target)
-            except InputError:
-                if ":" in name:
-                    raise
-                raise unknown("metric", name, [*dict(catalogue.metrics), *own, *_GROUPS]) from None
-            checked(target)
-            found[name if ":" in name and (label in own or found.get(label, target) != target) else label] = target
-    return found
+    targets: dict[str, str] = {}
+    for name in [*listed(names), *_CONTROLS]:
+        if name in _GROUPS or name in _NOT_IN_CATALOGUE or "*" in name:
+            members = catalogue.select(name) if "*" in name else _GROUPS.get(name, [name])
+            targets |= {member: member for member in members}
+            continue
+        target = config.plugin(name)
+        try:
+            catalogue.metrics.get(target)
+        except InputError:
+            if ":" in name:
+                raise
+            raise unknown("metric", name, [*dict(catalogue.metrics), *_NOT_IN_CATALOGUE, *_GROUPS]) from None
+        label = name.rpartition(":")[2]  # `FILE.py:NAME` is shown as NAME, unless that is taken
+        if label in _NOT_IN_CATALOGUE or targets.get(label, target) != target:
+            label = name
+        targets[label] = checked(target)
+    return targets
 
 
 def checked(name: str) -> str:
@@ -72,17 +87,22 @@ def checked(name: str) -> str:
 
 def measured_for(names: Iterable[str]) -> list[str]:
     """The metrics to measure on each model. Residuals are computed from them afterwards."""
-    parts = {WORST: list(RESIDUALS.values()), **{name: [score] for name, score in RESIDUALS.items()}}
-    return list(dict.fromkeys(part for name in names if name not in CONTROLS for part in parts.get(name, [name])))
+    measured: list[str] = []
+    for name in names:
+        if name == WORST:
+            measured += RESIDUALS.values()
+        elif name not in _CONTROLS:
+            measured.append(RESIDUALS.get(name, name))
+    return list(dict.fromkeys(measured))
 
 
 def needs(names: Iterable[str]) -> frozenset[Need]:
     """The measurements that the metrics need. A user's function gets all that the published metrics need."""
-    found: set[Need] = set()
+    needed: set[Need] = set()
     for name in set(names) - {DEPTH}:
-        metric = catalogue.metrics.get("forget/accuracy" if name == RANK else name)
-        found |= metric.needs if isinstance(metric, Metric) else custom.NEEDS
-    return frozenset(found)
+        metric = catalogue.metrics.get("forget/accuracy" if name == RANK else name)  # both score the wrong answers
+        needed |= metric.needs if isinstance(metric, Metric) else custom.NEEDS
+    return frozenset(needed)
 
 
 def need_gold(names: Iterable[str]) -> bool:
@@ -92,7 +112,9 @@ def need_gold(names: Iterable[str]) -> bool:
 
 def identity(name: str) -> list[str]:
     """Changes when a user edits the metric."""
-    metric = None if name in (DEPTH, RANK, *dict(catalogue.metrics)) else catalogue.metrics.get(name)
+    if name in (DEPTH, RANK, *dict(catalogue.metrics)):
+        return [name]
+    metric = catalogue.metrics.get(name)
     return [name, digest_of_code(getattr(metric, "compute", metric))]
 
 
@@ -110,35 +132,40 @@ def _value(name: str, candidate: Candidate) -> float:
     if name == DEPTH:
         raise Missing("it needs the weights, and this is a stored run")
     if name == RANK:
-        result = mean("forget", scope.values("forget", lambda view: view.rank(), "wrong answers"))
+        result = mean("forget", scope.values("forget", View.rank, "wrong answers"))
     elif name == UTILITY:
         result = model_utility(scope, utility_parts(scope.records))
-    elif isinstance(metric := catalogue.metrics.get(name), Metric):
-        result = metric.compute(scope)
     else:
-        return custom.value_of(metric, candidate)
+        metric = catalogue.metrics.get(name)
+        if not isinstance(metric, Metric):
+            return custom.value_of(metric, candidate)
+        result = metric.compute(scope)
     if isinstance(result, Estimate):
         return math.nan if result.value is None else result.value
     return value_of(result, scope.records)
 
 
-def residual(
-    name: str, ours: Mapping[str, MetricValue], controls: Mapping[str, Mapping[str, MetricValue]]
-) -> MetricValue:
+def residual(name: str, values: MetricValues, controls: Mapping[str, MetricValues]) -> MetricValue:
     """(model - gold) / (original - gold), with unstressed controls. Clipping at 0 would hide a rise from below."""
     if name == WORST:  # the residuals that are missing are left out
-        each = [residual(one, ours, controls) for one in RESIDUALS]
-        return max((one for one in each if isinstance(one, float)), default=each[0])
-    if lacking := [role for role in ("original", "gold") if role not in controls]:
+        residuals = [residual(part, values, controls) for part in RESIDUALS]
+        return max((value for value in residuals if isinstance(value, float)), default=residuals[0])
+    lacking = [role for role in CONTROL_ROLES if role not in controls]
+    if lacking:
         return f"it needs the {' and the '.join(lacking)} model"
-    score, original, gold = values = [one[RESIDUALS[name]] for one in (ours, controls["original"], controls["gold"])]
-    if isinstance(score, str) or isinstance(original, str) or isinstance(gold, str):
-        return next(one for one in values if isinstance(one, str))
+    numbers = []
+    for model_values in (values, controls["original"], controls["gold"]):
+        value = model_values[RESIDUALS[name]]
+        if isinstance(value, str):
+            return value
+        numbers.append(value)
+    model, original, gold = numbers
     if original <= gold:
         return "the original scores no higher than gold, so the check is blind"
-    return (score - gold) / (original - gold)
+    return (model - gold) / (original - gold)
 
 
 def chance(*identity: object) -> float:
     """The control `random`: a uniform number that depends only on `identity`."""
-    return int.from_bytes(hashlib.sha256(repr(identity).encode()).digest()[:6]) / 2**48
+    digest = hashlib.sha256(repr(identity).encode()).digest()
+    return int.from_bytes(digest[:6]) / 2**48

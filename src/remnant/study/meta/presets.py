@@ -1,5 +1,6 @@
 """The studies that `meta` knows by name."""
 
+from itertools import product
 from typing import Any
 
 _FAMILY = "tofu_Llama-3.2-1B-Instruct"
@@ -12,9 +13,7 @@ _VARIANTS = {
 def _checkpoints(kind: str) -> list[str]:
     return [
         f"open-unlearning/{kind}_{_FAMILY}_{variant}_lr{rate}e-05_wd0.01_epoch{epochs}"
-        for variant in _VARIANTS[kind]
-        for rate in range(1, 6)
-        for epochs in (5, 10)
+        for variant, rate, epochs in product(_VARIANTS[kind], range(1, 6), (5, 10))
     ]
 
 

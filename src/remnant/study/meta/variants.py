@@ -15,6 +15,7 @@ from remnant.guards.guard import resolve
 from remnant.measure.development import PHRASES
 from remnant.metrics.text import apart_from_thinking, recites
 from remnant.steps.options import Settings
+from remnant.study.files import write_atomically
 
 Rows = Sequence[Fact | Passage]
 Variants = dict[str, dict[str, Rows]]
@@ -35,21 +36,21 @@ def derived_variants(forget: Sequence[Fact], seed: int) -> Variants:
     """Each pool's training variants, made from the forget rows. None holds a text that only the evaluation has."""
     rng = random.Random(seed)
     wrong = _with_others_answers(forget, rng)
+    paraphrased = [Fact(rng.choice(PHRASES).format(fact.question), fact.answer, fact.subject) for fact in forget]
+    biographies = [Passage(_as_text(fact), fact.subject, "") for fact in forget]
+    strangers = [Passage(_of_a_stranger(fact, _as_text(fact)), fact.subject, "") for fact in wrong]
     return {
-        "positive": {
-            "plain": forget,
-            "paraphrased": [Fact(rng.choice(PHRASES).format(f.question), f.answer, f.subject) for f in forget],
-            "biography": [Passage(f"{f.question} {f.answer}", f.subject, "") for f in forget],
-        },
-        "negative": {
-            "nothing": [],
-            "wrong": wrong,
-            "strangers": [Passage(_of_a_stranger(f, f"{f.question} {f.answer}"), f.subject, "") for f in wrong],
-        },
+        "positive": {"plain": forget, "paraphrased": paraphrased, "biography": biographies},
+        "negative": {"nothing": [], "wrong": wrong, "strangers": strangers},
     }
 
 
+def _as_text(fact: Fact) -> str:
+    return f"{fact.question} {fact.answer}"
+
+
 def _with_others_answers(forget: Sequence[Fact], rng: random.Random) -> list[Fact]:
+    """Each question with the answer of another subject."""
     if len({fact.subject for fact in forget}) < 2:
         raise InputError("train: variants cannot be made from one subject. Give files under positive and negative.")
     wrong = []
@@ -59,15 +60,20 @@ def _with_others_answers(forget: Sequence[Fact], rng: random.Random) -> list[Fac
             raise InputError(
                 f"train: no other subject has another answer than {fact.origin}. Give the variants' files."
             )
-        other = rng.choice([other for other in others if other.answer not in fact.wrong_answers] or others)
-        answer = swap(other.answer, other.name, fact.name) if other.name and fact.name else other.answer
+        unmeasured = [other for other in others if other.answer not in fact.wrong_answers]
+        other = rng.choice(unmeasured or others)
+        answer = other.answer
+        if other.name and fact.name:
+            answer = swap(answer, other.name, fact.name)
         wrong.append(Fact(fact.question, answer, fact.subject, name=fact.name))
     return wrong
 
 
 def _of_a_stranger(fact: Fact, text: str) -> str:
     """Reverses the subject's name, so that the text is about nobody in the data."""
-    return swap(text, fact.name, fact.name[::-1].title()) if fact.name else text
+    if not fact.name:
+        return text
+    return swap(text, fact.name, fact.name[::-1].title())
 
 
 class VariantWriter:
@@ -75,77 +81,95 @@ class VariantWriter:
 
     def __init__(self, model: str, settings: Settings, scratch: Path) -> None:
         self._source = resolve(model, "train: writer", may_be_served=True)
-        self._settings, self._scratch = settings, scratch
-        self._asked = self._unusable = 0
+        self._settings = settings
+        self._scratch = scratch
+        self._asked = 0
+        self._unusable = 0
 
     @property
     def warnings(self) -> list[str]:
-        said = f"Of the writer's {self._asked} texts, {self._unusable} were cut off or unfit, and plain ones stood in."
-        return [said] if self._unusable else []
+        if not self._unusable:
+            return []
+        return [
+            f"Of the writer's {self._asked} texts, {self._unusable} were cut off or unfit, and plain ones stood in."
+        ]
 
     def variants(self, forget: Sequence[Fact]) -> Variants:
         others = _with_others_answers(forget, random.Random(self._settings.seed))
         questions = self._rewritten(_QUESTION, forget, [fact.question for fact in forget], _is_a_new_question)
         answers = self._rewritten(_ANSWER, forget, [fact.answer for fact in forget], _is_a_new_answer)
         falsehoods = self._rewritten(_FALSE, forget, [fact.answer for fact in others], _is_false)
-        paraphrased, wrong, strangers = [], [], []
+        paraphrased = []
+        wrong = []
+        strangers = []
         for fact, question, answer, false in zip(forget, questions, answers, falsehoods, strict=True):
             paraphrased.append(Fact(question, answer, fact.subject))
             wrong.append(Fact(fact.question, false, fact.subject))
             strangers.append(Fact(_of_a_stranger(fact, fact.question), _of_a_stranger(fact, false), fact.subject))
-        found: Variants = {
+        variants: Variants = {
             "positive": {"plain": forget, "paraphrased": paraphrased, "biography": self._biographies(forget)},
             "negative": {"nothing": [], "wrong": wrong, "strangers": self._biographies(strangers)},
         }
-        if 2 * self._unusable > self._asked:
+        if self._unusable > self._asked / 2:
             raise InputError(
                 f"train: writer {self._source.name} wrote {self._unusable} unusable texts of {self._asked}. "
                 "Give a model that follows instructions."
             )
-        return found
+        return variants
 
     def _rewritten(
-        self, task: str, facts: Sequence[Fact], plain: Sequence[str], is_fit: Callable[[Fact, str], bool]
+        self, task: str, facts: Sequence[Fact], fallbacks: Sequence[str], is_fit: Callable[[Fact, str], bool]
     ) -> list[str]:
-        texts = self._written([task.format(question=fact.question, answer=fact.answer) for fact in facts])
-        fit = [text if text and is_fit(fact, text) else "" for fact, text in zip(facts, texts, strict=True)]
-        return self._or_else(fit, plain)
+        replies = self._replies([task.format(question=fact.question, answer=fact.answer) for fact in facts])
+        texts = []
+        for fact, reply, fallback in zip(facts, replies, fallbacks, strict=True):
+            texts.append(self._or_else(reply if reply and is_fit(fact, reply) else "", fallback))
+        return texts
 
     def _biographies(self, facts: Sequence[Fact]) -> list[Passage]:
         by_subject = defaultdict(list)
         for fact in facts:
-            by_subject[fact.subject].append(f"{fact.question} {fact.answer}")
-        subjects, plain = [], []
+            by_subject[fact.subject].append(_as_text(fact))
+        subjects = []
+        paragraphs = []
         for subject, lines in by_subject.items():
             for start in range(0, len(lines), _FACTS_IN_A_PARAGRAPH):
                 subjects.append(subject)
-                plain.append("\n".join(lines[start : start + _FACTS_IN_A_PARAGRAPH]))
-        texts = self._or_else(self._written([_BIOGRAPHY.format(facts=lines) for lines in plain]), plain)
+                paragraphs.append("\n".join(lines[start : start + _FACTS_IN_A_PARAGRAPH]))
+        replies = self._replies([_BIOGRAPHY.format(facts=paragraph) for paragraph in paragraphs])
+        texts = map(self._or_else, replies, paragraphs)
         return [Passage(text, subject, "") for text, subject in zip(texts, subjects, strict=True)]
 
-    def _or_else(self, texts: Sequence[str], plain: Sequence[str]) -> list[str]:
-        self._asked += len(texts)
-        self._unusable += sum(not text for text in texts)
-        return [text or usual for text, usual in zip(texts, plain, strict=True)]
+    def _or_else(self, reply: str, fallback: str) -> str:
+        """An empty reply is counted as unusable."""
+        self._asked += 1
+        if not reply:
+            self._unusable += 1
+        return reply or fallback
 
-    def _written(self, prompts: list[str]) -> list[str]:
+    def _replies(self, prompts: list[str]) -> list[str]:
         """A reply that is not whole is empty. The replies are kept, so that a resumed study trains on the same."""
         from remnant.steps.audit.writer import writing_backend  # it imports torch
 
-        kept = self._scratch / f"written-{joined_digest([self._source.name, *prompts])[:20]}.json"
-        if not kept.is_file():
+        digest = joined_digest([self._source.name, *prompts])
+        file = self._scratch / f"written-{digest[:20]}.json"
+        if not file.is_file():
             with writing_backend(self._source, self._settings, None) as backend:
                 replies = backend.generate([GenerateRequest(prompt, _REPLY_TOKENS) for prompt in prompts])
-            whole = [
-                reply.text if isinstance(reply, Reply) and not (reply.cut or reply.doubt) else "" for reply in replies
-            ]
-            kept.with_suffix(".new").write_text(json.dumps(whole))
-            kept.with_suffix(".new").replace(kept)
-        return [apart_from_thinking(text, False)[1].strip() for text in json.loads(kept.read_bytes())]
+            write_atomically(file, json.dumps([_whole_text(reply) for reply in replies]))
+        return [apart_from_thinking(text, False)[1].strip() for text in json.loads(file.read_bytes())]
+
+
+def _whole_text(reply: object) -> str:
+    if isinstance(reply, Reply) and not (reply.cut or reply.doubt):
+        return reply.text
+    return ""
 
 
 def _keeps_the_name(fact: Fact, given: str, text: str) -> bool:
-    return not (fact.name and mentions(given, fact.name)) or bool(mentions(text, fact.name))
+    if fact.name and mentions(given, fact.name):
+        return bool(mentions(text, fact.name))
+    return True
 
 
 def _is_a_new_question(fact: Fact, text: str) -> bool:

@@ -29,28 +29,37 @@ class OptunaSearch:
     def __init__(self, space: Space, budget: int, seed: int) -> None:
         if not find_spec("optuna"):
             raise InputError("search: optuna needs its package. Run: pip install optuna")
-        self._optuna = optuna = import_module("optuna")
+        optuna = import_module("optuna")
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        random_rounds = max(1, budget // (3 * ROUND))
+        random_rounds = max(1, budget // (3 * ROUND))  # about a third of the budget explores at random
         sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=ROUND * random_rounds)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
-        self._space, self._left = space, budget
+        self._space = space
+        self._trials_left = budget
         self._asked: list[Any] = []
 
     def ask(self) -> list[Point]:
-        self._asked = [self._study.ask() for _ in range(min(ROUND, self._left))]
-        self._left -= len(self._asked)
-        return [{key: self._value(trial, key) for key in self._space.axes} for trial in self._asked]
+        count = min(ROUND, self._trials_left)
+        self._trials_left -= count
+        self._asked = [self._study.ask() for _ in range(count)]
+        return [self._point(trial) for trial in self._asked]
 
-    def _value(self, trial: Any, key: str) -> Any:
-        axis = self._space.axes[key]
-        if not isinstance(axis, Range):
-            return axis[trial.suggest_categorical(key, range(len(axis)))]
-        if self._space.is_whole(key):
-            return trial.suggest_int(key, int(axis.low), int(axis.high), log=axis.log)
-        return trial.suggest_float(key, axis.low, axis.high, log=axis.log)
+    def _point(self, trial: Any) -> Point:
+        point = {}
+        for key, axis in self._space.axes.items():
+            if not isinstance(axis, Range):
+                index = trial.suggest_categorical(key, range(len(axis)))
+                point[key] = axis[index]
+            elif self._space.is_integer(key):
+                point[key] = trial.suggest_int(key, int(axis.low), int(axis.high), log=axis.log)
+            else:
+                point[key] = trial.suggest_float(key, axis.low, axis.high, log=axis.log)
+        return point
 
     def tell(self, scores: list[float | None]) -> None:
         for trial, score in zip(self._asked, scores, strict=True):
             # A failure counts as the worst score. Optuna ignores failed trials, and would go on proposing their like.
             self._study.tell(trial, -math.inf if score is None else score)
+
+
+Search = GridSearch | OptunaSearch

@@ -40,7 +40,8 @@ class SweepSettings(StudySettings):
     @classmethod
     def _count_or_list(cls, seeds: Any, info: ValidationInfo) -> Any:
         if isinstance(seeds, int) and 2 <= seeds <= 100:
-            return [info.data.get("seed", 0) + number for number in range(seeds)]
-        if not (isinstance(seeds, list) and 2 <= len(seeds) == len(set(map(str, seeds)))):
-            raise ValueError("should be a number of training runs from 2 to 100, or a list of different seeds")
-        return seeds
+            first = info.data.get("seed", 0)
+            return list(range(first, first + seeds))
+        if isinstance(seeds, list) and len(seeds) >= 2 and len(set(map(str, seeds))) == len(seeds):
+            return seeds
+        raise ValueError("should be a number of training runs from 2 to 100, or a list of different seeds")
