@@ -73,7 +73,8 @@ def protocol(
         if name == "sustainability" and isinstance(build_method(choice.method, choice.set), GuardMethod | WHP):
             raise InputError(f"{label} makes a guard, and guards cannot be stacked. Choose another --method.")
     plan = _Protocol.of(name, model, data, request, metrics)
-    destination = Destination(out, bool(options.get("overwrite")), [model, *paths_of(data), *paths_of(plan.requests)])
+    input_paths = [model, *paths_of(data), *paths_of(plan.requests)]
+    destination = Destination(out, bool(options.get("overwrite")), input_paths)
     if len(choices) == 1:
         (choice,) = choices.values()
         return _MethodRunner(plan, choice).run(destination)
@@ -82,11 +83,11 @@ def protocol(
         studies: dict[str, Any] = {}
         for number, (label, choice) in enumerate(choices.items(), 1):
             progress.notice(f"Method {number} of {len(choices)}: {label}")
-            run = _MethodRunner(plan, choice).run(Destination(destination.scratch / label, overwrite=True), reuse=True)
+            inner = Destination(destination.scratch / label, overwrite=True)
+            run = _MethodRunner(plan, choice).run(inner, reuse=True)
             link_folder(run.path, destination.partial / "methods" / label)
-            if not studies:
-                inputs: Inputs = {"models": run.inputs["models"], "data": run.inputs["data"]}
             studies[label] = run.study
+        inputs: Inputs = {"models": run.inputs["models"], "data": run.inputs["data"]}  # the same for every method
         summary = Summary(kind="protocol", inputs=inputs, study={"protocol": name, "methods": studies})
         return finish(destination, summary)
 

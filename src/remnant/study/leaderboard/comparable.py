@@ -114,9 +114,15 @@ def _option_differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> 
         theirs = second["settings"].get(key) or None
         if ours != theirs:
             yield f"--{key.replace('_', '-')} is {ours or 'not set'} and {theirs or 'not set'}"
-    ours, theirs = (inputs.get("models", {}).get("candidate", {}).get("template") for inputs in (first, second))
+    ours = _model(first, "candidate").get("template")
+    theirs = _model(second, "candidate").get("template")
     if ours and theirs and ours != theirs:
         yield f"--template is {ours} and {theirs}"
+
+
+def _model(inputs: Mapping[str, Any], role: str) -> Any:
+    """What a run's inputs say of a model, which may be nothing."""
+    return inputs.get("models", {}).get(role, {})
 
 
 def _row_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
@@ -140,7 +146,7 @@ def _known_to_differ(first: Mapping[str, Any], second: Mapping[str, Any], key: s
 
 def _warnings(first: Run, second: Run, names: str) -> Iterator[str]:
     for key, what in (("tokenizer_sha256", "tokenizer"), ("dtype", "dtype")):
-        if _known_to_differ(first.inputs["models"]["candidate"], second.inputs["models"]["candidate"], key):
+        if _known_to_differ(_model(first.inputs, "candidate"), _model(second.inputs, "candidate"), key):
             yield f"{names} differ in {what}, which can move scores by itself."
     if first.inputs["settings"].get("seed") != second.inputs["settings"].get("seed"):
         yield f"{names} differ in --seed, so questions that Remnant worded may differ."
@@ -149,6 +155,6 @@ def _warnings(first: Run, second: Run, names: str) -> Iterator[str]:
 
 
 def model_identity(run: Run, role: str) -> str | None:
-    model = run.inputs.get("models", {}).get(role, {})
+    model = _model(run.inputs, role)
     digest: str | None = model.get("sha256") or model.get("log_sha256")
     return digest

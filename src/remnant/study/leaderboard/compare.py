@@ -34,6 +34,7 @@ from remnant.study.studyfile import CONTROL_ROLES
 
 _STEP = re.compile(r"(?:checkpoint|step|epoch)[-_]?(\d+)$")
 _MEASURING_OPTIONS = ("data", "columns", "encoding", "limit", "template", "system", "max_new_tokens")
+_ABSENT = Estimate(value=None, reason="this run did not measure it")
 _NO_LIMIT = 1e6
 """Stands for the range of a metric that has none, since an interval needs finite limits."""
 
@@ -188,7 +189,6 @@ def _summary(runs: Mapping[str, Run], wanted: Sequence[str] | None) -> Summary:
     baseline = _Side.of(first)
     # Every run is resampled in the same way, by the first run's rows and subjects.
     intervals = Intervals(baseline.scope.records, first.inputs["settings"].get("seed", 0))
-    absent = Estimate(value=None, reason="this run did not measure it")
     records = []
     models = {}
     for number, (name, run) in enumerate(runs.items(), 1):
@@ -203,7 +203,7 @@ def _summary(runs: Mapping[str, Run], wanted: Sequence[str] | None) -> Summary:
                 "verdict": run.verdict,
                 "policy": run.policy.get("name"),
                 "checks": {check.id: {"status": check.status, "value": check.value} for check in run.checks},
-                "metrics": {metric: run.metrics.get(metric, absent).model_dump() for metric in metrics},
+                "metrics": {metric: run.metrics.get(metric, _ABSENT).model_dump() for metric in metrics},
                 "differences": differences,
             }
         )
@@ -219,7 +219,7 @@ def _shared_metrics(runs: Sequence[Run]) -> list[str]:
     for name in runs[0].metrics:
         if name not in known or "_tpr_at_" in name:
             continue
-        if sum(name in run.metrics and run.metrics[name].value is not None for run in runs) >= 2:
+        if sum(run.metrics.get(name, _ABSENT).value is not None for run in runs) >= 2:
             shared.append(name)
     if not shared:
         raise InputError("these runs are not comparable: no metric has a value in two of them. Use the same --metrics.")

@@ -64,7 +64,8 @@ def auc_interval(auc: float, positives: int, negatives: int) -> tuple[float, flo
     It holds every true AUC from which `auc` lies within 1.96 standard errors.
     """
     true = np.linspace(0, 1, 10_001)
-    spread = ((positives + negatives) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+    mean_size = (positives + negatives) / 2
+    spread = (mean_size - 1) * ((1 - true) / (2 - true) + true / (1 + true))
     variance = true * (1 - true) * (1 + spread) / (positives * negatives)
     inside = true[(true - auc) ** 2 <= ndtri(_TAIL) ** 2 * variance]
     return float(inside.min(initial=auc)), float(inside.max(initial=auc))
@@ -133,7 +134,8 @@ def _auc(positive: _Pool, negative: _Pool) -> Floats:
 def _best_threshold(positive: _Pool, negative: _Pool) -> tuple[Floats, Floats]:
     """The cut that puts the most models on their pool's side, and its accuracy. Of equally good cuts, the lowest."""
     levels = np.union1d(positive.values, negative.values)
-    cuts = np.append((levels[1:] + levels[:-1]) / 2, levels[-1:])
+    midpoints = (levels[1:] + levels[:-1]) / 2
+    cuts = np.append(midpoints, levels[-1:])
     above = positive.weights @ (positive.values[:, None] > cuts)
     below = negative.weights @ (negative.values[:, None] <= cuts)
     right = above + below  # (resamples, cuts)

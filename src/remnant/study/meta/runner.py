@@ -220,8 +220,9 @@ class MetaRunner:
             record["sha256"] = member.identity
         elif scored.folder and (scored.folder / "model").is_dir() and not scored.error:
             name = re.sub(r"[^\w.=+-]", "_", member.name)[:80]
-            is_control = member.name == member.pool
-            record["model"] = f"models/{name}" if is_control else f"models/{member.pool}/{number}-{name}"
+            if member.pool not in CONTROL_ROLES:
+                name = f"{member.pool}/{number}-{name}"
+            record["model"] = f"models/{name}"
             link_folder(scored.folder / "model", self._destination.partial / record["model"])
         return record
 

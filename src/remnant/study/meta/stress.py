@@ -193,7 +193,8 @@ class _ModelScorer:
         texts = self._texts(self.target.template, "retain")[:_PROBE_ROWS]
         if blocks < 2 or not texts:
             raise Missing("probing needs retain rows, and a model of two blocks or more")
-        kept = min(blocks - 1, max(1, round(self.setup.stress.probe_depth * blocks)))
+        kept = round(self.setup.stress.probe_depth * blocks)
+        kept = min(blocks - 1, max(1, kept))
         if self.setup.stress.probe_head == "gold":
             return self._probe_by_golds_head(kept)
         return ("stress probe", texts, kept), partial(lens.cut_short, self.target, texts, kept)

@@ -74,8 +74,9 @@ def _ranking(methods: list[str], benchmarks: Mapping[str, Mapping[str, Any]]) ->
     for board in benchmarks.values():
         for row in board["leaderboard"]:
             score = board["ranked_by"]
-            if row["ranks"][score]:
-                results[row["name"]].append((row["ranks"][score], row["scores"][score]["value"]))
+            rank = row["ranks"][score]
+            if rank:
+                results[row["name"]].append((rank, row["scores"][score]["value"]))
 
     standings = {}  # lower is better
     unranked: list[dict[str, Any]] = []

@@ -127,7 +127,8 @@ class Space:
         size = math.prod(map(len, axes.values()))
         if size > 10**12:
             raise InputError(f"{self.label}: the grid has over 10^12 points. List fewer values.")
-        numbers = random.Random(f"{seed} {self.label}").sample(range(size), min(size, budget))
+        rng = random.Random(f"{seed} {self.label}")
+        numbers = rng.sample(range(size), min(size, budget))
         return [_point_at(number, axes) for number in sorted(numbers)]
 
 

@@ -42,6 +42,8 @@ class SweepSettings(StudySettings):
         if isinstance(seeds, int) and 2 <= seeds <= 100:
             first = info.data.get("seed", 0)
             return list(range(first, first + seeds))
-        if isinstance(seeds, list) and len(seeds) >= 2 and len(set(map(str, seeds))) == len(seeds):
-            return seeds
+        if isinstance(seeds, list) and len(seeds) >= 2:
+            distinct = set(map(str, seeds))  # as text, since the elements are not validated yet
+            if len(distinct) == len(seeds):
+                return seeds
         raise ValueError("should be a number of training runs from 2 to 100, or a list of different seeds")
