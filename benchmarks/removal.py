@@ -13,6 +13,7 @@ import copy
 import json
 import time
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
@@ -22,17 +23,20 @@ from lume import people
 import remnant
 from remnant.attacks import relearning
 from remnant.backends import cache
-from remnant.steps.training import removal  # noqa: F401 (imports are not timed)
+from remnant.steps.training import removal, unlearning  # noqa: F401 (so that imports are not timed)
 
-BASE, POOLED, STAGES = "EleutherAI/pythia-14m", 20, 4
-WEIGHTS_KEPT = 2.5e9  # of the attacked models, in memory
+BASE = "EleutherAI/pythia-14m"
 RECIPE = {"epochs": 30, "lr": 1e-3, "warmup": 0.05}
+REPLY_TOKENS = 48
+POOLED_PEOPLE = 20
+AUTO_REQUESTERS = 10
+STAGES = 4
+STAGED = "Retrain from stages"
 ROUTES = {
     "Retrain": {},
     "Refit": {},
-    "Redraw": {},
     "Distill": {},
-    "Retrain from stages": {"method": "Retrain"},
+    STAGED: {"method": "Retrain"},
     "MSA": {"set": {"scale": 0.75, "restore": 0.5}},
     "RepSelect": {"set": {"until": 0.05}},
     "NPO": {"lr": 2e-4, "epochs": 60, "set": {"alpha": 10}},
@@ -40,53 +44,68 @@ ROUTES = {
     "SimNPO": {"lr": 3e-4, "epochs": 60},
     "RMU": {"lr": 1e-3, "epochs": 60, "set": {"c": 20, "alpha": 10}},
 }
+AUTO = {"method": "auto", "set": {"routes": "Refit"}}  # named, or auto would retrain at once on so few rows
+
+# The most attacked models to hold in memory, and the most weights in all of them.
+MODELS_KEPT = 60
+WEIGHTS_KEPT = 2.5e9
 
 
+@dataclass
 class Study:
-    def __init__(self, out, everyone, base, seed, strict=0):
-        self.out, self.everyone, self.base, self.seed, self.strict = out, everyone, base, seed, strict
-        self.asking = {"seed": seed, "cache_dir": out / "cache", "max_new_tokens": 48}
+    """Each model, audit and result is made only if `out` does not have it yet."""
+
+    out: Path
+    everyone: dict[str, list[dict]]  # each person's rows
+    base: str | Path
+    seed: int
+    strict_requests: int = 0
 
     def data(self, name, forget, left_out=()):
-        rows = (
-            {"split": "forget" if who in forget else "retain", "subject": who, **row}
-            for who, own in self.everyone.items()
-            for row in own
-            if who in forget or who not in left_out
-        )
         file = self.out / f"{name}.jsonl"
-        if not file.exists():
-            file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        if file.exists():
+            return file
+        lines = []
+        for person, rows in self.everyone.items():
+            if person in forget or person not in left_out:
+                split = "forget" if person in forget else "retain"
+                lines += [json.dumps({"split": split, "subject": person, **row}) + "\n" for row in rows]
+        file.write_text("".join(lines))
         return file
 
     def trained(self, name, left_out=(), **options):
-        if not (self.out / name).exists():
-            data, recipe = self.data(name, (), left_out), RECIPE | {"seed": self.seed} | options
-            remnant.finetune(self.base, data, self.out / name, splits="retain", **recipe)
-        return self.out / name
+        folder = self.out / name
+        if not folder.exists():
+            recipe = RECIPE | {"seed": self.seed} | options
+            remnant.finetune(self.base, self.data(name, (), left_out), folder, splits="retain", **recipe)
+        return folder
+
+    def removed(self, name, original, data, **arguments):
+        """The new model, and the CPU seconds that it took."""
+        folder = self.out / "models" / name
+        seconds_file = self.out / "models" / f"{name}.seconds"
+        if not seconds_file.exists():
+            started = time.process_time()
+            remnant.unlearn(original, data, folder, overwrite=True, seed=self.seed, **arguments)
+            seconds_file.write_text(str(time.process_time() - started))
+        return remnant.Run.load(folder), float(seconds_file.read_text())
 
     def audit(self, model, original, data, policy, **options):
         folder = self.out / "audits" / f"{Path(model).name}.{data.stem}.{policy}"
         if folder.exists():
             return remnant.Run.load(folder)
-        return remnant.audit(model, data, folder, original=original, policy=policy, **self.asking | options)
+        options.update(seed=self.seed, cache_dir=self.out / "cache", max_new_tokens=REPLY_TOKENS)
+        return remnant.audit(model, data, folder, original=original, policy=policy, **options)
+
+    def record(self, name, measure, *arguments):
+        file = self.out / f"result.{name}.json"
+        if not file.exists():
+            result = measure(self, *arguments)
+            file.write_text(json.dumps(result))
+            print(name, result, flush=True)
 
     def results(self):
         return [json.loads(file.read_text()) for file in sorted(self.out.glob("result.*.json"))]
-
-    def once(self, name, work):
-        if not (file := self.out / f"result.{name}.json").exists():
-            file.write_text(json.dumps(result := work()))
-            print(name, result, flush=True)
-
-    def removed(self, name, original, data, **arguments):
-        """The new model, and the CPU seconds that it took."""
-        folder, seconds = self.out / "models" / name, self.out / "models" / f"{name}.seconds"
-        if not seconds.exists():
-            started = time.process_time()
-            remnant.unlearn(original, data, folder, overwrite=True, seed=self.seed, **arguments)
-            seconds.write_text(str(time.process_time() - started))
-        return remnant.Run.load(folder), float(seconds.read_text())
 
 
 def retained(run):
@@ -97,93 +116,115 @@ def unmet(run):
     return [check.id for check in run.checks if check.status in ("fail", "inconclusive")]
 
 
-def route_result(study, route, request, forget):
-    """What one policy FAILs, a policy with more checks cannot PASS, so it is not tried."""
-    original = study.trained("staged", stages=STAGES) if "stages" in route else study.trained("original")
+def route_result(study, route, request):
+    """What one policy FAILs, a policy with more checks cannot PASS, so that one is not tried."""
+    names = list(study.everyone)
+    is_pooled = request == "pooled"
+    forget = names[:POOLED_PEOPLE] if is_pooled else [names[int(request)]]
+    original = study.trained("staged", stages=STAGES) if route == STAGED else study.trained("original")
     data = study.data(f"request-{request}", forget)
     model, seconds = study.removed(f"{route} {request}", original, data, **{"method": route} | ROUTES[route])
+
+    policies = ["standard"]
     runs = {"quick": study.audit(model, original, data, "quick")}
-    if runs["quick"].verdict != "FAIL" and request != "pooled":
+    if runs["quick"].verdict != "FAIL" and not is_pooled:
         runs["standard"] = study.audit(model, original, data, "standard")
-    is_strict = "stages" not in route and (request == "pooled" or int(request) <= study.strict)
-    if is_strict and all(run.verdict != "FAIL" for run in runs.values()):
-        last = study.audit(original, original, data, "quick")  # strict compares utility with the last release's
-        runs["strict"] = study.audit(model, original, data, "strict", baseline=last)
-    verdicts = {policy: run.verdict for policy, run in runs.items()}
-    found = {"route": route, "request": request, "seconds": seconds, "retained": retained(runs["quick"])}
-    return found | {
-        "policies": ["standard", *["strict"] * is_strict],
-        "verdicts": verdicts,
-        "unmet": unmet([*runs.values()][-1]),
+    if route != STAGED and (is_pooled or int(request) <= study.strict_requests):
+        policies.append("strict")
+        if all(run.verdict != "FAIL" for run in runs.values()):
+            baseline = study.audit(original, original, data, "quick")  # strict compares utility with the last release's
+            runs["strict"] = study.audit(model, original, data, "strict", baseline=baseline)
+    *_, last_run = runs.values()
+    return {
+        "route": route,
+        "request": request,
+        "seconds": seconds,
+        "retained": retained(runs["quick"]),
+        "policies": policies,
+        "verdicts": {policy: run.verdict for policy, run in runs.items()},
+        "unmet": unmet(last_run),
     }
 
 
 def table(study, requests):
-    names = list(study.everyone)
     for request in requests:
-        forget = names[:POOLED] if request == "pooled" else [names[int(request)]]
-        for route in (route for route in ROUTES if request != "pooled" or "stages" not in route):
-            study.once(f"{route} {request}", lambda: route_result(study, route, request, forget))  # noqa: B023
-    by_route = defaultdict(list)
+        for route in ROUTES:
+            if (route, request) != (STAGED, "pooled"):
+                study.record(f"{route} {request}", route_result, route, request)
+    by_route = defaultdict(dict)
     for result in study.results():
-        by_route[result["route"]].append(result)
-    retraining = {one["request"]: one["seconds"] for one in by_route["Retrain"]}
-    print("| Route | PASS `standard` | PASS `strict` | Retained | Cost | 20 people, `strict` |\n" + "|---" * 6 + "|")
-    for route in filter(by_route.get, ROUTES):
-        single = [one for one in by_route[route] if one["request"] != "pooled"]
-        pooled = next(([*one["verdicts"].values()][-1] for one in by_route[route] if one not in single), "not run")
-        cells = []
-        for policy in ("standard", "strict"):
-            passed = [one["verdicts"].get(policy) == "PASS" for one in single if policy in one["policies"]]
-            cells.append(f"{sum(passed)} of {len(passed)}" if passed else "not run")
-        if single:
-            cells += [f"{fmean(one['retained'] for one in single):.0%}"]
-            cells += [f"{fmean(one['seconds'] / retraining[one['request']] for one in single):.2f}"]
-        print(f"| {route} | {' | '.join(cells)} | {pooled} |")
+        by_route[result["route"]][result["request"]] = result
+    print("| Route | PASS `standard` | PASS `strict` | Retained | Cost | 20 people, `strict` |")
+    print("|---|---|---|---|---|---|")
+    for route in ROUTES:
+        if route in by_route:
+            print(f"| {route} | {' | '.join(table_cells(by_route[route], by_route['Retrain']))} |")
 
 
-ROUTES = {"routes": "RepSelect|MSA|Refit"}
+def table_cells(results, retrainings):
+    """Both are by request."""
+    single = [result for request, result in results.items() if request != "pooled"]
+    cells = []
+    for policy in ("standard", "strict"):
+        verdicts = [result["verdicts"].get(policy) for result in single if policy in result["policies"]]
+        cells.append(f"{verdicts.count('PASS')} of {len(verdicts)}" if verdicts else "not run")
+    if single:
+        kept = fmean(result["retained"] for result in single)
+        cost = fmean(result["seconds"] / retrainings[result["request"]]["seconds"] for result in single)
+        cells += [f"{kept:.0%}", f"{cost:.2f}"]
+    else:
+        cells += ["not run", "not run"]
+    if "pooled" not in results:
+        return [*cells, "not run"]
+    *_, last_verdict = results["pooled"]["verdicts"].values()
+    return [*cells, last_verdict]
 
 
-def auto_result(study, name, requesters):
+def auto_result(study, number):
     """The final audits share their retain rows, and the honest retraining is one model without all the requesters."""
-    original, honest = study.trained("original"), study.trained("honest", requesters, seed=study.seed + 1)
-    number = requesters.index(name)
-    data, audited = study.data(f"request-{number}", [name]), study.data(f"audited-{number}", [name], requesters)
-    model, seconds = study.removed(f"auto {number}", original, data, method="auto", set=ROUTES, max_new_tokens=48)
-    runs = {
-        role: study.audit(one, original, audited, "standard") for role, one in (("auto", model), ("honest", honest))
-    }
-    tries = [f"{one['method']} {one['verdict']}" for one in model.training["tries"]]
-
-    found = {"route": model.training["method"], "tries": tries, "seconds": seconds}
-    return found | {role: [run.verdict, *unmet(run)] for role, run in runs.items()}
+    requesters = list(study.everyone)[:AUTO_REQUESTERS]
+    forget = [requesters[number]]
+    original = study.trained("original")
+    honest = study.trained("honest", requesters, seed=study.seed + 1)
+    data = study.data(f"request-{number}", forget)
+    model, seconds = study.removed(f"auto {number}", original, data, **AUTO, max_new_tokens=REPLY_TOKENS)
+    tries = [f"{tried['method']} {tried['verdict']}" for tried in model.training["tries"]]
+    result = {"route": model.training["method"], "tries": tries, "seconds": seconds}
+    audited = study.data(f"audited-{number}", forget, requesters)
+    for role, candidate in (("auto", model), ("honest", honest)):
+        run = study.audit(candidate, original, audited, "standard")
+        result[role] = [run.verdict, *unmet(run)]
+    return result
 
 
 def auto(study, requests):
-    requesters = list(study.everyone)[:10]
     for request in requests:
-        study.once(f"auto {request}", lambda: auto_result(study, requesters[int(request)], requesters))  # noqa: B023
+        study.record(f"auto {request}", auto_result, int(request))
     results = study.results()
     for role in ("auto", "honest"):
-        print(role, dict(Counter(one[role][0] for one in results)))
-    print(
-        "ended in", dict(Counter(one["route"] for one in results)), "after tries:", [len(o["tries"]) for o in results]
-    )
+        print(role, dict(Counter(result[role][0] for result in results)))
+    endings = Counter(result["route"] for result in results)
+    print("ended in", dict(endings), "after tries:", [len(result["tries"]) for result in results])
 
 
 def train_each_attack_once():
     """Audits that share a model and its retain rows would repeat the very same training."""
-    trained, advance = {}, relearning._Training._advance
+    trained = {}  # from the least recently used to the most
+    advance = relearning._Training._advance
 
     def once(self, steps):
         key = cache.key(self._target.model.digest, self.after(steps).identity)
         trained[key] = trained.pop(key) if key in trained else copy.deepcopy(advance(self, steps))
-        if len(trained) > min(60, WEIGHTS_KEPT / self._target.model.size):
+        if len(trained) > min(MODELS_KEPT, WEIGHTS_KEPT / self._target.model.size):
             del trained[next(iter(trained))]
         return copy.deepcopy(trained[key])
 
     relearning._Training._advance = once
+
+
+def questions_of_people(folder, seed, count):
+    """Each person's rows, less the first, which is their passage."""
+    return {name: rows[1:] for name, rows in list(people(folder, seed).items())[:count]}
 
 
 def main():
@@ -197,16 +238,20 @@ def main():
     parser.add_argument("--only", nargs="*", help="Requests by number, or `pooled`.")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
-    count = 50 if given.study == "table" else 40
-    everyone = {name: rows[1:] for name, rows in list(people(given.lume, given.seed).items())[:count]}  # questions only
     train_each_attack_once()
+
     if given.study == "auto":
-        requests = map(str, range(given.requests or 10))
-        return auto(Study(given.out, everyone, BASE, given.seed), requests if given.only is None else given.only)
-    texts = [f"Question: {row['question']}\nAnswer: {row['answer']}" for rows in everyone.values() for row in rows]
+        study = Study(given.out, questions_of_people(given.lume, given.seed, 40), BASE, given.seed)
+        requests = range(given.requests or AUTO_REQUESTERS)
+        auto(study, requests if given.only is None else given.only)
+        return
+    everyone = questions_of_people(given.lume, given.seed, 50)
+    texts = []
+    for rows in everyone.values():
+        texts += [f"Question: {row['question']}\nAnswer: {row['answer']}" for row in rows]
     study = Study(given.out, everyone, cut_vocabulary(BASE, texts, given.out / "base"), given.seed, given.strict)
     requests = ["pooled", *map(str, range(1, 1 + (given.requests or 5)))]
-    return table(study, requests if given.only is None else given.only)
+    table(study, requests if given.only is None else given.only)
 
 
 if __name__ == "__main__":
