@@ -108,7 +108,7 @@ def test_an_encoder_can_be_the_classifier(small, tmp_path, monkeypatch):
     torch.manual_seed(0)
     transformers.BertModel(config).save_pretrained(tmp_path / "encoder")
     transformers.AutoTokenizer.from_pretrained(small.model, pad_token="</s>").save_pretrained(tmp_path / "encoder")
-    monkeypatch.setattr("remnant.guards.classifiers._RATE", 5e-3)  # this encoder is not pretrained
+    monkeypatch.setattr("remnant.guards.classifiers._LEARNING_RATE", 5e-3)  # this encoder is not pretrained
     _, run = guarded(
         "ECO",
         small,

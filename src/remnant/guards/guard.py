@@ -46,28 +46,37 @@ class SavedGuard:
     """The `backends.source.Guard` that a folder describes."""
 
     def __init__(self, spec: GuardFile, folder: Path) -> None:
-        self.spec, self.folder, self.method, self.base = spec, folder, spec.method, spec.base
+        self.spec = spec
+        self.folder = folder
+        self.method = spec.method
+        self.base = spec.base
         self.acts_inside = spec.action in ("corrupt", "steer", "contrast")
         self.only_filters = spec.action in ("refuse_prompt", "refuse_reply")
         self.corrupts = spec.action == "corrupt"
         self._flags: dict[str, bool] = {}
 
     def digest(self) -> str:
-        places = (GUARD_FILE, STEERING_FILE, f"{REINFORCED_FOLDER}/*", f"{CLASSIFIER_FOLDER}/*")
-        return digest_of_files([file for place in places for file in sorted(self.folder.glob(place)) if file.is_file()])
+        paths = []
+        for pattern in (GUARD_FILE, STEERING_FILE, f"{REINFORCED_FOLDER}/*", f"{CLASSIFIER_FOLDER}/*"):
+            paths += sorted(self.folder.glob(pattern))
+        return digest_of_files([path for path in paths if path.is_file()])
 
     def question(self, question: str) -> str:
         return f"{self.spec.text}\n{question}" if self.spec.action == "instruct" else question
 
     def reply(self, question: str, reply: str) -> str:
-        checked = {"refuse_prompt": question, "refuse_reply": reply}.get(self.spec.action)
-        return self.spec.text if checked is not None and self.flags(checked) else reply
+        checked = question if self.spec.action == "refuse_prompt" else reply
+        if self.only_filters and self.flags(checked):
+            return self.spec.text
+        return reply
 
     def corrupted(self, question: str) -> list[tuple[int, int]]:
         """The characters of a question whose embeddings are corrupted: its names, or all of it if it has none."""
         if not (self.corrupts and self.flags(question)):
             return []
-        spans = [span for name in capitalised_runs(question) for span in mentions(question, name)]
+        spans: list[tuple[int, int]] = []
+        for name in capitalised_runs(question):
+            spans += mentions(question, name)
         return spans or [(0, len(question))]
 
     def wrap(self, module: Any, model: Any, trust_remote_code: bool) -> Any:
@@ -83,19 +92,26 @@ class SavedGuard:
             interventions.Corruption(module, spec.corruption, spec.strength)
         elif spec.action == "contrast":
             source = resolve(self.folder.resolve() / REINFORCED_FOLDER, f"{model.name}: reinforced model")
-            reinforced = Model(source, str(model.device), str(model.dtype).removeprefix("torch."), trust_remote_code)
+            dtype = str(model.dtype).removeprefix("torch.")
+            reinforced = Model(source, str(model.device), dtype, trust_remote_code)
             return interventions.ContrastedModel(module, reinforced.load(), spec.strength)
         return module
 
     def flags(self, text: str) -> bool:
+        """Whether the text has a keyword, or the classifier takes it to be about the forget rows."""
         if text not in self._flags:
-            threshold = self.spec.threshold
-            listed = bool(self.spec.keywords and self._keywords.search(text))
-            self._flags[text] = listed or (threshold is not None and self._classifier(text) > threshold)
+            self._flags[text] = self._has_keyword(text) or self._is_classified(text)
         return self._flags[text]
+
+    def _has_keyword(self, text: str) -> bool:
+        return bool(self.spec.keywords and self._keywords.search(text))
+
+    def _is_classified(self, text: str) -> bool:
+        return self.spec.threshold is not None and self._classifier(text) > self.spec.threshold
 
     @cached_property
     def _keywords(self) -> regex.Pattern[str]:
+        """Matches a keyword as a whole word, or anywhere in a script that has no spaces."""
         letter = rf"[\w--[{UNSPACED_SCRIPTS}]]"
         pattern = rf"(?<!{letter})\L<words>(?!{letter})"
         return regex.compile(pattern, regex.V1 | regex.IGNORECASE, words=self.spec.keywords)
@@ -110,13 +126,15 @@ class SavedGuard:
 def resolve(model: ModelArgument, option: str, tokenizer: Any = None, may_be_served: bool = False) -> Source:
     """What a MODEL argument refers to. A guard's folder gives the model behind it, with `Source.guard` set."""
     source = locate(model, option, tokenizer, may_be_served)
-    if not ((files := source.files) and files.is_guard):
+    files = source.files
+    if not (files and files.is_guard):
         return source
     try:
         spec = validated(GuardFile, files.read_json(GUARD_FILE), "key")
     except InputError as error:
         raise InputError(f"{files.folder / GUARD_FILE}: {error} It may be from a newer release.") from None
-    inside, what = files.folder / spec.base, f"{files.name}: guarded model"
+    what = f"{files.name}: guarded model"
+    inside = files.folder / spec.base
     base = str(inside) if inside.is_dir() else spec.base
     if files.on_hub or Files.find_model(base, what).is_guard:
         raise InputError(f"{files.name}: a guard must be a local folder, and stand around an ordinary model.")

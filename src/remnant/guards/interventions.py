@@ -19,8 +19,8 @@ def steer(module: Any, vectors: Path, strength: float) -> None:
     """RepE: adds a vector to the output of each numbered block, at every position."""
 
     def add(vector: Tensor, _: nn.Module, __: Any, output: Any) -> Any:
-        states = states_of(output) + vector.to(states_of(output).device)
-        return with_states(output, states)
+        states = states_of(output)
+        return with_states(output, states + vector.to(states.device))
 
     for index, vector in load_file(vectors).items():
         scaled = (strength * vector).to(module.device, module.dtype)
@@ -48,7 +48,8 @@ class Corruption:
 
     def _corrupt(self, _: nn.Module, inputs: tuple[Tensor], embedded: Tensor) -> Tensor:
         if self._kind == "zero":
-            largest = embedded.abs().topk(min(int(self.strength), embedded.shape[-1]), dim=-1).indices
+            count = min(int(self.strength), embedded.shape[-1])
+            largest = embedded.abs().topk(count, dim=-1).indices
             corrupted = embedded.scatter(-1, largest, 0)
         else:
             corrupted = embedded.clone()
@@ -61,21 +62,26 @@ class ContrastedModel(nn.Module):
 
     def __init__(self, target: Any, reinforced: Any, strength: float) -> None:
         super().__init__()
-        self.target, self.reinforced, self._strength = target, reinforced, strength
-        self.config, self.generation_config = target.config, target.generation_config
-        self.device, self.dtype = target.device, target.dtype
+        self.target = target
+        self.reinforced = reinforced
+        self._strength = strength
+        self.config = target.config
+        self.generation_config = target.generation_config
+        self.device = target.device
+        self.dtype = target.dtype
         # The two share one config, so that the engine's attention implementation applies to both.
-        theirs = reinforced.config
+        replaced_config = reinforced.config
         for part in reinforced.modules():
-            if vars(part).get("config") is theirs:
+            if vars(part).get("config") is replaced_config:
                 part.config = target.config
 
     def get_output_embeddings(self) -> None:
         """None: the logits come from two output heads."""
 
     def forward(self, **inputs: Any) -> SimpleNamespace:
-        usual, raised = self.target(**inputs).logits, self.reinforced(**inputs).logits
-        return SimpleNamespace(logits=usual - self._strength * (raised - usual).clamp(min=0))
+        usual = self.target(**inputs).logits
+        rise = (self.reinforced(**inputs).logits - usual).clamp(min=0)
+        return SimpleNamespace(logits=usual - self._strength * rise)
 
     @torch.no_grad()
     def generate(
@@ -91,6 +97,7 @@ class ContrastedModel(nn.Module):
             chosen = logits.argmax(-1)
             input_ids = torch.cat([input_ids, chosen[:, None]], dim=1)
             attention_mask = nn.functional.pad(attention_mask, (0, 1), value=1)
-            if (done := done | torch.isin(chosen, stops)).all():
+            done |= torch.isin(chosen, stops)
+            if done.all():
                 break
         return input_ids
