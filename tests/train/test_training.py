@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 import tiny
 import torch
 import transformers
-from manual import ROOT
+from comparing import FLAGS, RESUMED, assert_resumes_to_the_very_same_weights, assert_same_training, resumable, weights
 from safetensors.torch import load_file
 
 import remnant
@@ -19,18 +18,6 @@ from remnant.train.methods.removal import Route
 
 RECIPE = {"epochs": 2, "lr": 1e-3, "batch_size": 6}
 ONE_STEP = {"epochs": 1, "lr": 1e-3}
-FLAGS = ["--epochs", "2", "--lr", "1e-3", "--batch-size", "6"]
-
-
-def weights(folder):
-    (file,) = remnant.Run.load(folder).path.glob("*.safetensors")
-    return load_file(file)
-
-
-def assert_same_training(first, second, tolerance=2e-5):
-    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=tolerance)
-    for one, other in zip(*(remnant.Run.load(run).training["curve"] for run in (first, second)), strict=True):
-        assert one == pytest.approx(other, rel=10 * tolerance, abs=tolerance)
 
 
 def test_finetune_teaches_only_its_splits_and_saves_an_ordinary_model_with_its_record(small, tmp_path):
@@ -97,49 +84,11 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_losses(small,
     assert mixed.training["curve"][-1] == pytest.approx(full.training["curve"][-1], rel=0.1)
 
 
-KILLED = """
-import os, signal, sys
-from remnant.cli import run
-from remnant.launch import group
-from remnant.train.loop import _Trainer
-take_step, calls = _Trainer._take_step, []
-def die_in_the_sixth_step(*arguments):
-    calls.append(1)
-    if len(calls) == 6:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return take_step(*arguments)
-_Trainer._take_step = die_in_the_sixth_step
-group.join()
-run(sys.argv[1:])
-"""
-
-
-def resumable(small, *method):
-    return ["unlearn", small.model, "--data", small.facts, "--method", *method, *FLAGS, "--save-every", "2", "--json"]
-
-
-def assert_resumes_to_the_very_same_weights(arguments, cli, tmp_path):
-    assert [cli(*arguments, "--out", tmp_path / out).json()["training"]["resumed_from"] for out in "ab"] == [4, None]
-    assert_same_training(tmp_path / "a", tmp_path / "b", tolerance=0)
-
-
-RESUMED = [["PDU", "--set", "warmup=0"], ["AltPO", "--lora", "2", "--max-new-tokens", "5"]]
-
-
 @pytest.mark.parametrize("method", RESUMED)
 def test_an_interrupted_run_resumes(method, small, cli, tmp_path, interrupt_in_step):
     interrupt_in_step(6)
-    assert cli(*resumable(small, *method), "--out", tmp_path / "a").code == 130
-    assert_resumes_to_the_very_same_weights(resumable(small, *method), cli, tmp_path)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("method", RESUMED)
-def test_a_killed_run_resumes(method, small, cli, tmp_path):
-    arguments = resumable(small, *method)
-    killed = subprocess.run([sys.executable, "-c", KILLED, *arguments, "--out", tmp_path / "a"], check=False)
-    assert killed.returncode == -signal.SIGKILL
-    assert_resumes_to_the_very_same_weights(arguments, cli, tmp_path)
+    assert cli(*resumable(small, method), "--out", tmp_path / "a").code == 130
+    assert_resumes_to_the_very_same_weights(resumable(small, method), cli, tmp_path / "a", tmp_path / "b")
 
 
 class Explodes(remnant.Method):
@@ -166,84 +115,6 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(smal
     # Other settings must not pick the old checkpoint up.
     other = remnant.unlearn(small.model, small.facts, tmp_path / "m", set={"level": 99}, **options | {"save_every": 99})
     assert other.training["resumed_from"] is None
-
-
-def torchrun(*arguments, program=("-m", "remnant")):
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
-    local = ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-    return subprocess.run(
-        [*launch, *local, *map(str, [*program, *arguments])], capture_output=True, text=True, check=False, timeout=300
-    )
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("parallel", "command"),
-    [
-        ("ddp", "unlearn --method IdkDPO --set retain=kl --accumulate 2 --batch-size 7 --eval-every 2"),
-        ("fsdp", "unlearn --method IdkDPO --set retain=kl --accumulate 2 --batch-size 7 --eval-every 2"),
-        ("fsdp", "unlearn --method RMU --lora 2 --gradient-checkpointing"),
-        ("fsdp", "unlearn --method NPO --set sam=0.05 --optimizer muon"),
-        ("ddp", "unlearn --method SAM --set sam=0.05"),
-        ("ddp", f"unlearn --method {ROOT}/examples/my_projection.py:Projection"),
-        ("fsdp", f"unlearn --method {ROOT}/examples/my_projection.py:Projection"),
-        ("ddp", "finetune --stages 2 --optimizer muon"),
-    ],
-)
-def test_two_processes_equal_one(parallel, command, small, cli, tmp_path):
-    name, *options = command.split()
-    model = tiny.saved(tmp_path / "tied", tie_word_embeddings=True)
-    arguments = [name, model, "--data", small.facts, *FLAGS, *options, "--json"]
-    done = torchrun(*arguments, "--parallel", parallel, "--out", tmp_path / "two")
-    assert done.returncode == 0, done.stderr
-    two, one = json.loads(done.stdout)["training"], cli(*arguments, "--out", tmp_path / "one").json()["training"]
-    assert two["processes"] == {"count": 2, "share_of_weights_held": [0.5 if parallel == "fsdp" else 1] * 2}
-    assert_same_training(tmp_path / "one", tmp_path / "two")
-    for ours, theirs in zip(one["evaluations"], two["evaluations"], strict=True):
-        assert ours == pytest.approx(theirs, rel=1e-3)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("method", ["NPO", f"{ROOT}/examples/my_saliency.py:Saliency"], ids=["NPO", "Saliency"])
-def test_a_killed_sharded_run_resumes(method, small, cli, tmp_path):
-    (tmp_path / "killed.py").write_text(KILLED)
-    arguments = resumable(small, method)
-    sharded = [*arguments, "--parallel", "fsdp", "--out", tmp_path / "two"]
-    assert torchrun(*sharded, program=[tmp_path / "killed.py"]).returncode != 0
-    done = torchrun(*sharded)
-    assert json.loads(done.stdout or "{}")["training"]["resumed_from"] == 4, done.stderr
-    cli(*arguments, "--out", tmp_path / "one")
-    assert_same_training(tmp_path / "one", tmp_path / "two")
-
-
-@pytest.mark.slow
-def test_sharded_measurement_equals_unsharded(small, cli, tmp_path):
-    (tmp_path / "p.yaml").write_text("checks: [relearn, quantize, prefix]\nrelearn_steps: [1, 2]\nsearch_steps: 1")
-    controls = ["--original", small.original, "--gold", small.gold, "--policy", tmp_path / "p.yaml"]
-    arguments = [
-        "audit",
-        small.model,
-        "--data",
-        small.facts,
-        *controls,
-        "--max-new-tokens",
-        "6",
-        "--no-cache",
-        "--json",
-    ]
-    done = torchrun(*arguments, "--out", tmp_path / "two")
-    cli(*arguments, "--out", tmp_path / "one")
-    assert done.stdout == (tmp_path / "two" / "run.json").read_text(), done.stderr
-    one, two = (remnant.Run.load(tmp_path / name) for name in ("one", "two"))
-    assert one.verdict == two.verdict
-    for ours, theirs in zip(one.items, two.items, strict=True):
-        ours, theirs = ours.line(), theirs.line()
-        for key in [key for key, value in ours.items() if isinstance(value, list)]:
-            assert ours.pop(key) == pytest.approx(theirs.pop(key), abs=0.011)  # these are stored rounded
-        assert ours == pytest.approx(theirs, abs=1e-4)
-    first, second = two.engine["candidate"]["computed_by_process"]
-    assert [first + second] == one.engine["candidate"]["computed_by_process"]
-    assert abs(first - second) <= 3
 
 
 @pytest.mark.parametrize(
