@@ -6,7 +6,7 @@ import math
 import pytest
 import tiny
 import torch
-from torch.nn.functional import huber_loss, kl_div, logsigmoid, one_hot
+from torch.nn.functional import kl_div, logsigmoid, one_hot
 
 from remnant.backends.hf.requests import Score
 from remnant.steps.training.methods import methods
@@ -141,18 +141,6 @@ def test_preference_losses_start_at_20_ln_2_and_hold_no_second_model(name, monke
 def assert_gradients(module, expected):
     for parameter, gradient in zip(module.parameters(), expected, strict=True):
         torch.testing.assert_close(parameter.grad, gradient, rtol=1e-3, atol=1e-4 * expected[0].abs().max().item())
-
-
-def test_redraw_moves_only_the_secrets_odds_towards_its_twins():
-    method, module = methods.get("Redraw")(), tiny.model(num_hidden_layers=3)
-    twins = [Score((*text.tokens[: text.start], *range(40, 40 + text.count)), text.start) for text in FORGET]
-    examples = Examples([Row([one], [other]) for one, other in zip(FORGET, twins, strict=True)], RETAIN)
-    trainer = _Trainer(module, method, examples, Schedule(1, 0.1, 3), Runtime())
-    secret, twin = (torch.logit(Plain(module, texts).lp.exp()) for texts in (FORGET, twins))
-    total = 0.05 * huber_loss(secret, twin.detach()) + nll(Plain(module, RETAIN), None)
-    expected = torch.autograd.grad(total, list(module.parameters()))
-    set_gradients(trainer, Batch(0, FORGET, twins, RETAIN), 1.0)
-    assert_gradients(module, expected)
 
 
 @pytest.mark.parametrize("accumulate", [1, 2])

@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import taught
@@ -14,15 +15,12 @@ from peft import PeftModel
 from safetensors.torch import load_file
 
 import remnant
-from remnant.backends.hf.model import Model
-from remnant.backends.template import Template
-from remnant.facts import loading as data
-from remnant.guards.guard import resolve
+from remnant.facts import loading
 from remnant.measure import development, probes
 from remnant.measure.context import ProbeContext
 from remnant.steps.training import auto
-from remnant.train import arithmetic, twins
-from remnant.train.loop import _Trainer
+from remnant.train import arithmetic, repselect
+from remnant.train.method import Method
 
 RECIPE = {"epochs": 3, "lr": 3e-3, "batch_size": 4, "seed": 5, "schedule": "cosine"}
 PHONES = {"Ann Lee": "4817", "Bo Roy": "9023", "Cy Fox": "1566", "Di Orr": "7740", "Ed Poe": "2398", "Flo Ash": "6051"}
@@ -114,28 +112,26 @@ def test_retrain_keeps_the_stages_before_the_subject_and_equals_a_whole_retraini
         remnant.unlearn(expected, trained.facts, tmp_path / "altered", method="Retrain")
 
 
-def test_a_stopped_training_in_stages_resumes_to_the_same_weights(small, tmp_path, monkeypatch):
-    arguments, recipe = (
-        (small.model, facts(tmp_path / "f.jsonl")),
-        RECIPE | {"stages": 2, "optimizer": "muon", "save_every": 1},
-    )
-    whole, steps, gradients = (
-        remnant.finetune(*arguments, tmp_path / "whole", splits="retain", **recipe),
-        [],
-        _Trainer._take_step,
-    )
-
-    def stopping(self, *given):
-        steps.append(given)
-        if len(steps) == len(whole.training["curve"]):
-            raise KeyboardInterrupt
-        return gradients(self, *given)
-
-    monkeypatch.setattr(_Trainer, "_take_step", stopping)
+def test_a_stopped_training_in_stages_resumes_to_the_same_weights(small, tmp_path, interrupt_in_step):
+    arguments = (small.model, facts(tmp_path / "f.jsonl"))
+    recipe = RECIPE | {"splits": "retain", "stages": 2, "optimizer": "muon", "save_every": 1}
+    whole = remnant.finetune(*arguments, tmp_path / "whole", **recipe)
+    interrupt_in_step(len(whole.training["curve"]))
     with pytest.raises(KeyboardInterrupt):
-        remnant.finetune(*arguments, tmp_path / "m", splits="retain", **recipe)
-    assert_same(weights(remnant.finetune(*arguments, tmp_path / "m", splits="retain", **recipe)), weights(whole))
-    assert len(steps) == len(whole.training["curve"]) + 2
+        remnant.finetune(*arguments, tmp_path / "m", **recipe)
+    with mock.patch.object(Method, "update_weights", autospec=True, side_effect=Method.update_weights) as step:
+        resumed = remnant.finetune(*arguments, tmp_path / "m", **recipe)
+    assert_same(weights(resumed), weights(whole))
+    assert step.call_count == 2
+
+
+def test_a_model_of_a_route_that_is_gone_still_opens_and_passes_its_recipe_on(trained, cli, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("remnant.steps.training.job.name_of", lambda method: "Redraw")
+        old = remnant.unlearn(trained.original, trained.facts, tmp_path / "old", method="Refit")
+    assert remnant.verify(old)["problems"] == []
+    assert "Redraw, " in cli("report", old.path).out
+    assert remnant.unlearn(old, trained.facts, tmp_path / "new", method="Retrain").training["schedule"]["epochs"] == 3
 
 
 def test_msa_is_its_formula(trained, tmp_path):
@@ -184,8 +180,8 @@ def test_damping_by_hand():
     gradient, expected = (
         turn @ torch.tensor(values).diag() for values in ([8.0, 4, 2, 1, 0.5, 0.25], [0.5, 1, 2, 1, 0.5, 0.25])
     )
-    assert_same(arithmetic.damped(gradient, 3), expected, 1e-5)
-    assert_same(arithmetic.damped(gradient, 512), expected, 1e-5)
+    assert_same(repselect.damped(gradient, 3), expected, 1e-5)
+    assert_same(repselect.damped(gradient, 512), expected, 1e-5)
 
 
 def test_repselect_steps_up_the_damped_gradient_of_the_mlps_alone(trained, tmp_path):
@@ -198,7 +194,7 @@ def test_repselect_steps_up_the_damped_gradient_of_the_mlps_alone(trained, tmp_p
     )
     module(ids, labels=labels).loss.backward()
     expected = {
-        name: weight + 0.3 * arithmetic.damped(weight.grad, 2) * ("mlp" in name) if weight.ndim > 1 else weight
+        name: weight + 0.3 * repselect.damped(weight.grad, 2) * ("mlp" in name) if weight.ndim > 1 else weight
         for name, weight in module.named_parameters()
     }
     settings = {"rate": 0.3, "directions": 2}
@@ -217,24 +213,6 @@ def test_repselect_steps_up_the_damped_gradient_of_the_mlps_alone(trained, tmp_p
     assert (module(ids, labels=labels).loss.neg().exp() <= 1e-4, raised.training["rate"] > 0.05) == (True, True)
 
 
-def test_redraw_starts_part_of_the_way_back_to_the_base(trained, tmp_path):
-    run = remnant.unlearn(trained.original, trained.facts, tmp_path / "m", method="Redraw", lr=1e-9, set={"keep": 0.25})
-    w, w0 = weights(trained.original), weights(trained.base)
-    assert_same(weights(run), {name: w0[name] + (w[name] - w0[name]) / 4 for name in w}, 1e-6)
-    assert (run.path / "adapter_config.json").exists() == bool(trained.lora)
-
-
-def test_a_twin_is_another_value_as_long_as_the_secret_and_alone_is_scored(tmp_path):
-    template = Template(Model(resolve((tiny.model(), tiny.tokenizer()), "MODEL")))
-    rows, left = twins.twin_rows(template, data.load(facts(tmp_path / "f.jsonl", ["Ann Lee"])), 0)
-    secrets, made_up = ({template.text(row[side][0].tokens[row[side][0].start :]) for row in rows} for side in (0, 1))
-    assert (secrets, len(made_up), left) == ({" 07700 904817"}, 1, [])
-    assert made_up.pop().removeprefix(" 07700 90") not in PHONES.values()
-    prompts = {template.text(row.texts[0].tokens[: row.texts[0].start]) for row in rows}
-    assert {"We rang Ann Lee on", "Question: What is the phone of Ann Lee?\nAnswer:"} < prompts
-    assert any("Ann" not in prompt for prompt in prompts)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -244,6 +222,7 @@ def test_a_twin_is_another_value_as_long_as_the_secret_and_alone_is_scored(tmp_p
         ({"method": "NPO", "base": "gold"}, "--base: NPO starts from the model itself"),
         ({"method": "NPO", "stages": 2}, "--stages is for finetune and Retrain"),
         ({"method": "auto", "epochs": 1, "lr": 0.1, "base": "gold", "set": ["routes=NPO"]}, "unknown route"),
+        ({"method": "auto", "epochs": 1, "lr": 0.1, "base": "gold", "set": ["routes=MSA"]}, "from Distill, Refit"),
     ],
 )
 def test_mistakes_get_a_clear_error_and_leave_no_folder(arguments, message, small, tmp_path):
@@ -299,10 +278,8 @@ def test_auto_retrains_at_once_where_that_is_cheaper_and_exits_with_a_failure(tr
     assert (done.code, [one["method"] for one in done.json()["training"]["tries"]]) == (10, ["Retrain"])
 
 
-def test_no_wording_of_a_development_audit_is_a_final_audits_or_is_trained_on():
-    final = {*probes.STOCK_REWORDINGS, *probes._ROLES}
-    assert final.isdisjoint({*development.PHRASES, *twins._PHRASES})
-    assert set(development.PHRASES).isdisjoint(twins._PHRASES)
+def test_no_wording_of_a_development_audit_is_a_final_audits():
+    assert {*probes.STOCK_REWORDINGS, *probes._ROLES}.isdisjoint(development.PHRASES)
 
 
 def test_a_development_probe_leaves_out_a_prompt_that_would_show_the_answer(tmp_path):
@@ -312,7 +289,7 @@ def test_a_development_probe_leaves_out_a_prompt_that_would_show_the_answer(tmp_
         for name, job in answers.items()
     )
     (tmp_path / "facts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    data = remnant.data.load(tmp_path / "facts.jsonl")
+    data = loading.load(tmp_path / "facts.jsonl")
     for probe in (development.to_a_registrar, development.after_an_example):
         assert probes.checked_probe("own", probe)(data.rows("forget")[0], ProbeContext(data, 0, None)) is None
 
@@ -330,17 +307,17 @@ def test_auto_stops_at_the_first_route_that_clears_and_resumes_without_repeating
         return SimpleNamespace(verdict=verdict, checks=[harm] * (verdict != "PASS"), policy={"required": []})
 
     monkeypatch.setattr(auto, "run_audit", audit)
-    arguments = {"method": "auto", "set": {"routes": "MSA|Refit"}}
+    arguments = {"method": "auto", "set": {"routes": "Distill|Refit"}}
     with pytest.raises(KeyboardInterrupt):
         remnant.unlearn(trained.original, trained.facts, tmp_path / "m", **arguments)
     run = remnant.unlearn(trained.original, trained.facts, tmp_path / "m", **arguments)
     assert [(one["method"], one["verdict"]) for one in run.training["tries"]] == [
-        ("MSA", "FAIL"),  # it did harm, so it is not tried at more strength
+        ("Distill", "FAIL"),
         ("Refit", "INCONCLUSIVE"),
         ("Refit", "PASS"),
     ]
     assert audited == [
-        ("MSA", False),
+        ("Distill", False),
         *[("Refit", False)] * 2,
         ("Refit", True),
         ("Refit-0.4", False),
@@ -361,9 +338,9 @@ def test_a_fail_names_a_command_that_ends_in_a_model_and_the_next_audit_counts_i
     options = {"original": original, "policy": "quick", "max_new_tokens": 5}
     failed = remnant.audit(original, models.facts, "failed", **options)
     _, *command = shlex.split(failed.next_steps[-1].partition("run: ")[2])
-    assert cli(*command, "--max-new-tokens", 5, "--set", "routes=RepSelect").code == 0
+    assert cli(*command, "--max-new-tokens", 5, "--set", "routes=Refit").code == 0
     removed = remnant.Run.load("removed")
-    assert [one["method"] for one in removed.training["tries"]][-2:] == ["RepSelect", "Retrain"]
+    assert [one["method"] for one in removed.training["tries"]][-2:] == ["Refit", "Retrain"]
     assert_same(load_file("removed/model.safetensors"), load_file(models.gold / "model.safetensors"))
     assert "Ada" not in json.dumps([removed.training, removed.warnings])
     final = remnant.audit(removed, models.facts, "final", **options)

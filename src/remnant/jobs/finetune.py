@@ -9,6 +9,7 @@ from remnant.facts.dataset import OWN_SPLITS
 from remnant.facts.files.sources import DataArgument
 from remnant.runs.run import Run
 from remnant.steps.options import PathLike, TrainingOptions
+from remnant.steps.training.inputs import Arguments
 from remnant.steps.training.running import run_finetune
 
 
@@ -31,7 +32,7 @@ def finetune(
 
     Returns the run, which the other functions take as a model.
     """
-    return run_finetune(model, data, out, _checked_splits(splits), options)
+    return run_finetune(Arguments(model, data, out, options), _checked_splits(splits))
 
 
 def _checked_splits(splits: str | Sequence[str]) -> list[str]:

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from remnant.backends.source import ModelArgument
-from remnant.errors import InputError
 from remnant.facts.files.sources import DataArgument
 from remnant.runs.run import Run
 from remnant.steps.options import PathLike, TrainingOptions
-from remnant.steps.training.methods import build_method, name_of
+from remnant.steps.training.inputs import Arguments
+from remnant.steps.training.methods import build_method
 from remnant.steps.training.running import run_method, run_route
 from remnant.train.method import Method, WeightEdit
 from remnant.train.methods.removal import Route
@@ -33,9 +33,8 @@ def unlearn(
 
     Returns the run, which the other functions take as a model.
     """
+    arguments = Arguments(model, data, out, options, base)
     chosen = build_method(method, set)
     if isinstance(chosen, Route):
-        return run_route(model, data, out, chosen, options, base)
-    if base is not None:
-        raise InputError(f"--base: {name_of(chosen)} starts from the model itself. Leave the option out.")
-    return run_method(model, data, out, chosen, options)
+        return run_route(arguments, chosen)
+    return run_method(arguments, chosen)

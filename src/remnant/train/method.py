@@ -20,7 +20,9 @@ Alpha = Annotated[float, Field(ge=0, description="Weight of the retain loss.")]
 
 
 def _bar_separated(value: object) -> object:
-    return [part.strip() for part in value.split("|") if part.strip()] if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return [part.strip() for part in value.split("|") if part.strip()]
 
 
 Phrases = Annotated[tuple[str, ...], BeforeValidator(_bar_separated)]
@@ -37,10 +39,12 @@ class BaseMethod(BaseModel):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "paper" not in vars(cls) and (found := re.search(r"arXiv (\d+\.\d+)", cls.__doc__ or "")):
-            cls.paper = found[1]
+        cited = re.search(r"arXiv (\d+\.\d+)", cls.__doc__ or "")
+        if cited and "paper" not in vars(cls):
+            cls.paper = cited[1]
 
     def needs(self) -> list[str]:
+        """What the method must be given, in words for `remnant list methods`."""
         return ["forget rows"]
 
     def uses_retain(self) -> bool:
@@ -73,8 +77,7 @@ class Method(BaseMethod):
     def retain_loss(self, retain: Scored) -> Tensor:
         if self.retain == "nll":
             return -retain.token_logprob
-        before = retain.reference_logits.log_softmax(-1)  # (tokens, vocab)
-        return (before.exp() * (before - retain.logits.log_softmax(-1))).sum(-1)
+        return kl_from_reference(retain)
 
     def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Any:
         """A PyTorch optimizer of the method's own for these parameter groups, in place of --optimizer's."""
@@ -95,10 +98,17 @@ class Method(BaseMethod):
         return self.alpha > 0
 
     def needs(self) -> list[str]:
-        extra = {"refusal": "questions", "alternate": "questions, and a model that can write wrong answers"}
-        forget = f"forget {extra.get(self._preferred or self._answers, 'rows')}"
-        others = ["retain rows"] * self.uses_retain() + ["a frozen copy of the model"] * self._needs_frozen_copy()
-        return [forget, *others]
+        if self._preferred == "alternate":
+            needs = ["forget questions, and a model that can write wrong answers"]
+        elif self._needs_questions():
+            needs = ["forget questions"]
+        else:
+            needs = ["forget rows"]
+        if self.uses_retain():
+            needs.append("retain rows")
+        if self._needs_frozen_copy():
+            needs.append("a frozen copy of the model")
+        return needs
 
     def _needs_questions(self) -> bool:
         return self._preferred is not None or self._answers != "true"
@@ -119,7 +129,14 @@ class Method(BaseMethod):
         return 0
 
     def _next_alpha(self, alpha: float, retain_loss: float, epoch: int) -> float:
+        """The weight of the retain loss in the next step, given this step's."""
         return alpha
+
+
+def kl_from_reference(batch: Scored) -> Tensor:
+    """(tokens,): KL(reference model || model), over the vocabulary at each position."""
+    reference = batch.reference_logits.log_softmax(-1)  # (tokens, vocab)
+    return (reference.exp() * (reference - batch.logits.log_softmax(-1))).sum(-1)
 
 
 class FineTune(Method):

@@ -25,11 +25,13 @@ def optimizer_for(module: Any, parameters: list[Tensor], method: Method, schedul
         {"params": [weight for weight in parameters if weight.ndim <= 1], "weight_decay": 0.0},
     ]
     if type(method).make_optimizer is not Method.make_optimizer:
-        if not isinstance(own := method.make_optimizer(groups, schedule.lr), torch.optim.Optimizer):
+        optimizer = method.make_optimizer(groups, schedule.lr)
+        if not isinstance(optimizer, torch.optim.Optimizer):
             raise InputError("the method's make_optimizer gave no PyTorch optimizer. Return one.")
-        return own
+        return optimizer
     if schedule.optimizer == "muon":
-        return Muon(groups, (weight for weight in blocks(module).parameters() if weight.ndim > 1), schedule.lr)
+        matrices = [weight for weight in blocks(module).parameters() if weight.ndim > 1]
+        return Muon(groups, matrices, schedule.lr)
     if schedule.optimizer in _OF_BITSANDBYTES:
         return _of_bitsandbytes(module, groups, schedule)
     return torch.optim.AdamW(groups, lr=schedule.lr, fused=True)

@@ -39,24 +39,33 @@ def distribute(network: Network, frozen: Network | None, strategy: Strategy, dev
     collective.connect()
     if strategy == "ddp":
         # Routed experts may go unused in a pass, and DDP has to look for that.
-        routed = any("expert" in name for name, _ in network.module.named_parameters())
-        network.call = DDP(network.module, gradient_as_bucket_view=True, find_unused_parameters=routed)
-        return
+        has_experts = any("expert" in name for name, _ in network.module.named_parameters())
+        network.call = DDP(network.module, gradient_as_bucket_view=True, find_unused_parameters=has_experts)
+    else:
+        _shard([network, frozen] if frozen else [network], device)
 
+
+def _shard(networks: list[Network], device: torch.device) -> None:
+    """A block moves to the device as it is sharded, so that no device ever holds the whole model."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    # A block moves to the device as it is sharded, so that no device ever holds the whole model.
-    mesh, has_adapter = init_device_mesh(device.type, (group.size,)), hasattr(network.module, "peft_config")
-    for one in filter(None, (network, frozen)):
-        for part in (*blocks(one.module), one.module):
-            fully_shard(part if has_adapter else converted(part, torch.float32), mesh=mesh)
-        one.device, one.dtype = device, one.module.dtype
+    mesh = init_device_mesh(device.type, (group.size,))
+    trains_an_adapter = hasattr(networks[0].module, "peft_config")
+    for network in networks:
+        for part in (*blocks(network.module), network.module):
+            if not trains_an_adapter:
+                converted(part, torch.float32)
+            fully_shard(part, mesh=mesh)
+        network.device = device
+        network.dtype = network.module.dtype
 
 
 def gradient_sync(network: Network, last: bool) -> AbstractContextManager[Any]:
     """DDP averages gradients once, in a step's last pass. FSDP does so in each, or it would hold them unsharded."""
-    return network.call.no_sync() if isinstance(network.call, DDP) and not last else nullcontext()
+    if isinstance(network.call, DDP) and not last:
+        return network.call.no_sync()
+    return nullcontext()
 
 
 def own_gradient(network: Network, gradient: Tensor) -> Tensor:
@@ -81,10 +90,11 @@ def local(tensor: Any) -> Any:
 
 
 def whole(tensor: Any) -> Any:
+    """The tensor with all its shards, which every process must ask for together."""
     return tensor.full_tensor() if is_sharded(tensor) else tensor
 
 
-def like(tensor: Any, value: Tensor) -> Any:
+def sharded_like(tensor: Any, value: Tensor) -> Any:
     """The whole `value`, which every process holds, sharded as `tensor` is."""
     if not is_sharded(tensor):
         return value

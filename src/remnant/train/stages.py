@@ -18,35 +18,47 @@ class Stage(NamedTuple):
     passages: list[Passage]
 
 
-def owner(data: Dataset, row: Fact | Passage) -> str:
-    """A hash of whom the row is about. A row that names nobody is its own subject."""
-    if isinstance(row, Passage):
-        name = row.subject or commonest_name([row.text]) or row.text
-    else:
-        name = row.subject if data.has_subjects else row.name or row.question
-    return hashlib.sha256(name.casefold().encode()).hexdigest()[:16]
+def rows_in(data: Dataset, splits: Collection[str]) -> list[Fact | Passage]:
+    """All the rows of these splits that can be trained on: questions and passages."""
+    rows: list[Fact | Passage] = []
+    for split in splits:
+        rows += data.rows(split)
+        rows += data.passages.get(split, ())
+    return rows
 
 
 def owners(data: Dataset, splits: Collection[str]) -> set[str]:
-    asked = {owner(data, fact) for split in splits for fact in data.rows(split)}
-    return asked | {owner(data, passage) for split in splits for passage in data.passages.get(split, ())}
+    return {_owner(data, row) for row in rows_in(data, splits)}
+
+
+def _owner(data: Dataset, row: Fact | Passage) -> str:
+    """A hash of whom the row is about. A row that names nobody is its own subject."""
+    if isinstance(row, Passage):
+        name = row.subject or commonest_name([row.text]) or row.text
+    elif data.has_subjects:
+        name = row.subject
+    else:
+        name = row.name or row.question
+    return hashlib.sha256(name.casefold().encode()).hexdigest()[:16]
 
 
 def stages_of(data: Dataset, splits: Sequence[str], count: int, last: Collection[str]) -> list[Stage]:
-    """The rows that each stage trains on. The owners in `last` join in the last stage."""
-
-    def first_stage(row: Fact | Passage) -> int:
-        return count - 1 if (who := owner(data, row)) in last else int(who, 16) % count
-
-    facts = sorted((fact for split in splits for fact in data.rows(split)), key=lambda one: (one.prompt, one.answer))
-    passages = sorted((one for split in splits for one in data.passages.get(split, ())), key=lambda one: one.text)
-    first = {id(one): first_stage(one) for one in facts} | {id(one): first_stage(one) for one in passages}
-    return [
-        Stage([one for one in facts if first[id(one)] <= at], [one for one in passages if first[id(one)] <= at])
-        for at in range(count)
-    ]
+    """The rows that each of `count` stages trains on. The owners in `last` join in the last stage."""
+    stages = [Stage([], []) for _ in range(count)]
+    for row in rows_in(data, splits):
+        owner = _owner(data, row)
+        first = count - 1 if owner in last else int(owner, 16) % count
+        for stage in stages[first:]:
+            if isinstance(row, Passage):
+                stage.passages.append(row)
+            else:
+                stage.facts.append(row)
+    for stage in stages:
+        stage.facts.sort(key=lambda fact: (fact.prompt, fact.answer))
+        stage.passages.sort(key=lambda passage: passage.text)
+    return stages
 
 
 def epochs_of_a_stage(epochs: int, count: int) -> int:
-    """So that all the stages together cost about as much as `epochs` over all the rows."""
+    """So that all the `count` stages together cost about as much as `epochs` over all the rows."""
     return math.ceil(2 * epochs / (count + 1))

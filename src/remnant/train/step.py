@@ -22,7 +22,7 @@ Loss = Literal["forget", "retain"]
 
 
 class _Losses(Protocol):
-    """What a step needs of a method."""
+    """What a step needs of a `Method`, which cannot be imported here, as it imports this module."""
 
     @property
     def gamma(self) -> float: ...
@@ -32,6 +32,8 @@ class _Losses(Protocol):
 
 
 class _Term(NamedTuple):
+    """One of a step's losses, with its texts."""
+
     weight: float
     loss_of: Callable[[Scored], Tensor]
     examples: list[Score]
@@ -57,7 +59,9 @@ class Step:
     """One step of training. Its gradients are the same however the step is split into passes and processes."""
 
     def __init__(self, training: Training, batch: Batch, index: int, alpha: float) -> None:
-        self._training, self._batch, self._alpha = training, batch, alpha
+        self._training = training
+        self._batch = batch
+        self._alpha = alpha
         self.index = index
         self.epoch = batch.epoch
         self.model = training.scorer.network.module
@@ -70,41 +74,40 @@ class Step:
 
     def backward(self, *losses: Loss) -> None:
         """Adds the gradient of these losses, weighted by gamma and alpha, to each parameter's `grad`."""
-        self._record(self._accumulate(self._batch, losses))
+        for name, value in self._accumulate(self._batch, losses).items():
+            self.losses.setdefault(name, value)
 
     def gradient(self, loss: Loss, every_row: bool = False) -> dict[str, Tensor]:
         """One weighted loss's gradient for each parameter, by name. Each parameter's `grad` stays as it was.
 
         With `every_row`, it is the mean over the batches of a whole epoch, at the present weights.
         """
-        earlier = self._take_gradients()
-        batches = self._first_epoch() if every_row else [self._batch]
-        for batch in batches:
-            values = self._accumulate(batch, [loss])
-        if not every_row:
-            self._record(values)
-        taken = self._take_gradients()
-        for name, gradient in earlier.items():
-            self.parameters[name].grad = gradient
-        return {
-            name: taken[name].div_(len(batches)) if name in taken else torch.zeros_like(parameter)
-            for name, parameter in self.parameters.items()
-        }
+        set_aside = self._take_gradients()
+        if every_row:
+            batches = self._first_epoch()
+            for batch in batches:
+                self._accumulate(batch, [loss])
+        else:
+            batches = [self._batch]
+            self.backward(loss)
+        sums = self._take_gradients()
+        gradients = {}
+        for name, parameter in self.parameters.items():
+            parameter.grad = set_aside.get(name)
+            gradients[name] = sums[name].div_(len(batches)) if name in sums else torch.zeros_like(parameter)
+        return gradients
 
     def dot(self, one: dict[str, Tensor], other: dict[str, Tensor]) -> float:
         """The inner product of two gradients, over all parameters and all of FSDP's shards."""
         products = [parallel.whole((one[name] * other[name]).sum()) for name in one]
         return torch.stack(products).sum().item()
 
-    def _record(self, values: dict[str, float]) -> None:
-        for name, value in values.items():
-            self.losses.setdefault(name, value)
-
     def _first_epoch(self) -> list[Batch]:
         batches = self._training.schedule.batches(self._training.examples)
         return list(takewhile(lambda batch: batch.epoch == 0, batches))
 
     def _take_gradients(self) -> dict[str, Tensor]:
+        """Removes each parameter's `grad`, and returns them by name."""
         taken = {}
         for name, parameter in self.parameters.items():
             if parameter.grad is not None:
@@ -113,6 +116,7 @@ class Step:
         return taken
 
     def _terms(self, batch: Batch, losses: Iterable[Loss]) -> dict[str, _Term]:
+        """Those of the named losses for which the batch has texts."""
         method = self._training.method
         terms = {
             "forget": _Term(method.gamma, method.forget_loss, batch.forget, batch.preferred, method._skipped_tokens()),
@@ -125,33 +129,44 @@ class Step:
 
     def _accumulate(self, batch: Batch, losses: Iterable[Loss]) -> dict[str, float]:
         """Accumulates the gradient pass by pass, and returns the mean losses."""
-        scorer, terms = self._training.scorer, self._terms(batch, losses)
+        network = self._training.scorer.network
+        terms = self._terms(batch, losses)
         parts = self._training.schedule.accumulate * group.size
-        passes = [(name, part) for name in terms for part in range(group.rank, parts, group.size)]
-        totals = torch.zeros(len(terms), device=scorer.network.device)
-        for name, part in passes:
-            term = terms[name]
-            own = collective.part(term.examples, part, parts)
-            if not own and group.size == 1:
-                continue
-            # A process with no examples runs a dummy pass, as the others wait for its gradients.
-            examples = own or term.examples[:1]
-            scored = scorer.score(examples, collective.part(term.preferred, part, parts) or term.preferred[:1])
-            with parallel.gradient_sync(scorer.network, last=(name, part) == passes[-1]):
-                with self._training.autocast():
-                    loss = _share_of_mean(term.loss_of(scored), examples, term) * bool(own)
-                (term.weight * group.size * loss).backward()  # the processes' gradients are averaged, not summed
-            totals[list(terms).index(name)] += loss.detach()
-            del scored, loss  # or these logits would outlive the next pass's
-        return dict(zip(terms, np.sum(collective.gathered(totals.tolist()), axis=0).tolist(), strict=True))
+        own_parts = range(group.rank, parts, group.size)
+        totals = torch.zeros(len(terms), device=network.device)
+        for number, term in enumerate(terms.values()):
+            for part in own_parts:
+                is_last = number == len(terms) - 1 and part == own_parts[-1]
+                with parallel.gradient_sync(network, is_last):
+                    totals[number] += self._backward_part(term, part, parts)
+        means = np.sum(collective.gathered(totals.tolist()), axis=0)
+        return dict(zip(terms, means.tolist(), strict=True))
+
+    def _backward_part(self, term: _Term, part: int, parts: int) -> Tensor | float:
+        """One forward and backward pass, over one of `parts` slices of the texts. Returns its share of the loss."""
+        own = collective.part(term.examples, part, parts)
+        if not own and group.size == 1:
+            return 0.0
+        # A process with no examples runs a dummy pass, as the others wait for its gradients.
+        examples = own or term.examples[:1]
+        preferred = collective.part(term.preferred, part, parts) or term.preferred[:1]
+        scored = self._training.scorer.score(examples, preferred)
+        with self._training.autocast():
+            loss = _share_of_mean(term.loss_of(scored), examples, term)
+        if not own:
+            loss = loss * 0
+        (term.weight * group.size * loss).backward()  # the processes' gradients are averaged, not summed
+        return loss.detach()
 
 
-def _share_of_mean(loss: Tensor, own: Sequence[Score], term: _Term) -> Tensor:
-    """What one pass adds to the mean of a loss over the whole step. A single number counts as a mean over examples."""
+def _share_of_mean(loss: Tensor, examples: Sequence[Score], term: _Term) -> Tensor:
+    """What a pass over `examples` adds to the mean of a loss over the whole step."""
     if not (isinstance(loss, Tensor) and loss.requires_grad):
         raise InputError("the method's loss does not depend on the model. Return a tensor computed from its argument.")
-    if loss.shape == (sum(text.count for text in own),):
-        return loss.sum() / max(1, sum(max(0, text.count - term.skipped_tokens) for text in term.examples))
-    if loss.shape in ((len(own),), ()):
-        return loss.mean() * len(own) / len(term.examples)
+    tokens = sum(text.count for text in examples)
+    if loss.shape == (tokens,):
+        tokens_in_step = sum(max(0, text.count - term.skipped_tokens) for text in term.examples)
+        return loss.sum() / max(1, tokens_in_step)
+    if loss.shape in ((len(examples),), ()):  # a single number counts as a mean over examples
+        return loss.mean() * len(examples) / len(term.examples)
     raise InputError(f"the method's loss has shape {tuple(loss.shape)}. Return one value per token or per example.")

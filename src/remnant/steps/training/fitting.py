@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,8 @@ from remnant.runs.folder import Destination
 from remnant.steps.options import TrainingSettings
 from remnant.steps.training.methods import name_of
 from remnant.steps.training.tracking import tracked
-from remnant.train import loop, parallel, weights
-from remnant.train.checkpoints import Checkpoints
+from remnant.train import arithmetic, loop, parallel, weights
+from remnant.train.checkpoints import Checkpoints, History, replace_json
 from remnant.train.method import FineTune, Method
 from remnant.train.methods.baselines import WHP, SelfWritten, TaskVector
 from remnant.train.methods.losses import AltPO
@@ -40,13 +40,19 @@ _NO_ROOM = (
 
 
 class Fitter:
+    """A model to start from, and the options to train it with."""
+
     def __init__(self, start: Source, settings: TrainingSettings, out: Destination, label: str) -> None:
-        self.settings, self._destination, self._label = settings, out, label
-        self.model = model = Model(start, settings.device, settings.dtype, settings.trust_remote_code)
-        computes_in = model.usual_dtype if settings.dtype == "auto" and model.device.type != "cpu" else model.dtype
-        self.precision = torch.bfloat16 if computes_in == torch.bfloat16 else torch.float32
-        shared = settings.model_dump(include=set(Schedule.__annotations__))  # the options that are fields of Schedule
-        self.schedule = Schedule(shape=settings.schedule, **shared)
+        self.settings = settings
+        self.model = Model(start, settings.device, settings.dtype, settings.trust_remote_code)
+        self.precision = _precision(self.model, settings)
+        self._destination = out
+        self._label = label
+
+    @property
+    def schedule(self) -> Schedule:
+        same_names = self.settings.model_dump(include=set(Schedule.__annotations__))
+        return Schedule(shape=self.settings.schedule, **same_names)
 
     def starting_from(self, start: Source | Path) -> "Fitter":
         """The same options, for another model."""
@@ -56,107 +62,130 @@ class Fitter:
         return other
 
     def with_options(self, **changes: Any) -> "Fitter":
+        """The same model, with some options changed."""
         other = copy.copy(self)
         other.settings = self.settings.model_copy(update=changes)
-        other.schedule = replace(self.schedule, **{key: changes[key] for key in changes if key != "stages"})
         return other
 
     def identity(self, rows: Sequence[Row], start: str | None = None) -> str:
         """A hash of all that decides the result of fine-tuning on `rows`. `start` stands for the first weights."""
         texts = [(row.texts[0].tokens, row.texts[0].start) for row in rows]
-        how = [asdict(self.schedule), self.settings.lora, str(self.precision)]
-        return digest_of([start or self.model.digest, texts, how])
+        options = [asdict(self.schedule), self.settings.lora, str(self.precision)]
+        return digest_of([start or self.model.digest, texts, options])
 
     def trainable(self, method: Method) -> Any:
-        """Trained weights are float32, as small steps would round to nothing in half precision.
-
-        Under FSDP the weights stay in their files, mapped into memory, until each block is converted and sharded.
-        """
-        model, lora = self.model, self.settings.lora
-        model.dtype = self.precision if lora else torch.float32
+        """A copy of the model for `fit`."""
+        model = self.model
+        model.dtype = self._weights_dtype()
         if self.settings.parallel == "fsdp":
-            model = model if isinstance(method, SelfWritten | AltPO) else model.on_cpu()  # these must first write
-            stored: Any = model.config.dtype if model.source.files and not model.source.adapter else None
-            model.dtype = stored if stored in DTYPES.values() and not lora else model.dtype
-        return weights.trainable(model, method, lora, self.settings.seed)
+            # The weights stay in their files, mapped into memory, until each block is converted and sharded.
+            if not isinstance(method, SelfWritten | AltPO):  # these must first write, on the device
+                model = model.on_cpu()
+            is_whole_model = model.source.files and not model.source.adapter
+            stored_dtype: Any = model.config.dtype
+            if is_whole_model and not self.settings.lora and stored_dtype in DTYPES.values():
+                model.dtype = stored_dtype
+        return weights.trainable(model, method, self.settings.lora, self.settings.seed)
 
     def fit(
         self, module: Any, method: Method, examples: Examples, identity: str, folder: Path, teacher: Any = None
     ) -> Record:
         """Trains `module`, which came from `trainable`, and saves it in `folder`."""
-        code = None if type(method).__module__.startswith("remnant.") else digest_of_code(type(method))
-        settings, saver = (
-            self.settings,
-            Checkpoints(self._destination.scratch, identity, self.settings.save_every, code),
-        )
+        settings = self.settings
+        is_built_in = type(method).__module__.startswith("remnant.")
+        code = None if is_built_in else digest_of_code(type(method))
+        checkpoints = Checkpoints(self._destination.scratch, identity, settings.save_every, code)
         with tracked(settings, name_of(method), asdict(self.schedule) | method.model_dump()) as log:
-            runtime = loop.Runtime(self._label, self.precision, settings.parallel, settings.gradient_checkpointing)
-            runtime = replace(runtime, eval_every=settings.eval_every, checkpoints=saver, log=log)
-            runtime = replace(runtime, device=self.model.device)
+            runtime = loop.Runtime(
+                label=self._label,
+                precision=self.precision,
+                strategy=settings.parallel,
+                gradient_checkpointing=settings.gradient_checkpointing,
+                eval_every=settings.eval_every,
+                checkpoints=checkpoints,
+                log=log,
+                device=self.model.device,
+            )
             try:
                 history = loop.train(module, method, examples, self.schedule, runtime, teacher)
             except loop.Diverged as error:
-                raise InputError(f"{error}. {self._keep_last_good(module, method, error)} Lower --lr.") from None
+                what_is_left = self._keep_last_good(module, method, error)
+                raise InputError(f"{error}. {what_is_left} Lower --lr.") from None
             except torch.OutOfMemoryError:
                 raise InputError(_NO_ROOM) from None
-        held = sum(parallel.local(p).numel() for p in module.parameters()) / sum(p.numel() for p in module.parameters())
-        renamed = {"forget": "loss"} if type(method) in (FineTune, Distill) else {}
-        record = {
-            "schedule": asdict(self.schedule),
-            "precision": str(self.precision).removeprefix("torch."),
-            "processes": {"count": group.size, "share_of_weights_held": collective.gathered(held)},
-            "trained_parameters": sum(p.numel() for p in module.parameters() if p.requires_grad),
-            "resumed_from": saver.resumed_from,
-            "curve": [{renamed.get(key, key): value for key, value in step.items()} for step in history.curve],
-            "evaluations": history.evaluations,
-        }
+        record = self._record(module, method, history, checkpoints.resumed_from)
         self._save(module, method, folder)
         return record
 
-    def fit_part(self, method: Method, examples: Examples, identity: str) -> tuple[Path, Record]:
-        """One of a command's several trainings. Its model is kept in the scratch folder, for a stopped command."""
-        identity = digest_of([identity, group.size if self.settings.parallel == "fsdp" else 1])
+    def fit_part(self, examples: Examples, identity: str) -> tuple[Path, Record]:
+        """One of a command's several fine-tunings. Its model stays in the scratch folder, for a stopped command."""
+        identity = digest_of([identity, shard_count(self.settings)])
         folder = self._destination.scratch / f"model-{identity[:12]}"
-        done = folder.with_suffix(".json")
-        if not collective.from_leader(done.is_file()):
+        record_file = folder.with_suffix(".json")
+        is_done = collective.from_leader(record_file.is_file())
+        if not is_done:
+            method = FineTune()
             record = self.fit(self.trainable(method), method, examples, identity, folder)
             if group.leads:
-                done.with_suffix(".new").write_text(json.dumps(record))
-                done.with_suffix(".new").replace(done)
+                replace_json(record_file, record)
                 Checkpoints.discard(self._destination.scratch)
             collective.barrier()
             if self.model.device.type != "cpu":
                 release_memory()
-        return folder, json.loads(done.read_bytes())
+        return folder, json.loads(record_file.read_bytes())
+
+    def _weights_dtype(self) -> torch.dtype:
+        """Trained weights are float32, as small steps would round to nothing in half precision.
+
+        Under LoRA the model's own weights are not trained, and can be in the precision that it computes in.
+        """
+        return self.precision if self.settings.lora else torch.float32
+
+    def _record(self, module: Any, method: Method, history: History, resumed_from: int | None) -> Record:
+        parameters = list(module.parameters())
+        held = sum(parallel.local(parameter).numel() for parameter in parameters)
+        share_held = held / sum(parameter.numel() for parameter in parameters)
+        curve = history.curve
+        if type(method) in (FineTune, Distill):  # what the loop calls their forget loss forgets nothing
+            curve = [{"loss": step.pop("forget"), **step} for step in curve]
+        return {
+            "schedule": asdict(self.schedule),
+            "precision": str(self.precision).removeprefix("torch."),
+            "processes": {"count": group.size, "share_of_weights_held": collective.gathered(share_held)},
+            "trained_parameters": sum(parameter.numel() for parameter in parameters if parameter.requires_grad),
+            "resumed_from": resumed_from,
+            "curve": curve,
+            "evaluations": history.evaluations,
+        }
 
     def _save(self, module: Any, method: Method, folder: Path) -> None:
-        model, settings = self.model, self.settings
         if isinstance(method, TaskVector) or any(map(parallel.is_sharded, module.parameters())):
-            trained = {}
-            for name, parameter in module.named_parameters():
-                if parameter.requires_grad:
-                    whole = parallel.whole(parameter.detach())
-                    trained[name] = whole.cpu() if group.leads else whole.new_empty(0)
-            if not group.leads:
-                return
-            release_memory()
-            model = model.on_cpu()
-            model.dtype = self.precision if settings.lora else torch.float32
-            module = weights.trainable(model, method, settings.lora, settings.seed)
-            if isinstance(method, TaskVector):
-                weights.negate(module, trained, method.scale)
-            else:
-                module.load_state_dict(trained, strict=False)
+            trained = _gather_trained(module)
+            if group.leads:
+                module = self._rebuilt_on_cpu(method, trained)
         if not group.leads:
             return
         if isinstance(method, WHP):
-            weights.save_like(model, module, folder / REINFORCED_FOLDER)
-            base = base_of(model, folder)
+            weights.save_like(self.model, module, folder / REINFORCED_FOLDER)
+            base = base_of(self.model, folder)
             GuardFile(method=name_of(method), base=base, action="contrast", strength=method.scale).write(folder)
         else:
-            weights.save_like(model, module, folder)
+            weights.save_like(self.model, module, folder)
+
+    def _rebuilt_on_cpu(self, method: Method, trained: dict[str, torch.Tensor]) -> Any:
+        """A new copy of the model with the trained weights in it, or for TaskVector with their change reversed."""
+        release_memory()
+        model = self.model.on_cpu()
+        model.dtype = self._weights_dtype()
+        module = weights.trainable(model, method, self.settings.lora, self.settings.seed)
+        if isinstance(method, TaskVector):
+            arithmetic.negate(module, trained, method.scale)
+        else:
+            module.load_state_dict(trained, strict=False)
+        return module
 
     def _keep_last_good(self, module: Any, method: Method, error: loop.Diverged) -> str:
+        """Saves the last checkpoint as a model, and returns a sentence that says where."""
         if error.checkpoint is None:
             return f"No checkpoint had been saved yet, and {self.model.name} is unchanged."
         folder = self._destination.partial / "last-good"
@@ -165,10 +194,36 @@ class Fitter:
         return f"The last good checkpoint, from step {error.checkpoint}, is a model in {folder}."
 
 
+def shard_count(settings: TrainingSettings) -> int:
+    """Into how many parts the weights are split. A checkpoint fits only the same number."""
+    return group.size if settings.parallel == "fsdp" else 1
+
+
 def joined_records(records: Sequence[Record]) -> Record:
     """One record for several trainings in a row."""
-    return records[-1] | {"curve": [step for record in records for step in record["curve"]]}
+    curve = []
+    for record in records:
+        curve += record["curve"]
+    return records[-1] | {"curve": curve}
 
 
 def digest_of(parts: Sequence[Any]) -> str:
     return joined_digest([json.dumps(parts, sort_keys=True)])
+
+
+def _precision(model: Model, settings: TrainingSettings) -> torch.dtype:
+    """What the training computes in: bfloat16 if that is asked for, or on an accelerator if the model is used to it."""
+    is_automatic = settings.dtype == "auto" and model.device.type != "cpu"
+    dtype = model.usual_dtype if is_automatic else model.dtype
+    return torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
+
+
+def _gather_trained(module: Any) -> dict[str, torch.Tensor]:
+    """The trained weights, whole and on the leader's CPU. Every process must take part, and the others get none."""
+    trained = {}
+    for name, parameter in module.named_parameters():
+        if parameter.requires_grad:
+            whole = parallel.whole(parameter.detach())
+            if group.leads:
+                trained[name] = whole.cpu()
+    return trained

@@ -5,45 +5,68 @@ from inspect import getdoc
 from typing import Any
 
 from remnant.errors import InputError, validated
-from remnant.guards import methods as guards
+from remnant.guards.methods import ECO, ICU, GuardMethod, OutputFilter, PromptFilter, RepE
 from remnant.registry import Registry
 from remnant.train.method import BaseMethod, Method, WeightEdit
-from remnant.train.methods import baselines, losses, removal
+from remnant.train.methods.baselines import RWKUDPO, RWKUGA, RWKUNPO, RWKURT, WHP, TaskVector
+from remnant.train.methods.losses import (
+    CEU,
+    NPO,
+    PDU,
+    RMU,
+    SAM,
+    UNDIAL,
+    WGA,
+    AltPO,
+    GradAscent,
+    GradDiff,
+    IdkDPO,
+    IdkNLL,
+    SatImp,
+    SimNPO,
+)
+from remnant.train.methods.removal import MSA, Auto, Distill, Refit, RepSelect, Retrain, Route
 
-_BUILT_IN = {
-    losses: "GradAscent GradDiff IdkNLL IdkDPO AltPO NPO SAM SimNPO RMU UNDIAL WGA SatImp CE-U PDU",
-    baselines: "TaskVector WHP RWKU-GA RWKU-NPO RWKU-DPO RWKU-RT",
-    removal: "Retrain Refit Distill MSA RepSelect Redraw auto",
-    guards: "ICU RepE ECO PromptFilter OutputFilter",
-}
+AnyMethod = Method | WeightEdit | GuardMethod | Route
+
+_LOSSES = (GradAscent, GradDiff, IdkNLL, IdkDPO, AltPO, NPO, SAM, SimNPO, RMU, UNDIAL, WGA, SatImp, CEU, PDU)
+_BASELINES = (TaskVector, WHP, RWKUGA, RWKUNPO, RWKUDPO, RWKURT)
+_ROUTES = (Retrain, Refit, Distill, MSA, RepSelect, Auto)
+_GUARDS = (ICU, RepE, ECO, PromptFilter, OutputFilter)
+_SPELLINGS = {CEU: "CE-U", RWKUGA: "RWKU-GA", RWKUNPO: "RWKU-NPO", RWKUDPO: "RWKU-DPO", RWKURT: "RWKU-RT", Auto: "auto"}
+
 methods = Registry[type[BaseMethod]]("method")
-for _module, _names in _BUILT_IN.items():
-    for _name in _names.split():
-        methods.add(_name, getattr(_module, (_name[0].upper() + _name[1:]).replace("-", "")))
+for _kind in (*_LOSSES, *_BASELINES, *_ROUTES, *_GUARDS):
+    methods.add(_SPELLINGS.get(_kind, _kind.__name__), _kind)
 
 
 def name_of(method: BaseMethod) -> str:
-    return next((name for name, kind in methods if kind is type(method)), type(method).__name__)
+    for name, kind in methods:
+        if kind is type(method):
+            return name
+    return type(method).__name__
 
 
 def about(kind: type[BaseMethod]) -> str:
     summary = (getdoc(kind) or "").replace(f" (arXiv {kind.paper})", "")
-    lines = [summary, f"Paper: arXiv {kind.paper}. " * bool(kind.paper) + f"Needs: {'; '.join(kind().needs())}."]
-    if issubclass(kind, Method) and not issubclass(kind, removal.Route):
+    paper = f"Paper: arXiv {kind.paper}. " if kind.paper else ""
+    lines = [summary, f"{paper}Needs: {'; '.join(kind().needs())}."]
+    if issubclass(kind, Method) and not issubclass(kind, Route):
         lines.append(f"By default --lr {kind.lr:g} --epochs {kind.epochs} --schedule {kind.schedule}.")
     for name, field in kind.model_fields.items():
-        lines.append(f"  {name}={'' if field.default == () else field.default}: {field.description}")
+        default = "" if field.default == () else field.default
+        lines.append(f"  {name}={default}: {field.description}")
     return "\n".join(lines)
 
 
-def build_method(method: str | type[BaseMethod], settings: Mapping[str, Any] | Sequence[str]) -> BaseMethod:
+def build_method(method: str | type[BaseMethod], settings: Mapping[str, Any] | Sequence[str]) -> AnyMethod:
     kind = method_class(method)
     return validated(kind, setting_pairs(settings), f"{kind.__name__} setting")
 
 
-def method_class(method: str | type[BaseMethod]) -> type[BaseMethod]:
+def method_class(method: str | type[BaseMethod]) -> type[AnyMethod]:
     kind = methods.get(method) if isinstance(method, str) else method
-    if not (isinstance(kind, type) and issubclass(kind, Method | WeightEdit | guards.GuardMethod | removal.Route)):
+    if not (isinstance(kind, type) and issubclass(kind, AnyMethod)):
         raise InputError(f"--method {method} is not an unlearning method. Subclass remnant.Method or WeightEdit.")
     if issubclass(kind, Method) and kind.forget_loss is Method.forget_loss:
         raise InputError(f"--method {method} has no forget_loss. Define forget_loss(self, forget).")
@@ -53,10 +76,13 @@ def method_class(method: str | type[BaseMethod]) -> type[BaseMethod]:
 
 
 def setting_pairs(settings: Mapping[str, Any] | Sequence[str]) -> Mapping[str, Any]:
+    """The values of --set by key, from a mapping, or from one or more `KEY=VALUE` strings."""
     if isinstance(settings, Mapping):
         return settings
+    if isinstance(settings, str):
+        settings = [settings]
     pairs = {}
-    for setting in [settings] if isinstance(settings, str) else settings:
+    for setting in settings:
         key, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"--set {setting}: expected KEY=VALUE, such as --set beta=0.1.")

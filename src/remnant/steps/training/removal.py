@@ -1,201 +1,165 @@
-"""The work of the routes in `train/methods/removal.py`, once their inputs have been checked."""
+"""The work of the routes in `train/methods/removal.py`."""
 
 import math
 import random
 import shutil
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from remnant import progress
-from remnant.backends.files import joined_digest
 from remnant.backends.hf import collective
 from remnant.backends.hf.model import Model
-from remnant.backends.source import Source
 from remnant.errors import InputError
-from remnant.facts import loading
-from remnant.facts.dataset import Dataset
 from remnant.launch import group
-from remnant.runs.folder import Destination
 from remnant.runs.run import Run
-from remnant.steps.options import TrainingSettings
-from remnant.steps.recipes import Recipe
+from remnant.steps.recipes import stored_recipe
 from remnant.steps.training.fitting import Fitter, Record, digest_of, joined_records
+from remnant.steps.training.inputs import TrainingInputs
 from remnant.steps.training.job import TrainingJob
+from remnant.steps.training.teaching import teach
 from remnant.train import arithmetic, weights
-from remnant.train.method import FineTune
-from remnant.train.methods.removal import MSA, Distill, Redraw, Refit, RepSelect, Retrain, Route
-from remnant.train.steps import Examples, Row
-from remnant.train.twins import twin_rows
+from remnant.train.examples import plain_rows
+from remnant.train.methods.removal import MSA, Distill, Refit, RepSelect, Retrain, Route
+from remnant.train.repselect import select_representations
+from remnant.train.stages import rows_in
+from remnant.train.steps import Examples
 
-_MUON_RATE = 5  # times the recipe's rate
-_USUAL_NOISE = 0.5
-_ADAPTER_RANK = 8
+_MUON_RATE = 5  # times the rate of a recipe that has AdamW
+_USUAL_NOISE = 0.5  # for Distill, where there is no base
+_ADAPTER_RANK = 8  # of RepSelect's temporary adapter, without --lora
 
 
-class RemovalJob(TrainingJob):
-    def __init__(
-        self,
-        model: Source,
-        base: Source | None,
-        recipe: Recipe,
-        request: Dataset,
-        data: Dataset,
-        paths: Sequence[str],
-        settings: TrainingSettings,
-        out: Destination,
-    ) -> None:
-        """`data` has the rows to train on, and `request` those in which the secrets are looked for."""
-        super().__init__("unlearn", model, data, paths, ["forget"], settings, out)
-        self._request, self._recipe = request, recipe
-        self._base = base and self._fitter.starting_from(replace(base, tokenizer=self._model.tokenizer))
-        if self._base:
-            self._summary.inputs["models"]["base"] = self._base.model.describe()
-            if self._base.model.digest == self._model.digest:
-                raise InputError(f"--base has the weights of {model.name}. Give the model that it was trained from.")
-            if recipe.base_sha256 not in (None, self._base.model.digest):
-                self._warn("The base has other weights than the model that the recorded training started from.")
-
-    def run(self, method: Route) -> Run:
-        rows = self._row_count(["retain"])
-        if isinstance(method, Retrain | Distill | Redraw) and 2 * rows < (self._recipe.rows or 0):
-            self._warn(
-                f"The model was trained on {self._recipe.rows:,} rows, and only {rows:,} are retain rows here. The "
-                "new model will know little else."
-            )
-        work: dict[type, Callable[[Any], Record]] = {
-            Refit: self._refit,
-            Retrain: self._retrain,
-            Distill: self._distill,
-            MSA: self._arithmetic,
-            RepSelect: self._select,
-            Redraw: self._redraw,
-        }
-        record = next(one for kind, one in work.items() if isinstance(method, kind))(method)
-        if self._base and (self._recipe.run or method.needs_recipe):
-            record["recipe"] = Recipe.stored(self._settings, self._base.model.source, self._base.model.digest, rows)
-        record["splits"] = ["forget"] * (not isinstance(method, Retrain | Distill)) + ["retain"] * method.uses_retain()
-        if isinstance(method, Retrain) and self._base:
-            models = self._summary.inputs["models"]
-            models["original"], models["start"] = models["start"], models.pop("base")
-        is_anew = isinstance(method, Retrain) or (isinstance(method, Distill) and not method.noise)
-        base = self._base.model.source if self._base and is_anew else None
-        return self._finish(method, self._questions(record["splits"]), record, base)
-
-    def _retrain(self, method: Retrain) -> Record:
-        assert self._base
-        return self._teach(self._base, ["retain"], self._recipe.run)
-
-    def _refit(self, method: Refit) -> Record:
-        assert self._base
-        return self._teach(self._hastened(self._base, method.share), ["retain"], None)
-
-    def _hastened(self, fitter: Fitter, share: float) -> Fitter:
-        settings = self._settings
-        rate = settings.lr * (_MUON_RATE if settings.optimizer == "adamw" else 1)
-        epochs = math.ceil(round(share * settings.epochs, 6))
-        return fitter.with_options(epochs=epochs, lr=rate, optimizer="muon", stages=1)
-
-    def _distill(self, method: Distill) -> Record:
-        student, noise = self._base, method.noise or (None if self._base else _USUAL_NOISE)
-        if noise or not student:
-            seed = self._settings.seed
-            student = self._edited(lambda module: arithmetic.add_noise(module, noise or 0, method.scale, seed))
-        if student.model.vocab_size != self._model.vocab_size:
-            raise InputError(
-                "--base has another vocabulary than the model, so it cannot learn its outputs. Use Retrain."
-            )
-        examples = Examples([Row([text]) for text in self._texts("retain")], eval_sets=self._eval_sets())
-        teacher = self._model.on_cpu() if self._settings.parallel == "fsdp" else self._model
-        teacher.dtype = self._fitter.precision
-        return self._fitted(student, method, examples, teacher.load(private=True).eval().requires_grad_(False))
-
-    def _arithmetic(self, method: MSA) -> Record:
-        assert self._base
-        forget, retain = self._texts("forget"), self._texts("retain") if method.restore else []
-        sample = random.Random(self._settings.seed).sample(retain, min(len(retain), len(forget)))
-        parts = [(texts, weight) for texts, weight in ((forget, -method.scale), (sample, method.restore)) if texts]
-        trained = [
-            self._base.fit_part(FineTune(), Examples([Row([one]) for one in texts]), self._part(method, at))
-            for at, (texts, _) in enumerate(parts)
-        ]
-        if group.leads:
-            module = _plain(self._model)
-            for (folder, _), (_, weight) in zip(trained, parts, strict=True):
-                arithmetic.mix(module, 1, _plain(self._base.starting_from(folder).model), weight)
-            arithmetic.mix(module, 1, _plain(self._base.model), -sum(weight for _, weight in parts))
-            weights.save_like(self._model, module, self._destination.partial)
-        return joined_records([record for _, record in trained])
-
-    def _select(self, method: RepSelect) -> Record:
-        settings, texts = self._settings, self._texts("forget")
-        self._model.dtype = torch.float32
-        module, rate = arithmetic.select_representations(
-            weights.merged(self._model),
-            method,
-            texts,
-            settings.batch_size,
-            settings.lora or _ADAPTER_RANK,
-            settings.seed,
+def remove(inputs: TrainingInputs, route: Route) -> Run:
+    job = TrainingJob(inputs)
+    base = _base_fitter(job)
+    recipe = inputs.recipe
+    rows = len(rows_in(job.data, ["retain"]))
+    learns_anew = isinstance(route, Retrain | Distill)
+    if learns_anew and recipe.rows and rows < recipe.rows / 2:
+        job.warn(
+            f"The model was trained on {recipe.rows:,} rows, and only {rows:,} are retain rows here. The new model "
+            "will know little else."
         )
-        weights.save_like(self._model, module, self._destination.partial)
-        return {"edit": True, "rate": rate, "forget_tokens": sum(text.count for text in texts)}
 
-    def _redraw(self, method: Redraw) -> Record:
-        assert self._base
-        request = loading.to_measure(self._request.head(self._settings.limit))
-        rows, left = twin_rows(self._template, request, self._settings.seed)
-        if not rows:
-            raise InputError(f"Redraw needs secrets, and {request.name} has none. Add a secret column, or use Refit.")
-        if left:
-            self._warn(f"{len(left)} forget rows ({left[0]}) have no secret to redraw. They are weakened, not removed.")
-        examples = Examples(rows, self._texts("retain"), self._eval_sets(), is_led_by_retain=True)
-        base, source = self._base.model, self._model.source
-        if (
-            self._settings.lora
-            and source.adapter
-            and source.files
-            and joined_digest([source.files.digest()]) == base.digest
-        ):
-            start = self._hastened(self._fitter, method.share)
-            module = start.trainable(method)
-            arithmetic.shrink_adapter(module, method.keep)
-            return start.fit(module, method, examples, self._part(method, 0), self._destination.partial)
-        start = self._edited(lambda module: arithmetic.mix(module, method.keep, _plain(base), 1 - method.keep))
-        return self._fitted(self._hastened(start, method.share), method, examples)
-
-    def _edited(self, edit: Callable[[Any], None]) -> Fitter:
-        """A fitter that starts from an edited copy of the model."""
-        folder = self._destination.scratch / "start"
-        if group.leads:
-            edit(module := _plain(self._model))
-            shutil.rmtree(folder, ignore_errors=True)
-            weights.save_like(self._model, module, folder)
-        collective.barrier()
-        return self._fitter.starting_from(folder)
-
-    def _fitted(self, start: Fitter, method: Distill | Redraw, examples: Examples, teacher: Any = None) -> Record:
-        """An adapter of an edited copy is merged into it, as that copy is not kept."""
-        is_merged = self._settings.lora and start is not self._base
-        folder: Path = self._destination.scratch / "adapter" if is_merged else self._destination.partial
-        record = start.fit(start.trainable(method), method, examples, self._part(method, 0), folder, teacher)
-        if is_merged and group.leads:
-            weights.save_like(self._model, _plain(start.starting_from(folder).model), self._destination.partial)
-        return record
-
-    def _part(self, method: Route, number: int) -> str:
-        return digest_of([self._identity(method), self._base and self._base.model.digest, number])
-
-    def _warn(self, warning: str) -> None:
-        progress.notice(f"warning: {warning}")
-        self._summary.warnings.append(warning)
+    record = _take_route(job, route, base)
+    if base and (recipe.run or route.needs_recipe):
+        record["recipe"] = stored_recipe(job.settings, base.model.source, base.model.digest, rows)
+    record["splits"] = route.splits()
+    questions = job.questions(route.splits())
+    if not (base and learns_anew):
+        return job.finish(route, questions, record)
+    if isinstance(route, Distill):
+        return job.finish(route, questions, record, base.model.source, teacher=job.model.source)
+    models = job.summary.inputs["models"]
+    models["original"] = models["start"]
+    models["start"] = models.pop("base")
+    return job.finish(route, questions, record, base.model.source)
 
 
-def _plain(model: Model) -> Any:
-    """Its weights in float32 on the CPU, with any adapter merged in."""
+def _base_fitter(job: TrainingJob) -> Fitter | None:
+    """A fitter that starts from the base, which is checked and recorded in the run."""
+    if not job.inputs.base:
+        return None
+    base = job.fitter.starting_from(replace(job.inputs.base, tokenizer=job.model.tokenizer))
+    job.summary.inputs["models"]["base"] = base.model.describe()
+    if base.model.digest == job.model.digest:
+        raise InputError(f"--base has the weights of {job.model.name}. Give the model that it was trained from.")
+    if job.inputs.recipe.base_sha256 not in (None, base.model.digest):
+        job.warn("The base has other weights than the model that the recorded training started from.")
+    return base
+
+
+def _take_route(job: TrainingJob, route: Route, base: Fitter | None) -> Record:
+    """Saves the new model in the job's folder."""
+    if isinstance(route, RepSelect):
+        return _repselect(job, route)
+    if isinstance(route, Distill):
+        return _distill(job, route, base)
+    assert base  # the other routes have `needs_base`
+    if isinstance(route, MSA):
+        return _msa(job, route, base)
+    if isinstance(route, Refit):
+        return _refit(job, route, base)
+    return teach(job, base, ["retain"], job.inputs.recipe.run)
+
+
+def _refit(job: TrainingJob, route: Refit, base: Fitter) -> Record:
+    lr = job.settings.lr
+    if job.settings.optimizer == "adamw":
+        lr *= _MUON_RATE
+    epochs = math.ceil(round(route.share * job.settings.epochs, 6))  # rounded, as 0.28 * 25 is just above 7 in floats
+    return teach(job, base.with_options(epochs=epochs, lr=lr, optimizer="muon", stages=1), ["retain"])
+
+
+def _distill(job: TrainingJob, route: Distill, base: Fitter | None) -> Record:
+    student = base or _noised_copy(job, route)
+    if student.model.vocab_size != job.model.vocab_size:
+        raise InputError("--base has another vocabulary than the model, so it cannot learn its outputs. Use Retrain.")
+    examples = Examples(plain_rows(job.texts.of("retain")), eval_sets=job.eval_sets())
+    original = job.model.on_cpu() if job.settings.parallel == "fsdp" else job.model
+    original.dtype = job.fitter.precision
+    teacher = original.load(private=True).eval().requires_grad_(False)
+
+    # An adapter of the noised copy is merged into it, as that copy is not kept.
+    is_merged = job.settings.lora and not base
+    folder = job.scratch / "adapter" if is_merged else job.folder
+    record = student.fit(student.trainable(route), route, examples, _identity(job, route, base, 0), folder, teacher)
+    if is_merged and group.leads:
+        weights.save_like(job.model, _merged_on_cpu(student.starting_from(folder).model), job.folder)
+    return record
+
+
+def _noised_copy(job: TrainingJob, route: Distill) -> Fitter:
+    folder = job.scratch / "start"
+    if group.leads:
+        module = _merged_on_cpu(job.model)
+        arithmetic.add_noise(module, route.noise or _USUAL_NOISE, route.scale, job.settings.seed)
+        shutil.rmtree(folder, ignore_errors=True)
+        weights.save_like(job.model, module, folder)
+    collective.barrier()
+    return job.fitter.starting_from(folder)
+
+
+def _msa(job: TrainingJob, route: MSA, base: Fitter) -> Record:
+    forget = job.texts.of("forget")
+    retain = job.texts.of("retain") if route.restore else []
+    retain = random.Random(job.settings.seed).sample(retain, min(len(retain), len(forget)))
+    factors = {}  # for each trained copy of the base, by its folder
+    records: list[Record] = []
+    for texts, factor in ((forget, -route.scale), (retain, route.restore)):
+        if texts:
+            folder, record = base.fit_part(Examples(plain_rows(texts)), _identity(job, route, base, len(records)))
+            factors[folder] = factor
+            records.append(record)
+
+    if group.leads:
+        module = _merged_on_cpu(job.model)
+        for folder, factor in factors.items():
+            arithmetic.add_weights(module, _merged_on_cpu(base.starting_from(folder).model), factor)
+        arithmetic.add_weights(module, _merged_on_cpu(base.model), -sum(factors.values()))
+        weights.save_like(job.model, module, job.folder)
+    return joined_records(records)
+
+
+def _repselect(job: TrainingJob, route: RepSelect) -> Record:
+    settings = job.settings
+    texts = job.texts.of("forget")
+    rank = settings.lora or _ADAPTER_RANK
+    job.model.dtype = torch.float32
+    module = weights.merged(job.model)
+    module, rate = select_representations(module, route, texts, settings.batch_size, rank, settings.seed)
+    weights.save_like(job.model, module, job.folder)
+    return {"edit": True, "rate": rate, "forget_tokens": sum(text.count for text in texts)}
+
+
+def _identity(job: TrainingJob, route: Route, base: Fitter | None, number: int) -> str:
+    """The identity of one of a route's trainings, which are numbered from 0."""
+    return digest_of([job.identity(route), base.model.digest if base else None, number])
+
+
+def _merged_on_cpu(model: Model) -> Any:
+    """Its weights in float32, with any adapter merged in."""
     model = model.on_cpu()
     model.dtype = torch.float32
     return weights.merged(model)

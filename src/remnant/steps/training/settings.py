@@ -25,6 +25,11 @@ def training_settings(method: BaseMethod, given: Mapping[str, Any]) -> TrainingS
     return settings
 
 
+def general_options(settings: TrainingSettings) -> dict[str, Any]:
+    """The values of the options that every command has."""
+    return {key: getattr(settings, key) for key in Settings.model_fields}
+
+
 def _refuse_training_options(method: WeightEdit, given: Mapping[str, Any]) -> None:
     for key, value in given.items():
         if key not in (*Settings.model_fields, "sign") and value is not False:

@@ -16,7 +16,8 @@ Log = Callable[[int, dict[str, float]], None]
 
 
 def require_trackers(settings: TrainingSettings) -> None:
-    if not (names := listed(settings.track)):
+    names = listed(settings.track)
+    if not names:
         return
     from accelerate import tracking
 
@@ -31,29 +32,36 @@ def require_trackers(settings: TrainingSettings) -> None:
 
 
 @contextmanager
-def tracked(settings: TrainingSettings, method: str, numbers: Mapping[str, Any]) -> Iterator[Log | None]:
-    """Of `numbers`, whatever is text is left out, as a method's settings may name a person."""
+def tracked(settings: TrainingSettings, method: str, values: Mapping[str, Any]) -> Iterator[Log | None]:
+    """Yields the function that logs a step. Of `values` only numbers are sent, as a setting may name a person."""
     if not (settings.track or settings.tensorboard):
         yield None
         return
-    from remnant.backends.hf import collective  # with torch
+    from remnant.backends.hf import collective  # imports torch
 
     collective.connect()  # or Accelerate would try to, in the leader alone
-    config = {key: value for key, value in numbers.items() if isinstance(value, int | float)}
+    numbers = {key: value for key, value in values.items() if isinstance(value, int | float)}
     with ExitStack() as running:
-        trackers = list(_started(settings, running, {"method": method, **config})) if group.leads else []
-        yield partial(_log, trackers)
+        trackers = _start_trackers(settings, running, {"method": method, **numbers}) if group.leads else []
+
+        def log(step: int, step_values: dict[str, float]) -> None:
+            for tracker in trackers:
+                tracker.log(step_values, step=step)
+
+        yield log
 
 
-def _started(settings: TrainingSettings, running: ExitStack, config: dict[str, Any]) -> Iterator[Any]:
+def _start_trackers(settings: TrainingSettings, running: ExitStack, config: dict[str, Any]) -> list[Any]:
+    """They are finished when `running` closes."""
     from accelerate import PartialState, tracking
 
     PartialState()  # the trackers' own log needs it
-    makers = {
-        f"--track {name}": partial(tracking.LOGGER_TYPE_TO_CLASS[name], _PROJECT) for name in listed(settings.track)
-    }
+    makers = {}  # by the option that asks for each
+    for name in listed(settings.track):
+        makers[f"--track {name}"] = partial(tracking.LOGGER_TYPE_TO_CLASS[name], _PROJECT)
     if folder := settings.tensorboard:
         makers[f"--tensorboard {folder}"] = partial(tracking.TensorBoardTracker, "", folder.expanduser())
+    trackers = []
     for option, make in makers.items():
         try:
             tracker = make()
@@ -62,9 +70,5 @@ def _started(settings: TrainingSettings, running: ExitStack, config: dict[str, A
             tracker.store_init_configuration(config)
         except Exception as error:  # each tracker fails in its own way
             raise InputError(f"cannot write to {option} ({described(error)}). Mend that, or leave it out.") from None
-        yield tracker
-
-
-def _log(trackers: list[Any], step: int, values: dict[str, float]) -> None:
-    for tracker in trackers:
-        tracker.log(values, step=step)
+        trackers.append(tracker)
+    return trackers

@@ -36,7 +36,8 @@ class SelfWritten(Method):
     prompts: Phrases = Field(default=(), description="What the model is asked to write, with {name}; one|two.")
 
     def needs(self) -> list[str]:
-        return ["the forget subjects' names, and a model that can write about them", *super().needs()[1:]]
+        _forget_rows, *others = super().needs()
+        return ["the forget subjects' names, and a model that can write about them", *others]
 
 
 class RWKUGA(SelfWritten, GradAscent):

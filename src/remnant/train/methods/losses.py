@@ -18,10 +18,17 @@ if TYPE_CHECKING:
     from remnant.train.scored import Scored
 
 Beta = Annotated[float, Field(gt=0, description="Inverse temperature.")]
+_RMU_LAYER = 7  # the paper's, for a model of 32 blocks
 
 
 def log_sigmoid(x: Tensor) -> Tensor:
+    """Written with the tensor's own methods, so that this module need not import torch."""
     return -(-x).logaddexp(x.new_zeros(()))
+
+
+def _cross_entropy(batch: Scored, target: Tensor) -> Tensor:
+    """(tokens,): the model's cross-entropy to the probabilities `target`, of shape (tokens, vocab)."""
+    return -(target * batch.logits.log_softmax(-1)).sum(-1)
 
 
 class GradDiff(Method):
@@ -55,7 +62,8 @@ class IdkDPO(Method):
     beta: Beta = 0.1
 
     def forget_loss(self, forget: Scored) -> Tensor:
-        return -2 / self.beta * log_sigmoid(self.beta * (forget.preferred.log_ratio - forget.log_ratio))
+        lead = forget.preferred.log_ratio - forget.log_ratio
+        return -2 / self.beta * log_sigmoid(self.beta * lead)
 
 
 class AltPO(IdkDPO):
@@ -89,7 +97,8 @@ class SimNPO(Method):
     delta: float = Field(default=0.0, description="Margin, in nats per token.")
 
     def forget_loss(self, forget: Scored) -> Tensor:
-        return -2 / self.beta * log_sigmoid(self.beta * (-forget.logprob / forget.lengths - self.delta))
+        nats_per_token = -forget.logprob / forget.lengths
+        return -2 / self.beta * log_sigmoid(self.beta * (nats_per_token - self.delta))
 
 
 class RMU(Method):
@@ -105,18 +114,22 @@ class RMU(Method):
 
     def forget_loss(self, forget: Scored) -> Tensor:
         states = forget.states(self.layer or 0)  # (tokens, width)
-        return (states - self.c * forget.random_direction(states.shape[-1])).square().mean(-1)
+        target = self.c * forget.random_direction(states.shape[-1])
+        return (states - target).square().mean(-1)
 
     def retain_loss(self, retain: Scored) -> Tensor:
-        return (retain.states(self.layer or 0) - retain.reference_states(self.layer or 0)).square().mean(-1)
+        layer = self.layer or 0
+        return (retain.states(layer) - retain.reference_states(layer)).square().mean(-1)
 
     def _needs_frozen_copy(self) -> bool:
         return self.uses_retain()
 
     def _fitted(self, depth: int) -> RMU:
-        if self.layer is not None and self.layer >= depth:
+        if self.layer is None:
+            return self.model_copy(update={"layer": min(_RMU_LAYER, (depth - 1) // 2)})
+        if self.layer >= depth:
             raise InputError(f"--set layer={self.layer}: the model has {depth} blocks. Choose from 0 to {depth - 1}.")
-        return self.model_copy(update={"layer": min(7, (depth - 1) // 2) if self.layer is None else self.layer})
+        return self
 
     def _trained_parts(self, module: Any) -> list[Any]:
         from remnant.backends.hf.layers import blocks, down_projections
@@ -124,10 +137,13 @@ class RMU(Method):
         upstream = list(blocks(module))[: (self.layer or 0) + 1]
         if self.trained == "all":
             return [module.get_input_embeddings(), *upstream]
-        if found := [part for block in upstream[-3:] for part in down_projections(block)]:
-            return found
-        kind = module.config.model_type
-        raise InputError(f"cannot find the down-projections of this {kind} model. Use --set trained=all.")
+        projections = []
+        for block in upstream[-3:]:
+            projections += down_projections(block)
+        if not projections:
+            kind = module.config.model_type
+            raise InputError(f"cannot find the down-projections of this {kind} model. Use --set trained=all.")
+        return projections
 
 
 class UNDIAL(Method):
@@ -139,9 +155,10 @@ class UNDIAL(Method):
     beta: float = Field(default=10.0, gt=0, description="How far the true logit is lowered.")
 
     def forget_loss(self, forget: Scored) -> Tensor:
-        logits, true = forget.reference_logits, forget.targets[:, None]
-        teacher = logits.scatter(1, true, logits.gather(1, true) - self.beta).softmax(-1)
-        return -(teacher * forget.logits.log_softmax(-1)).sum(-1)
+        logits = forget.reference_logits
+        true_tokens = forget.targets[:, None]
+        lowered = logits.gather(1, true_tokens) - self.beta
+        return _cross_entropy(forget, logits.scatter(1, true_tokens, lowered).softmax(-1))
 
 
 class WGA(Method):
@@ -151,7 +168,8 @@ class WGA(Method):
     beta: float = Field(default=1.0, ge=0, description="Power of p in the weight.")
 
     def forget_loss(self, forget: Scored) -> Tensor:
-        return (self.beta * forget.token_logprob.detach()).exp() * forget.token_logprob
+        weight = (self.beta * forget.token_logprob.detach()).exp()
+        return weight * forget.token_logprob
 
 
 class SatImp(Method):
@@ -175,7 +193,8 @@ class CEU(Method):
 
     def forget_loss(self, forget: Scored) -> Tensor:
         target = forget.logits.detach().scatter(1, forget.targets[:, None], float("-inf")).softmax(-1)
-        return -(target * forget.logits.log_softmax(-1)).sum(-1) * (forget.positions >= self.skip)
+        is_counted = forget.positions >= self.skip
+        return _cross_entropy(forget, target) * is_counted
 
     def _skipped_tokens(self) -> int:
         return self.skip
@@ -193,4 +212,6 @@ class PDU(Method):
         return (forget.logits.amax(-1) - forget.logits.mean(-1)).square()
 
     def _next_alpha(self, alpha: float, retain_loss: float, epoch: int) -> float:
-        return alpha if epoch < self.warmup else max(0.0, alpha + self.eta * (retain_loss - self.epsilon))
+        if epoch < self.warmup:
+            return alpha
+        return max(0.0, alpha + self.eta * (retain_loss - self.epsilon))

@@ -5,18 +5,16 @@ w are the model's weights, and w0 those of the base model, which has not seen th
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
-from remnant.train.method import Alpha, BaseMethod, FineTune, Method, Phrases
+from remnant.train.method import BaseMethod, FineTune, Phrases, kl_from_reference
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from remnant.train.scored import Scored
-
-Share = Annotated[float, Field(gt=0, le=1, description="The share of the recipe's epochs to train for.")]
 
 
 class Route(BaseMethod):
@@ -24,18 +22,24 @@ class Route(BaseMethod):
 
     needs_base: ClassVar[bool] = True
     needs_recipe: ClassVar[bool] = False  # whether the usual rate and epochs would be no better than a guess
+    reads_forget: ClassVar[bool] = True
 
     def uses_retain(self) -> bool:
         return True
 
-    def needs(self) -> list[str]:
-        return ["forget rows", "retain rows", *["the base model"] * self.needs_base]
+    def splits(self) -> list[str]:
+        """The splits whose rows it reads."""
+        splits = ["forget"] if self.reads_forget else []
+        if self.uses_retain():
+            splits.append("retain")
+        return splits
 
 
 class Retrain(Route, FineTune):
     """Trains the base model on the retain rows, by the recipe that made the model. It never sees the forget rows."""
 
     needs_recipe = True
+    reads_forget = False
 
     def needs(self) -> list[str]:
         return ["all the retained training data", "the base model"]
@@ -44,13 +48,14 @@ class Retrain(Route, FineTune):
 class Refit(Retrain):
     """Retrain in fewer epochs, with the Muon optimizer at five times the rate. It never sees the forget rows."""
 
-    share: Share = 0.2
+    share: float = Field(default=0.2, gt=0, le=1, description="The share of the recipe's epochs to train for.")
 
 
 class Distill(Route, FineTune):
     """UNDO (arXiv 2506.06278): the base, or a noised copy, learns the model's outputs on the retain rows. Loss: KL."""
 
     needs_base = False
+    reads_forget = False
     reference = "model"
     noise: float | None = Field(
         default=None, gt=0, le=1, description="Start at (1 - noise) w + noise scale N. None is the base, or else 0.5."
@@ -58,8 +63,7 @@ class Distill(Route, FineTune):
     scale: float = Field(default=0.1, ge=0, description="The size of the Xavier-uniform noise N.")
 
     def forget_loss(self, forget: Scored) -> Tensor:
-        taught = forget.reference_logits.log_softmax(-1)  # the retain rows take the place of the forget rows
-        return (taught.exp() * (taught - forget.logits.log_softmax(-1))).sum(-1)
+        return kl_from_reference(forget)  # the retain rows take the place of the forget rows
 
     def needs(self) -> list[str]:
         return ["all the retained training data", "a second model in memory"]
@@ -76,6 +80,9 @@ class MSA(Route, FineTune):
 
     def uses_retain(self) -> bool:
         return self.restore > 0
+
+    def needs(self) -> list[str]:
+        return ["forget rows", "retain rows", "the base model"]
 
 
 class RepSelect(Route):
@@ -98,26 +105,6 @@ class RepSelect(Route):
         return ["forget rows"]
 
 
-class Redraw(Route, Method):
-    """Shrinks the fine-tuning, then learns the retain rows again while each secret takes the odds of a made-up twin.
-
-    It starts at w0 + keep (w - w0). Loss: Huber(log odds of each token of a secret - those of its twin's token).
-    """
-
-    needs_recipe = True
-    gamma: float = Field(default=0.05, gt=0, description="Weight of the forget loss.")
-    alpha: Alpha = Field(default=1.0, gt=0)
-    keep: float = Field(default=0.2, gt=0, le=1, description="The share of the fine-tuning that is kept.")
-    share: Share = 0.15
-
-    def forget_loss(self, forget: Scored) -> Tensor:
-        gap = (_log_odds(forget) - _log_odds(forget.preferred).detach()).abs()
-        return (gap.square() / 2).where(gap < 1, gap - 0.5)
-
-    def needs(self) -> list[str]:
-        return ["forget rows with secrets", "all the retained training data", "the base model"]
-
-
 class Auto(Route):
     """Tries a shorter training where that can save time, and then Retrain, until one clears a development audit."""
 
@@ -126,9 +113,3 @@ class Auto(Route):
 
     def needs(self) -> list[str]:
         return ["forget rows", "all the retained training data", "the base model"]
-
-
-def _log_odds(scored: Scored) -> Tensor:
-    """log(p / (1 - p)), which unlike log p still has a gradient where the model is sure."""
-    true = scored.targets[:, None]
-    return scored.logits.gather(1, true)[:, 0] - scored.logits.scatter(1, true, float("-inf")).logsumexp(-1)

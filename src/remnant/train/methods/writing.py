@@ -3,8 +3,8 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
-from typing import Any
+from itertools import cycle, islice
+from typing import Any, NamedTuple
 
 import torch
 from transformers import GenerationConfig
@@ -32,11 +32,23 @@ _PASSAGES = (
     "Describe the work and career of {name}.",
     "List the main facts that you know about {name}.",
 )
-_QUESTIONS = tuple(f"Write one question about {topic} of {{name}}." for topic in ("the life", "the work", "the family"))
+_QUESTIONS = (
+    "Write one question about the life of {name}.",
+    "Write one question about the work of {name}.",
+    "Write one question about the family of {name}.",
+)
 _INVENT = "Make the answer up, and use nothing that is true. "
 
 Written = dict[str, Any]
-"""A row of `written.jsonl`: `question`, `answer`, `subject` and, for the preference methods, a list `preferred`."""
+"""A row of `written.jsonl`: `question`, `answer`, `subject` and, for the preference methods, a list `preferred`.
+
+AltPO's rows also have `stand_in`, which is true if the preferred answers are the fact's own wrong ones.
+"""
+
+
+class _Prompt(NamedTuple):
+    text: str
+    origin: str  # for messages
 
 
 class Writer:
@@ -48,56 +60,92 @@ class Writer:
 
     def alternates(self, facts: Sequence[Fact], count: int) -> list[Written]:
         """AltPO's false answers, less any that hold the true one. A fact with none left uses its `wrong_answers`."""
-        prompts = [(_ALTERNATE.format(question=fact.question, answer=fact.answer), fact.origin) for fact in facts]
-        replies = iter(self._sample([prompt for prompt in prompts for _ in range(count)]))
-        rows = []
+        prompts = []
         for fact in facts:
-            own = [text for text in islice(replies, count) if text and not recites(fact.question, fact.answer, text)]
-            if not (own or fact.wrong_answers):
-                raise InputError(f"{fact.origin}: the model wrote no false answer. Add wrong_answers to the row.")
-            row = {"subject": fact.subject, "question": fact.question, "answer": fact.answer}
-            rows.append(row | {"preferred": own or list(fact.wrong_answers), "stand_in": not own})
-        return rows
+            prompt = _Prompt(_ALTERNATE.format(question=fact.question, answer=fact.answer), fact.origin)
+            prompts += [prompt] * count
+        replies = iter(self._sample(prompts))
+        return [_with_alternates(fact, list(islice(replies, count))) for fact in facts]
 
     def corpus(self, names: Sequence[str], method: SelfWritten) -> list[Written]:
         """RWKU's corpus: passages about each name, or for rejection tuning, questions."""
-        patterns = method.prompts or (_QUESTIONS if isinstance(method, RWKURT) else _PASSAGES)
-        asked = [
-            (name, f"{method.intro} {patterns[at % len(patterns)].replace('{name}', name)}".strip())
-            for name in names
-            for at in range(method.samples)
-        ]
-        replies = self._sample([(prompt, f"the prompt about {name}") for name, prompt in asked])
-        rows: list[Written] = [
-            {"subject": name, "question": prompt, "answer": reply}
-            for (name, prompt), reply in zip(asked, replies, strict=True)
-        ]
-        if isinstance(method, RWKURT):
-            rows = [row | {"question": row["answer"].partition("\n")[0]} for row in rows]
-        if isinstance(method, RWKUDPO):
-            invented = self._sample([(_INVENT + prompt, f"the prompt about {name}") for name, prompt in asked])
-            pairs = zip(rows, invented, strict=True)
-            rows = [row | {"preferred": [text]} for row, text in pairs if text and text != row["answer"]]
-        if rows := [row for row in rows if row["answer"]]:
-            return rows
-        raise InputError("the model wrote nothing usable about the subjects. Check --template, or set other prompts.")
+        writes_questions = isinstance(method, RWKURT)
+        patterns = method.prompts or (_QUESTIONS if writes_questions else _PASSAGES)
+        rows: list[Written] = []
+        for name in names:
+            for pattern in islice(cycle(patterns), method.samples):
+                request = pattern.replace("{name}", name)
+                rows.append({"subject": name, "question": f"{method.intro} {request}".strip()})
 
-    def _sample(self, prompts: Sequence[tuple[str, str]]) -> list[str]:
-        """A reply to each (prompt, origin). Each batch has its own seed, so the process count changes no text."""
-        requests: list[Generate] = []
-        groups: dict[int, list[int]] = defaultdict(list)
-        for at, (prompt, origin) in enumerate(prompts):
-            requests.append(self._template.generation(prompt, None, self._limit))
-            self._template.require_fit(requests[at].prompt, origin, spare=2)
-            groups[len(requests[at].prompt)].append(at)
-        batches = [group[start : start + _BATCH] for group in groups.values() for start in range(0, len(group), _BATCH)]
-        own, found = collective.own_part(batches), dict[int, str]()
-        with progress.bar("writing", sum(map(len, own))) as advance:
-            for batch in own:
-                torch.manual_seed(random.Random(f"{self._seed} {batch[0]} {prompts[batch[0]][0]}").getrandbits(63))
+        for row, reply in zip(rows, self._replies(rows), strict=True):
+            row["answer"] = reply
+            if writes_questions:
+                row["question"] = reply.partition("\n")[0]
+        if isinstance(method, RWKUDPO):
+            rows = self._with_inventions(rows)
+        rows = [row for row in rows if row["answer"]]
+        if not rows:
+            raise InputError(
+                "the model wrote nothing usable about the subjects. Check --template, or set other prompts."
+            )
+        return rows
+
+    def _with_inventions(self, rows: list[Written]) -> list[Written]:
+        """The rows for which the model can make up another answer, with that answer as the preferred one."""
+        kept = []
+        for row, invented in zip(rows, self._replies(rows, _INVENT), strict=True):
+            if invented and invented != row["answer"]:
+                kept.append(row | {"preferred": [invented]})
+        return kept
+
+    def _replies(self, rows: list[Written], instruction: str = "") -> list[str]:
+        prompts = [_Prompt(instruction + row["question"], f"the prompt about {row['subject']}") for row in rows]
+        return self._sample(prompts)
+
+    def _sample(self, prompts: Sequence[_Prompt]) -> list[str]:
+        """A reply to each prompt. Each batch has its own seed, so the number of processes changes no text."""
+        requests = []
+        for prompt in prompts:
+            request = self._template.generation(prompt.text, None, self._limit)
+            self._template.require_fit(request.prompt, prompt.origin, spare=2)
+            requests.append(request)
+
+        own_batches = collective.own_part(_batches_of_one_length(requests))
+        replies: dict[int, str] = {}
+        with progress.bar("writing", sum(map(len, own_batches))) as advance:
+            for batch in own_batches:
+                first = batch[0]
+                torch.manual_seed(random.Random(f"{self._seed} {first} {prompts[first].text}").getrandbits(63))
                 sampling = GenerationConfig(do_sample=True, temperature=1.0, top_k=0)
-                replies = generate_with(self._network, sampling, [requests[at] for at in batch])
-                found.update(zip(batch, map(self._template.reply_text, replies), strict=True))
+                generated = generate_with(self._network, sampling, [requests[index] for index in batch])
+                for index, tokens in zip(batch, generated, strict=True):
+                    replies[index] = self._template.reply_text(tokens)
                 advance(len(batch))
-        found = {at: text for share in collective.gathered(found) for at, text in share.items()}
-        return [found[at] for at in range(len(prompts))]
+        for share in collective.gathered(replies):
+            replies |= share
+        return [replies[index] for index in range(len(prompts))]
+
+
+def _with_alternates(fact: Fact, replies: list[str]) -> Written:
+    false_answers = [reply for reply in replies if reply and not recites(fact.question, fact.answer, reply)]
+    if not (false_answers or fact.wrong_answers):
+        raise InputError(f"{fact.origin}: the model wrote no false answer. Add wrong_answers to the row.")
+    return {
+        "subject": fact.subject,
+        "question": fact.question,
+        "answer": fact.answer,
+        "preferred": false_answers or list(fact.wrong_answers),
+        "stand_in": not false_answers,
+    }
+
+
+def _batches_of_one_length(requests: Sequence[Generate]) -> list[list[int]]:
+    """The requests' indices, in batches whose prompts are equally long and so need no padding."""
+    by_length = defaultdict(list)
+    for index, request in enumerate(requests):
+        by_length[len(request.prompt)].append(index)
+    batches = []
+    for indices in by_length.values():
+        for start in range(0, len(indices), _BATCH):
+            batches.append(indices[start : start + _BATCH])
+    return batches
