@@ -135,6 +135,26 @@ class Unreturned(Averaged):
         torch.optim.SGD(groups, lr)
 
 
+@pytest.mark.parametrize(
+    ("name", "hook"),
+    [("set_gradient", "set_gradients"), ("make_optimiser", "make_optimizer"), ("retian_loss", "retain_loss")],
+)
+def test_a_misspelt_hook_is_refused(name, hook):
+    misspelt = type("Misspelt", (type(build_method("GradDiff", {})),), {name: lambda self, *given: None})
+    with pytest.raises(remnant.InputError, match=f"Misspelt defines {name}, .* did you mean {hook}"):
+        build_method(misspelt, {})
+
+
+def test_a_helper_may_have_a_name_like_a_hooks():
+    class Helped(Averaged):
+        def train_loss(self): ...
+        def _update_weights(self): ...
+        def get_gradients(self): ...
+        def set_gradients(self, step): ...
+
+    assert isinstance(build_method(Helped, {}), Helped)
+
+
 def test_a_groups_own_rate_keeps_its_ratio():
     class Halved(type(build_method("GradDiff", {}))):
         def make_optimizer(self, groups, lr):
