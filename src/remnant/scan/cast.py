@@ -1,6 +1,6 @@
 """The people in one record, and whom it is about."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,14 +12,17 @@ from remnant.scan.first_names import gender_of
 from remnant.scan.language import ORDINARY
 from remnant.scan.name_forms import Form
 from remnant.scan.names import Name
-from remnant.scan.reading import ASSISTANT, SYSTEM, TOOL, USER, Reading, apart_from
+from remnant.scan.people import LONGEST_NAME
+from remnant.scan.reading import ASSISTANT, SYSTEM, TOOL, USER, Reading
 from remnant.scan.roles import role_of
+from remnant.scan.spans import apart_from, place_of, start_of
 from remnant.scan.text import fold
 from remnant.scan.vocabulary import Vocabulary
 
 MOST_CONSIDERED = 200  # names, from the first on
-_NEAR = 200  # characters
-_LONGEST_NAME = 4  # words
+NEAR = 200  # characters
+LABEL_WORDS = 2  # the words before a name or a value that say what it is, as "first name" does
+_PROSE_OR_A_FIELD = regex.compile(r"\b\p{Ll}{2}|[:@]")
 
 
 class Slot(NamedTuple):
@@ -35,105 +38,119 @@ class Slot(NamedTuple):
 
 
 class Cast:
-    """As seen from one subject. `hers` are the subject's names in the record, if any."""
+    """A record's people, as seen from one subject. `hers` are the subject's names in the record, if any."""
 
-    def __init__(self, reading: Reading, hers: Sequence[Name], vocabulary: Vocabulary) -> None:
+    def __init__(self, reading: Reading, vocabulary: Vocabulary, hers: Sequence[Name] = ()) -> None:
         self.reading = reading
         self.hers = hers
         self._vocabulary = vocabulary
         self._roles: dict[Name, str | None] = {}
 
     @cached_property
-    def _named(self) -> list[Name]:
+    def others(self) -> list[Name]:
+        """Everybody else, without the guesses that are more likely a heading or a firm."""
+        return [name for name in self._possible_others if not name.is_guess or self._is_likely_a_person(name)]
+
+    @cached_property
+    def _possible_others(self) -> list[Name]:
         subjects = {name.person for name in self.hers}
         names = [name for name in self.reading.names if name.form in (None, Form.FULL) and name.person not in subjects]
         names = [name for name in names if not self._is_hers_again(name, names)]
         alike = list(self._in_cells_like_hers())
-        return sorted(apart_from([*alike, *apart_from(names, alike)], self.hers), key=lambda name: name[:3])
+        names = [*alike, *apart_from(names, alike)]
+        return sorted(apart_from(names, self.hers), key=place_of)
 
     def _is_hers_again(self, name: Name, names: Sequence[Name]) -> bool:
         """As "Ms Lee" is after "Ann Lee", unless the record has a Bo Lee too."""
-        if not self.hers or name[:2] < self.hers[0][:2] or name.person not in self.words_of(self.hers[:1]):
+        if not self.hers:
             return False
-        if any(name.person in other.person != name.person for other in names[:MOST_CONSIDERED]):
+        reading = self.reading
+        her_name = self.hers[0]
+        if start_of(name) < start_of(her_name) or name.person not in reading.folded(her_name):
             return False
-        plain = self.reading.plains[name.cell]
-        at = plain.first_word_from(name.start)
-        title = self.reading.pronoun(name.cell, plain.words[at - 1]) if at else None
-        first_name = fold(self.reading.text_of(self.hers[0]).split()[0])
-        return title not in GENDERS or gender_of(first_name) in (None, title)
+        if any(name.person in other.person and name.person != other.person for other in names[:MOST_CONSIDERED]):
+            return False
+        title = reading.word_before(name)
+        gender = reading.pronoun(name.cell, title) if title else None
+        first_name = fold(reading.text_of(her_name).split()[0])
+        return gender not in GENDERS or gender_of(first_name) in (None, gender)
 
     def _in_cells_like_hers(self) -> Iterator[Name]:
         """Where her name fills a cell in a list of objects, the same cell of the others holds a name too."""
         reading = self.reading
-        shapes = {self._shape(name.cell) for name in self.hers if self.fills_its_cell(name)}
-        hers = {reading.cells[name.cell].path for name in self.hers}
-        for at, (cell, plain) in enumerate(zip(reading.cells, reading.plains, strict=True)) if shapes else ():
-            is_a_field = cell.path and isinstance(cell.path[-1], str) and not reading.is_turn(cell.path[:-1])
-            if (
-                is_a_field
-                and not cell.is_key
-                and self._shape(at) in shapes
-                and cell.path not in hers
-                and 0 < len(plain.words) <= _LONGEST_NAME
-            ):
-                yield Name(at, plain.words[0].start, plain.words[-1].end, plain.letters)
+        columns = {self._column(name.cell) for name in self.hers if self.fills_its_cell(name)}
+        if not columns:
+            return
+        her_paths = set(map(reading.path_of, self.hers))
+        for cell, (path, _, is_key) in enumerate(reading.cells):
+            is_a_field = path and isinstance(path[-1], str) and not is_key and not reading.is_turn(path[:-1])
+            if not is_a_field or path in her_paths or self._column(cell) not in columns:
+                continue
+            plain = reading.plains[cell]
+            if 0 < len(plain.words) <= LONGEST_NAME:
+                yield Name(cell, *plain.bounds(0, len(plain.words)), plain.letters)
 
-    @cached_property
-    def others(self) -> list[Name]:
-        """Everybody else, without the guesses that are more likely a heading or a firm."""
-        return [name for name in self._named if not name.is_guess or self._is_likely(name)]
-
-    def _is_likely(self, name: Name) -> bool:
+    def _is_likely_a_person(self, name: Name) -> bool:
         reading = self.reading
-        plain = reading.plains[name.cell]
-        words = plain.words_in(name.start, name.end)
-        is_unusual = all(reading.language.rank(word.folded) > ORDINARY for word in words)
+        words = reading.folded(name)
+        is_unusual = all(reading.language.rank(word) > ORDINARY for word in words)
         if reading.speaker(name.cell) == SYSTEM or self._vocabulary.is_label(words, is_unusual):
             return False
-        if self.fills_its_cell(name) or not plain.has_case or self.role(name):
+        if self.fills_its_cell(name) or not reading.plains[name.cell].has_case or self.role(name):
             return True
-        beside = self._beside(name)
-        has_her_markup = beside.strip() and self.hers and beside == self._beside(self.hers[0])
-        if has_her_markup or regex.search(r"\b\p{Ll}{2}|[:@]", beside):
+        beside = self._rest_of_sentence(name)
+        has_her_markup = beside.strip() and self.hers and beside == self._rest_of_sentence(self.hers[0])
+        if has_her_markup or _PROSE_OR_A_FIELD.search(beside):
             return True
         # A line of capitalised words is mostly a letterhead or an address.
-        return not any(map(str.isdigit, beside)) and ("," in beside or (is_unusual and not beside.strip(" .*#-")))
+        if any(map(str.isdigit, beside)):
+            return False
+        return "," in beside or (is_unusual and not beside.strip(" .*#-"))
 
-    def _beside(self, name: Name) -> str:
-        """Its sentence without it."""
-        plain = self.reading.plains[name.cell]
-        start, end = plain.sentence_at(name.start)
-        before = plain.text[max(start, name.start - _NEAR) : name.start]
-        return f"{before} {plain.text[name.end : min(end, name.end + _NEAR)]}"
+    def _nearby(self, name: Name) -> tuple[int, int]:
+        """The bounds of the name's sentence, or of the part of it that is near the name."""
+        start, end = self.reading.sentence_of(name)
+        return max(start, name.start - NEAR), min(end, name.end + NEAR)
+
+    def _rest_of_sentence(self, name: Name) -> str:
+        text = self.reading.plains[name.cell].text
+        start, end = self._nearby(name)
+        return f"{text[start : name.start]} {text[name.end : end]}"
 
     def fills_its_cell(self, name: Name) -> bool:
         """A title may stand beside it."""
-        plain = self.reading.plains[name.cell]
-        return len(plain.words) - len(plain.words_in(name.start, name.end)) <= 1
+        words_beside = len(self.reading.plains[name.cell].words) - len(self.reading.folded(name))
+        return words_beside <= 1
 
     def role(self, name: Name) -> str | None:
         if name not in self._roles:
-            is_alone = all(other.person == name.person for other in (*self.hers[:1], *self._named))
+            is_alone = all(other.person == name.person for other in (*self.hers[:1], *self._possible_others))
             role = role_of(self.reading, name, is_alone)
-            is_staff = name.form is None and role != RELATION and self._vocabulary.is_staff(name.person)
-            self._roles[name] = STAFF if is_staff else role
+            if name.form is None and role != RELATION and self._vocabulary.is_staff(name.person):
+                role = STAFF
+            self._roles[name] = role
         return self._roles[name]
 
     def has_a_stake(self, name: Name) -> bool:
+        """Whether the record may be about this person."""
         return self.role(name) not in (STAFF, RELATION)
 
-    def _shape(self, cell: int) -> tuple[str, ...]:
+    def _column(self, cell: int) -> tuple[str, ...]:
+        """The keys that lead to the cell, without the indices of lists."""
         path, _, is_key = self.reading.cells[cell]
-        return tuple(step for step in (path[:-1] if is_key else path) if isinstance(step, str))
+        if is_key:
+            path = path[:-1]
+        return tuple(step for step in path if isinstance(step, str))
 
     def slot(self, name: Name) -> Slot:
         plain = self.reading.plains[name.cell]
-        start, end = plain.sentence_at(name.start)
-        words = plain.words_in(max(start, name.start - _NEAR), name.start)
-        before = [word.folded for word in words if word.folded.isalpha()]
-        after = plain.text[name.end : min(end, name.end + _NEAR)].strip()[:1]
-        return Slot(self._shape(name.cell), before[-1] if before else "", "word" if after.isalpha() else after)
+        start, end = self._nearby(name)
+        words_before = reversed(plain.folded_in(start, name.start))
+        before = next(filter(str.isalpha, words_before), "")
+        after = plain.text[name.end : end].strip()[:1]
+        if after.isalpha():
+            after = "word"
+        return Slot(self._column(name.cell), before, after)
 
     @cached_property
     def owner(self) -> Name | None:
@@ -142,37 +159,45 @@ class Cast:
         sidelined = {name.person for name in names if not self.has_a_stake(name)}
         candidates = []
         for name in names:
-            is_cued = self.role(name) == OWNER
-            if is_cued or name.person not in sidelined or (name in self.hers[:1] and self.has_a_stake(name)):
-                candidates.append((not is_cued, self._gives_way(name), name[:2], name))
-        return min(candidates)[-1] if candidates else None
+            is_her_first_mention = name in self.hers[:1] and self.has_a_stake(name)
+            if self.role(name) == OWNER or name.person not in sidelined or is_her_first_mention:
+                candidates.append(name)
+        return min(candidates, key=self._precedence, default=None)
+
+    def _precedence(self, name: Name) -> tuple[bool, bool, Name]:
+        return self.role(name) != OWNER, self._gives_way(name), name
 
     def _gives_way(self, name: Name) -> bool:
         """Whether it is too weak a guess to take the record from the subject, though it comes first."""
         if not (name.is_guess and self.hers):
             return False
-        hers = self.hers[0]
+        reading = self.reading
+        her_name = self.hers[0]
         slot = self.slot(name)
-        speaker = self.reading.speaker(name.cell, name.start)
-        if self.reading.speaker(hers.cell, hers.start) in (USER, TOOL) or speaker in (ASSISTANT, TOOL):
+        speaker = reading.speaker_of(name)
+        if reading.speaker_of(her_name) in (USER, TOOL) or speaker in (ASSISTANT, TOOL):
             return bool(slot.before) or speaker != USER
-        plain = self.reading.plains[name.cell]
-        if plain.has_case or slot.is_whole_line:
+        if reading.plains[name.cell].has_case or slot.is_whole_line:
             return False
-        is_in_her_sentence = name.cell == hers.cell and plain.sentence_at(name.start) == plain.sentence_at(hers.start)
-        return self.slot(hers).is_whole_line or (is_in_her_sentence and bool(slot.before))
+        if self.slot(her_name).is_whole_line:
+            return True
+        is_in_her_sentence = name.cell == her_name.cell and reading.sentence_of(name) == reading.sentence_of(her_name)
+        return is_in_her_sentence and bool(slot.before)
 
     def spelled(self, name: Name) -> str:
         """The name as it stands, joined with the next one if a form gives the first name and the surname apart."""
-        text = " ".join(self.reading.text_of(name).split())
-        following = next((other for other in self.others if other[:2] > name[:2]), None)
-        if " " not in text and following and " " not in self.reading.text_of(following):
-            labels = [self.reading.lead(part.cell, part.start, 2) for part in (name, following)]
-            if labels[0] != labels[1] and all(NAME_WORDS.last_in(label) for label in labels):
-                return f"{text} {self.reading.text_of(following)}"
+        reading = self.reading
+        text = " ".join(reading.text_of(name).split())
+        following = next((other for other in self.others if start_of(other) > start_of(name)), None)
+        if " " in text or following is None or " " in reading.text_of(following):
+            return text
+        label = reading.lead(name, LABEL_WORDS)
+        next_label = reading.lead(following, LABEL_WORDS)
+        if label != next_label and NAME_WORDS.last_in(label) and NAME_WORDS.last_in(next_label):
+            return f"{text} {reading.text_of(following)}"
         return text
 
-    def words_of(self, spans: Iterable[tuple[int, int, int, *tuple[object, ...]]]) -> set[str]:
-        """The folded words of names or cuts."""
-        plains = self.reading.plains
-        return {word.folded for cell, start, end, *_ in spans for word in plains[cell].words_in(start, end)}
+
+def may_be_a_full_name(spelled: str) -> bool:
+    """Outside ASCII, a full name may have no space."""
+    return " " in spelled or not spelled.isascii()

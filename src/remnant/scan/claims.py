@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 from remnant.scan.cast import Cast
 from remnant.scan.cues import STAFF
-from remnant.scan.cuts import Cut, inside
 from remnant.scan.holders import Holders
-from remnant.scan.names import Name, name_words
+from remnant.scan.names import Name
 from remnant.scan.objects import cells_beside
 from remnant.scan.reading import Reading
 from remnant.scan.review import Review
+from remnant.scan.spans import Cut, apart_from, merged, starting_in
 from remnant.scan.subjects import Subject
-from remnant.scan.text import fold
 from remnant.scan.values import Value
 from remnant.scan.vocabulary import Vocabulary
 
@@ -36,6 +35,8 @@ class Claim:
 
 @dataclass
 class Found:
+    """All that linking found of one subject."""
+
     subject: Subject
     claims: list[Claim] = field(default_factory=list)
     either: list[Claim] = field(default_factory=list)  # the subject's or a namesake's: cut, and not tested
@@ -47,43 +48,50 @@ class Found:
 
 
 @dataclass
-class Evidence:
-    """What the search has found so far, for all the subjects."""
+class Case:
+    """One subject's linking while it goes on, with what the search has found so far."""
 
+    subject: Subject
     vocabulary: Vocabulary
     holders: Holders
     too_common: Collection[str]  # the keys of values, and of subjects' surnames, with too many records to be read
     review: Review
 
-
-class Case:
-    """One subject's linking, while it goes on."""
-
-    def __init__(self, subject: Subject, evidence: Evidence) -> None:
-        self.subject = subject
-        self.evidence = evidence
-        self.words = [fold(word) for word in name_words(subject.name)]
+    def __post_init__(self) -> None:
         self.claims: dict[Reading, Claim] = {}
-        self.found = Found(subject)
+        self.found = Found(self.subject)
 
-    def asks(self, reading: Reading, reason: str, span: Cut | None = None, usually: bool = True) -> bool:
-        return self.evidence.review.cuts(self.subject.name, reading, reason, span, usually)
+    def should_cut(self, reading: Reading, doubt: str, span: Cut | None = None, default: bool = True) -> bool:
+        """Lists the doubt for the user, and returns their decision, or else the default."""
+        return self.review.should_cut(self.subject.name, reading, doubt, span, default)
 
     def cast(self, reading: Reading, hers: Sequence[Name] = ()) -> Cast:
-        return Cast(reading, hers, self.evidence.vocabulary)
+        return Cast(reading, self.vocabulary, hers)
+
+    def claim_whole(self, cast: Cast, doubt: str) -> None:
+        self.claims[cast.reading] = Claim(cast, is_own=True, values=owners_values(cast), doubt=doubt)
 
 
 def owners_values(cast: Cast) -> list[Value]:
     """The values of a record's owner: all but those that follow somebody else's name, or stand beside it."""
-    owner = cast.owner.person if cast.owner else None
-    others = [name for name in cast.others if name.person != owner]
-    theirs = list(cells_beside(cast, others, [*cast.hers, *filter(None, [cast.owner])], whole_objects=False))
-    for name in (name for name in others if not name.is_guess or cast.role(name)):
-        plain = cast.reading.plains[name.cell]
-        _, end = plain.sentence_at(name.start)
-        if end <= name.end and cast.role(name) == STAFF:  # their phone is on the next line
-            _, end = plain.sentence_at(min(end + _NEXT_LINE, len(plain.text)))
-        hers = (own.start for own in cast.hers if own.cell == name.cell and name.end <= own.start < end)
-        theirs.append(Cut(name.cell, name.end, min(hers, default=end)))
-    covered = set(inside(cast.reading.values, theirs))
-    return [value for value in cast.reading.values if value not in covered]
+    others = cast.others
+    owners_names = list(cast.hers)
+    if cast.owner:
+        others = [name for name in others if name.person != cast.owner.person]
+        owners_names.append(cast.owner)
+    theirs = list(cells_beside(cast, others, owners_names, whole_objects=False))
+    for name in others:
+        if not name.is_guess or cast.role(name):
+            theirs.append(_text_after(cast, name))
+    return list(apart_from(cast.reading.values, merged(theirs)))
+
+
+def _text_after(cast: Cast, name: Name) -> Cut:
+    """From somebody else's name to the end of its sentence, or to the subject's name."""
+    plain = cast.reading.plains[name.cell]
+    _, end = plain.sentence_at(name.start)
+    if end <= name.end and cast.role(name) == STAFF:  # their phone is on the next line
+        _, end = plain.sentence_at(min(end + _NEXT_LINE, len(plain.text)))
+    her_names = starting_in(cast.hers, name.cell, name.end, end)
+    end = min((her_name.start for her_name in her_names), default=end)
+    return Cut(name.cell, name.end, end)

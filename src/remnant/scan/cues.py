@@ -22,11 +22,19 @@ class Cues:
 
     @cached_property
     def _meanings(self) -> dict[tuple[str, ...], str]:
-        found = {}
+        meanings = {}
         for meaning, phrases in self._phrases.items():
             for phrase in phrases.split(","):
-                found[words_of(phrase)] = meaning
-        return found
+                meanings[words_of(phrase)] = meaning
+        return meanings
+
+    def __contains__(self, word: str) -> bool:
+        """Whether this folded word is a cue by itself."""
+        return (word,) in self._meanings
+
+    def ending(self, words: Sequence[str]) -> str | None:
+        """The meaning of the cue with which the folded words end."""
+        return self.last_in(words, within=0)
 
     def last_in(self, words: Sequence[str], within: int | None = None) -> str | None:
         """The meaning of the last cue in the folded words. At most `within` words may follow it."""
@@ -39,7 +47,7 @@ class Cues:
 
 
 def words_of(text: str) -> tuple[str, ...]:
-    return tuple(word.folded for word in Plain(text).words)
+    return tuple(Plain(text).folded)
 
 
 _CUSTOMERS = (

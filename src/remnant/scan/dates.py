@@ -24,6 +24,8 @@ _DATE = regex.compile(
 )
 _ENGLISH = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _LAST_DAY = 31
+_CENTURY = 100  # it is left out, as many dates give only two digits of the year
+_ANY_DAY = 15  # of a made-up date, by which dateparser is asked for a month
 _MOST_LANGUAGES = 50  # dateparser lists them by the number of their speakers
 
 
@@ -34,15 +36,21 @@ class Date(NamedTuple):
 
 
 def dates_in(text: str) -> Iterator[Date]:
-    at = 0
-    while match := _DATE.search(text, at):
+    offset = 0
+    while match := _DATE.search(text, offset):
         day = int(match["day"])
         month = int(match["month"]) if match["month"] else _month(match["name"].casefold())
-        if month and day and min(day, month) <= len(_ENGLISH) and max(day, month) <= _LAST_DAY:
-            yield Date(*match.span(), tuple(sorted((day, month, int(match["year"]) % 100))))
-            at = match.end()
+        if month and _are_day_and_month(day, month):
+            year = int(match["year"]) % _CENTURY
+            yield Date(*match.span(), tuple(sorted((day, month, year))))
+            offset = match.end()
         else:
-            at = match.start() + 1
+            offset = match.start() + 1
+
+
+def _are_day_and_month(*numbers: int) -> bool:
+    """In either order."""
+    return 0 < min(numbers) <= len(_ENGLISH) and max(numbers) <= _LAST_DAY
 
 
 @cache
@@ -59,5 +67,5 @@ def _month(word: str) -> int | None:
     for number, name in enumerate(_ENGLISH, 1):
         if name.startswith(word):
             return number
-    date = _parser().get_date_data(f"15 {word} 2001").date_obj
-    return date.month if date and date.day == 15 else None
+    date = _parser().get_date_data(f"{_ANY_DAY} {word} 2001").date_obj
+    return date.month if date and date.day == _ANY_DAY else None

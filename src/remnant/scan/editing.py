@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import count, groupby
 from typing import Any
 
 import regex
@@ -10,12 +10,12 @@ import regex
 from remnant.records.cells import Cell, changed
 from remnant.records.notes import Notes
 from remnant.scan.claims import Claim
-from remnant.scan.cuts import Cut, merged
-from remnant.scan.reading import Reading
-from remnant.scan.text import Plain
+from remnant.scan.reading import Reading, is_prose
+from remnant.scan.spans import Cut, merged
+from remnant.scan.text import Plain, ends_a_line
 
-REMOVED = "[removed]"
-TOKEN_IDS = ("input_ids", "token_ids")
+_REMOVED = "[removed]"
+_TOKEN_IDS = ("input_ids", "token_ids")
 _TAG = regex.compile(r"(</?(?:a|b|i|u|em|strong|span|font|p|div|br|li|ul|ol|tr|td|th|table|h\d))\b[^<>]*>")
 _WITH_TOKENS = (
     "{count} records that mention a subject hold token ids, which cannot be edited, and are removed ({where})."
@@ -30,63 +30,88 @@ def edits_for(claims: Iterable[Claim], notes: Notes) -> Edits:
     for claim in claims:
         by_record[claim.reading].append(claim)
     edits: Edits = defaultdict(dict)
-    for reading, own in by_record.items():
-        record = reading.record
-        if any(claim.is_own for claim in own):
-            edits[record.file][record.number] = None
-        elif any(cell.is_key and cell.text in TOKEN_IDS for cell in reading.cells) and not record.is_metadata:
-            notes.count(_WITH_TOKENS, record.origin)
-            edits[record.file][record.number] = None
-        else:
-            edits[record.file][record.number] = edited(reading, [cut for claim in own for cut in claim.cuts])
+    for reading, its_claims in by_record.items():
+        edits[reading.record.file][reading.record.number] = _new_value(reading, its_claims, notes)
     return dict(edits)
 
 
-def edited(reading: Reading, cuts: Sequence[Cut]) -> Any:
-    """The record's value without the spans, or None if no text of it would be left."""
-    by_cell: dict[int, list[Cut]] = defaultdict(list)
-    for cut in merged(cuts):
-        by_cell[cut.cell].append(cut)
-    texts = {cell: without(reading.plains[cell], own) for cell, own in by_cell.items()}
-    prose = [at for at, cell in enumerate(reading.cells) if not cell.is_key and len(reading.plains[at].words) > 2]
-    is_emptied = prose and all(texts.get(at) == REMOVED for at in prose)
-    if is_emptied and not reading.record.is_metadata and all(name.form for name in reading.names):
+def has_token_ids(cells: Iterable[Cell]) -> bool:
+    return any(cell.is_key and cell.text in _TOKEN_IDS for cell in cells)
+
+
+def _new_value(reading: Reading, claims: Sequence[Claim], notes: Notes) -> Any:
+    """The record's value without what the subjects claim, or None if nothing of it is to stay."""
+    record = reading.record
+    if any(claim.is_own for claim in claims):
         return None
-    places = count()
-    keys = count(1)
+    if has_token_ids(reading.cells) and not record.is_metadata:
+        notes.count(_WITH_TOKENS, record.origin)
+        return None
+    cuts = []
+    for claim in claims:
+        cuts += claim.cuts
+    texts = {}
+    for cell, cuts_in_cell in groupby(merged(cuts), key=lambda cut: cut.cell):
+        texts[cell] = _without(reading.plains[cell], cuts_in_cell)
+    if _is_emptied(reading, texts):
+        return None
+    return _with_texts(record.value, texts)
+
+
+def _is_emptied(reading: Reading, texts: dict[int, str]) -> bool:
+    """Whether all of the record's prose is cut, and it names nobody but subjects."""
+    if reading.record.is_metadata or not all(name.form for name in reading.names):
+        return False
+    prose = [cell for cell, plain in enumerate(reading.plains) if is_prose(plain) and not reading.cells[cell].is_key]
+    return bool(prose) and all(texts.get(cell) == _REMOVED for cell in prose)
+
+
+def _with_texts(value: Any, texts: dict[int, str]) -> Any:
+    """The value with new texts for the cells of these indices."""
+    indices = count()
+    changed_keys = count(1)
 
     def change(cell: Cell) -> str:
-        text = texts.get(next(places), cell.text)
+        text = texts.get(next(indices), cell.text)
         if cell.is_key and text != cell.text:
-            number = next(keys)
+            number = next(changed_keys)
             return text if number == 1 else f"{text} {number}"  # an object's keys must differ
         return text
 
-    return changed(reading.record.value, change)
+    return changed(value, change)
 
 
-def without(plain: Plain, cuts: Sequence[Cut]) -> str:
+def _without(plain: Plain, cuts: Iterable[Cut]) -> str:
     """Whole sentences leave nothing, and a part of one leaves a mark. HTML tags stay, without their attributes."""
-    starts = {start for start, _ in plain.sentences}
-    ends = {end for _, end in plain.sentences}
+    sentence_starts = {start for start, _ in plain.sentences}
+    sentence_ends = {end for _, end in plain.sentences}
     raw = plain.raw
     text = ""
     done = 0
     for cut in cuts:
         start, end = plain.in_raw(cut.start, cut.end)
         text += raw[done:start]
-        tags = "".join(f"{tag[1]}>" for tag in _TAG.finditer(raw, start, end))
         done = max(done, end)
-        if not (cut.start in starts and cut.end in ends):
-            text += REMOVED + tags
-            continue
-        begins_a_line = text[-1:] in "\r\n"
-        gap = regex.match(r"\s*" if begins_a_line else r"[^\S\r\n]*", raw, pos=done)
-        done = gap.end() if gap else done
-        if begins_a_line and gap and text.strip() and gap[0].count("\n") > 1:  # it was the last line of a paragraph
-            text = text.rstrip() + gap[0]
-        if raw[done : done + 1] in "\r\n":
-            text = text.rstrip() if done == len(raw) else text.rstrip(" \t")
-        text += tags
+        if cut.start in sentence_starts and cut.end in sentence_ends:
+            text, done = _close_the_gap(text, raw, done)
+        else:
+            text += _REMOVED
+        text += "".join(f"{tag}>" for tag in _TAG.findall(raw, start, end))
     text += raw[done:]
-    return text if text.strip() else REMOVED
+    return text if text.strip() else _REMOVED
+
+
+def _close_the_gap(text: str, raw: str, offset: int) -> tuple[str, int]:
+    """Drops the spaces that a removed sentence would leave between `text` and `raw[offset:]`. Returns both anew."""
+    began_a_line = not text or text[-1] in "\r\n"
+    match = regex.match(r"\s*" if began_a_line else r"[^\S\r\n]*", raw, pos=offset)
+    gap = match[0] if match else ""
+    offset += len(gap)
+    ended_a_paragraph = began_a_line and gap.count("\n") > 1
+    if ended_a_paragraph and text.strip():
+        text = text.rstrip() + gap
+    if offset == len(raw):
+        text = text.rstrip()
+    elif ends_a_line(raw, offset):
+        text = text.rstrip(" \t")
+    return text, offset

@@ -9,7 +9,7 @@ from ahocorasick_rs import AhoCorasick
 from remnant.scan.text import Plain
 
 T = TypeVar("T")
-_WIDEST_GAP = 3  # characters between two words of one spelling, spaces apart
+_WIDEST_GAP = 3  # characters between two words of one spelling, not counting spaces
 
 
 class Finder(Generic[T]):
@@ -27,19 +27,24 @@ class Finder(Generic[T]):
         return bool(self._find(folded))
 
     def anywhere(self, letters: str) -> Iterator[tuple[int, int, T]]:
-        """Offsets in folded text."""
-        for at, begin, stop in self._find(letters, True):
-            for meaning in self._meanings[at]:
-                yield begin, stop, meaning
+        """(start, end, meaning) for each match in folded text, also where matches overlap."""
+        for index, start, end in self._find(letters, overlapping=True):
+            for meaning in self._meanings[index]:
+                yield start, end, meaning
 
     def whole_words(self, plain: Plain) -> Iterator[tuple[int, int, T]]:
         """(the first word, the word after the last, the meaning)"""
-        for begin, stop, meaning in self.anywhere(plain.letters):
-            if begin in plain.word_at and stop in plain.word_at:
-                first, after = plain.word_at[begin], plain.word_at[stop]
-                if are_close(plain, first, after):
-                    yield first, after, meaning
+        for start, end, meaning in self.anywhere(plain.letters):
+            first = plain.word_at.get(start)
+            after = plain.word_at.get(end)
+            if first is not None and after is not None and are_close(plain, first, after):
+                yield first, after, meaning
 
 
 def are_close(plain: Plain, first: int, after: int) -> bool:
-    return all(len("".join(plain.gap_before(at).split())) <= _WIDEST_GAP for at in range(first + 1, after))
+    """Whether so little stands between these words that they can be one spelling."""
+    for word in range(first + 1, after):
+        marks = "".join(plain.gap_before(word).split())
+        if len(marks) > _WIDEST_GAP:
+            return False
+    return True

@@ -12,26 +12,31 @@ _FAKERS_CODES = {"nb": "no", "sh": "hr", "ms": "id"}
 
 
 def gender_of(folded: str) -> str | None:
-    """If every country's list agrees."""
-    listed = [gender for gender in GENDERS if folded in _names(_LISTS[gender], "")]
-    return listed[0] if len(listed) == 1 else None
+    """The gender of a first name, if every country's list agrees."""
+    genders = [gender for gender in GENDERS if folded in _names(_LISTS[gender])]
+    return genders[0] if len(genders) == 1 else None
 
 
 @cache
-def first_names(language: str) -> frozenset[str]:
+def first_names(language: str) -> set[str]:
     """Those of every language, if the code is empty."""
     code = _FAKERS_CODES.get(language, language)
-    return frozenset().union(*(_names(kind, code) for kind in ("first_names", *_LISTS.values())))
+    names = set()
+    for attribute in ("first_names", *_LISTS.values()):
+        names |= _names(attribute, code)
+    return names
 
 
 @cache
-def _names(kind: str, language: str) -> set[str]:
-    import faker.providers.person as lists
+def _names(attribute: str, language: str = "") -> set[str]:
+    from faker.providers import person
 
     names: set[str] = set()
-    for country in pkgutil.iter_modules(lists.__path__):
-        if language in ("", country.name.partition("_")[0]):
-            provider = import_module(f"{lists.__name__}.{country.name}").Provider
-            listed = getattr(provider, kind, ())
-            names.update(map(fold, () if isinstance(listed, property) else listed))
+    for locale in pkgutil.iter_modules(person.__path__):
+        if language and language != locale.name.partition("_")[0]:
+            continue
+        provider = import_module(f"{person.__name__}.{locale.name}").Provider
+        listed = getattr(provider, attribute, ())
+        if not isinstance(listed, property):
+            names.update(map(fold, listed))
     return names

@@ -1,18 +1,20 @@
 """The built-in recognizer: email addresses, dates, street addresses, codes and numbers, by their shape.
 
-It only finds where a value begins and ends. `values.py` asks the libraries what kind of number it is.
+It only finds where a value begins and ends. `number_kinds.py` asks the libraries what kind of number it is.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import regex
 
 from remnant.scan.dates import dates_in
-from remnant.scan.recognizers import Span
-from remnant.scan.text import UNSPACED_SCRIPTS, fold
+from remnant.scan.text import UNSPACED_SCRIPTS, Bounds, fold
 
-SURE, LIKELY, POSSIBLE = 1.0, 0.8, 0.4
-Found = tuple[int, int, str, float]  # start, end, field, score
+SURE = 1.0
+LIKELY = 0.8
+POSSIBLE = 0.4
+_NO_VALUE_SCORE = 0  # of a span that is only hidden from the later steps, such as a price
+Shape = tuple[int, int, str, float]  # start, end, kind, score
 
 DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 AT_WORDS = ("at", "ät", "arroba", "arobase", "chiocciola", "apenstaartje", "małpa", "собака")
@@ -29,6 +31,8 @@ _SPELLED_EMAIL = regex.compile(
     r"(?:(?P<known>com|org|net|edu|gov|info|example|uk)|[a-z]{2})\b"
 )
 _MAY_SPELL_AN_EMAIL = regex.compile(rf"(?i)(?:{SPELLED_AT}|@)[\w-]+(?:\.\w|{SPELLED_DOT})")
+_LIKE_A_MAILBOX = regex.compile(r"[\d._]")
+_BRACKET_OR_AT_SIGN = regex.compile(r"[(\[{@]")
 
 STREETS = "street|st|road|rd|avenue|ave|lane|boulevard|blvd|terrace|crescent|grove|gardens|mews|parkway"
 _ALSO_STREETS = "Drive|Place|Court|Way|Close|Circle|Square|Row|Hill|Walk"  # as ordinary words too, they need a capital
@@ -56,6 +60,7 @@ _STREET_FIRST = regex.compile(
 )
 
 _IBAN = regex.compile(r"(?i)\b[A-Z]{2}\d\d(?:\s\n?[A-Z\d]{4}){2,7}(?:\s\n?[A-Z\d]{1,3}\b)?")
+_FEWEST_IBAN_GROUPS = 3
 _NO_VALUE = regex.compile(
     r"(?<![\w.,-])(?:"
     r"\p{Sc} ?\d[\d.,]*[a-z]{0,2}|\d[\d.,]* ?[\p{Sc}%]|(?!\d{7,}\.0\b)\d+[.,]\d\d?[a-z]{0,2}"  # amounts
@@ -75,62 +80,72 @@ _STRAY_DIGIT = regex.compile(r"(?<=\d{3})(?: \d|\.0)\Z")  # "07700 900123 2 time
 _FEWEST_DIGITS = 4
 _LIKELY_DIGITS = 6
 _MOST_DIGITS = 19  # a card's; more are several numbers
-_LIKELY_CODE = (6, 3)  # (characters, digits)
 _SHORTEST_CODE = 5
+_LIKELY_CODE_LENGTH = 6
+_LIKELY_CODE_DIGITS = 3
+_DIMENSIONS = regex.compile(r"[\d.-]+x\d+")  # 1920x1080, or a phone number with its extension
+_SIGN_OF_A_CODE = regex.compile(r"[\d!#$*@]")
+_MAY_HAVE_A_CODE = regex.compile(r"[\d@]|\w[!#$*]\w")
 
 
-class Formats:
-    def find(self, texts: Sequence[str]) -> Iterable[Span]:
-        return (Span(at, *found) for at, text in enumerate(texts) for found in formats_in(text))
-
-
-def formats_in(text: str) -> list[Found]:
+def formats_in(text: str) -> list[Shape]:
     """Each step sees only what the steps before it have left."""
-    steps: list[Callable[[str], Iterator[Found]]] = [_emails]
-    if regex.search(r"[\d@]|\w[!#$*]\w", text):
+    steps: list[Callable[[str], Iterator[Shape]]] = [_emails]
+    if _MAY_HAVE_A_CODE.search(text):
         steps += [_dates, _ibans, _international_phones, _addresses, _no_values, _codes, _numbers]
-    found = []
+    shapes = []
     for step in steps:
-        left = []
+        left = ""
         done = 0
-        for start, end, field, score in sorted(step(text)):
-            if start >= done:
-                left += [text[done:start], "\0" * (end - start)]
-                done = end
-                if score:
-                    found.append((start, end, field, score))
-        text = "".join([*left, text[done:]])
-    return sorted(found)
+        for start, end, kind, score in sorted(step(text)):
+            if start < done:
+                continue
+            left += text[done:start] + "\0" * (end - start)
+            done = end
+            if score != _NO_VALUE_SCORE:
+                shapes.append((start, end, kind, score))
+        text = left + text[done:]
+    return sorted(shapes)
 
 
-def _emails(text: str) -> Iterator[Found]:
-    for match in _EMAIL.finditer(text) if "@" in text else ():
-        yield *match.span(), "email", SURE
-    for match in _SPELLED_EMAIL.finditer(text) if _MAY_SPELL_AN_EMAIL.search(text) else ():
-        # "Look at example.org" is no address, and nor is "the result at that point of".
-        is_marked = regex.search(r"[\d._]", match["box"]) or regex.search(r"[(\[{@]", match[0])
-        if is_marked or (match["dot"] and (match["known"] or match["dot"].strip() not in ("point", "dot"))):
+def _emails(text: str) -> Iterator[Shape]:
+    if "@" in text:
+        for match in _EMAIL.finditer(text):
+            yield *match.span(), "email", SURE
+    if _MAY_SPELL_AN_EMAIL.search(text):
+        for match in filter(_spells_an_email, _SPELLED_EMAIL.finditer(text)):
             yield *match.span(), "email", SURE
 
 
-def _dates(text: str) -> Iterator[Found]:
+def _spells_an_email(match: regex.Match[str]) -> bool:
+    """Prose such as "look at example.org" or "the result at that point of" does not."""
+    if _LIKE_A_MAILBOX.search(match["box"]) or _BRACKET_OR_AT_SIGN.search(match[0]):
+        return True
+    if not match["dot"]:
+        return False
+    return bool(match["known"]) or match["dot"].strip() not in ("point", "dot")
+
+
+def _dates(text: str) -> Iterator[Shape]:
     for start, end, _ in dates_in(text):
-        time = _TIME_OF_A_DATE.match(text, end)
-        yield start, time.end() if time else end, "date", 0 if time else SURE
+        if time := _TIME_OF_A_DATE.match(text, end):
+            yield start, time.end(), "date", _NO_VALUE_SCORE
+        else:
+            yield start, end, "date", SURE
 
 
-def _ibans(text: str) -> Iterator[Found]:
+def _ibans(text: str) -> Iterator[Shape]:
     for match in _IBAN.finditer(text):
         from stdnum import iban
 
-        ends = [group.end() for group in regex.finditer(r"\S+", match[0])]
-        for end in reversed(ends[2:]):  # the last groups may be words
-            if iban.is_valid(fold(match[0][:end]), check_country=False):
-                yield match.start(), match.start() + end, "code", SURE
+        lengths = [group.end() for group in regex.finditer(r"\S+", match[0])]
+        for length in reversed(lengths[_FEWEST_IBAN_GROUPS - 1 :]):  # the last groups may be words
+            if iban.is_valid(fold(match[0][:length]), check_country=False):
+                yield match.start(), match.start() + length, "code", SURE
                 break
 
 
-def _international_phones(text: str) -> Iterator[Found]:
+def _international_phones(text: str) -> Iterator[Shape]:
     if regex.search(r"\+ ?\d", text):
         import phonenumbers
 
@@ -138,43 +153,58 @@ def _international_phones(text: str) -> Iterator[Found]:
             yield match.start, match.end, "number", SURE
 
 
-def _addresses(text: str) -> Iterator[Found]:
+def _addresses(text: str) -> Iterator[Shape]:
     """The street and the house, without the town."""
     for pattern in (STREET_LAST, _STREET_FIRST):
-        yield from ((*match.span(), "address", SURE) for match in pattern.finditer(text))
+        for match in pattern.finditer(text):
+            yield *match.span(), "address", SURE
 
 
-def _no_values(text: str) -> Iterator[Found]:
-    return ((*match.span(), "", 0) for match in _NO_VALUE.finditer(text))
+def _no_values(text: str) -> Iterator[Shape]:
+    for match in _NO_VALUE.finditer(text):
+        yield *match.span(), "", _NO_VALUE_SCORE
 
 
-def _codes(text: str) -> Iterator[Found]:
+def _codes(text: str) -> Iterator[Shape]:
     for match in _CODE.finditer(text):
         code = match[0]
         if code.isalpha() or len(code) < _SHORTEST_CODE or not any(map(str.isalpha, code)):
             continue
-        digits = sum(map(str.isdigit, code))
-        if len(code) >= _LIKELY_CODE[0] and digits >= _LIKELY_CODE[1] and not regex.fullmatch(r"[\d.-]+x\d+", code):
+        is_long_enough = len(code) >= _LIKELY_CODE_LENGTH and _count_digits(code) >= _LIKELY_CODE_DIGITS
+        if is_long_enough and not _DIMENSIONS.fullmatch(code):
             yield *match.span(), "code", LIKELY
-        elif regex.search(r"[\d!#$*@]", code) and not _WORD_WITH_A_NUMBER.fullmatch(code):
+        elif _SIGN_OF_A_CODE.search(code) and not _WORD_WITH_A_NUMBER.fullmatch(code):
             yield *match.span(), "code", POSSIBLE
 
 
-def _numbers(text: str) -> Iterator[Found]:
+def _numbers(text: str) -> Iterator[Shape]:
     for match in _NUMBER.finditer(text):
-        for start, end in _one_number_each(text, *match.span()):
-            end -= 2 if _STRAY_DIGIT.search(text, start, end) else 0
-            digits = sum(map(str.isdigit, text[start:end]))
+        for start, end in _single_numbers(text, *match.span()):
+            if stray := _STRAY_DIGIT.search(text, start, end):
+                end = stray.start()
+            digits = _count_digits(text[start:end])
             if digits >= _FEWEST_DIGITS:
-                yield start, end, "number", LIKELY if digits >= _LIKELY_DIGITS else POSSIBLE
+                score = LIKELY if digits >= _LIKELY_DIGITS else POSSIBLE
+                yield start, end, "number", score
 
 
-def _one_number_each(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+def _single_numbers(text: str, start: int, end: int) -> Iterator[Bounds]:
     """A line break parts two numbers unless it wraps a sentence, and a space does if they are too long for one."""
-    is_in_a_sentence = text[start - 1 : start] == " " and text[end : end + 1] in tuple(" .,;")
-    is_wrapped = is_in_a_sentence and text.count("\n", start, end) == 1 and (text[start] in "0+(" or not text.islower())
-    for line in regex.finditer(r"(?s).+" if is_wrapped else r"[^\r\n]+", text, pos=start, endpos=end):
-        if sum(map(str.isdigit, line[0])) > _MOST_DIGITS:
-            yield from (group.span() for group in regex.finditer(r"\S+", text, pos=line.start(), endpos=line.end()))
-        else:
+    line_pattern = r"(?s).+" if _is_wrapped(text, start, end) else r"[^\r\n]+"
+    for line in regex.finditer(line_pattern, text, pos=start, endpos=end):
+        if _count_digits(line[0]) <= _MOST_DIGITS:
             yield line.span()
+            continue
+        for group in regex.finditer(r"\S+", text, pos=line.start(), endpos=line.end()):
+            yield group.span()
+
+
+def _is_wrapped(text: str, start: int, end: int) -> bool:
+    is_in_a_sentence = text.endswith(" ", 0, start) and text.startswith((" ", ".", ",", ";"), end)
+    if not is_in_a_sentence or text.count("\n", start, end) != 1:
+        return False
+    return text[start] in "0+(" or not text.islower()
+
+
+def _count_digits(text: str) -> int:
+    return sum(map(str.isdigit, text))

@@ -12,23 +12,29 @@ from remnant.scan.text import fold
 
 
 class Gender:
-    def __init__(self, name: str, own: Sequence[Cast]) -> None:
-        """`own` are the records that are surely the subject's."""
+    """It is worked out only if it is asked for, as the lists of first names are slow to load."""
+
+    def __init__(self, name: str, own_records: Sequence[Cast]) -> None:
         self._name = name
-        self._own = own
+        self._own_records = own_records
 
     @cached_property
     def known(self) -> str | None:
-        """By the subject's own records, or else by their first name."""
-        counts = Counter(_first_gender(cast) for cast in self._own if not cast.others)
+        """By the subject's own records that name nobody else, or else by their first name."""
+        counts = Counter(_first_gender(cast) for cast in self._own_records if not cast.others)
         if counts["she"] != counts["he"]:
             return max(GENDERS, key=counts.__getitem__)
-        return gender_of(fold(name_words(self._name)[0]))
+        first_name = name_words(self._name)[0]
+        return gender_of(fold(first_name))
 
 
 def _first_gender(cast: Cast) -> str | None:
     """That of the title before the name, or of the first pronoun after it."""
     name = cast.hers[0]
     plain = cast.reading.plains[name.cell]
-    words = plain.words[max(0, plain.first_word_from(name.start) - 1) :]
-    return next((kind for word in words if (kind := cast.reading.pronoun(name.cell, word)) in GENDERS), None)
+    word_before = max(0, plain.first_word_from(name.start) - 1)
+    for word in plain.words[word_before:]:
+        kind = cast.reading.pronoun(name.cell, word)
+        if kind in GENDERS:
+            return kind
+    return None

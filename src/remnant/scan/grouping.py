@@ -5,39 +5,54 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from remnant.scan.cast import Cast
+from remnant.scan.cast import Cast, may_be_a_full_name
+from remnant.scan.reading import is_prose
 from remnant.scan.text import fold
 
 _STAFF_SHARE = 0.05  # of the records: a name that opens more of them is not the person that they are about
 _FEWEST_OF_STAFF = 10
+_DIGEST_BYTES = 8
 
 
 class Owner(NamedTuple):
+    """What one record shows of whose it is."""
+
     name: str | None
     key: str | None  # of a column such as customer_id
-    text: bytes  # a hash that is equal for copies of a record
+    digest: bytes  # it is equal for copies of a record
 
 
 def owner_of(cast: Cast) -> Owner:
     reading = cast.reading
     name = cast.spelled(cast.owner) if cast.owner else ""
-    key = next((value.keys[0] for value in reading.values if value.is_key), None)
-    texts = [plain.letters for plain in reading.plains if len(plain.words) > 2]
-    digest = hashlib.blake2s(ascii(texts or reading.record.value).encode(), digest_size=8).digest()
-    is_whole = " " in name or not name.isascii()
-    return Owner(name if is_whole else None, key, digest)
+    key = next((value.key for value in reading.values if value.is_key), None)
+    prose = [plain.letters for plain in reading.plains if is_prose(plain)]
+    content = ascii(prose or reading.record.value)
+    digest = hashlib.blake2s(content.encode(), digest_size=_DIGEST_BYTES).digest()
+    return Owner(name if may_be_a_full_name(name) else None, key, digest)
 
 
 def by_person(owners: Sequence[Owner]) -> Iterator[tuple[str | None, list[int]]]:
     """(the person's name, the places of their records). A record that names nobody is a person of its own."""
-    texts = Counter(fold(name) for name, _ in {(owner.name, owner.text) for owner in owners} if name)
+    owners = _without_staff(owners)
+    name_of_key = {owner.key: owner.name for owner in owners if owner.key and owner.name}
+    places: dict[object, list[int]] = defaultdict(list)
+    names: dict[object, str | None] = {}
+    for place, owner in enumerate(owners):
+        name = owner.name or name_of_key.get(owner.key or "")
+        person = fold(name) if name else ("unnamed", owner.key or owner.digest)
+        names.setdefault(person, name)
+        places[person].append(place)
+    return zip(names.values(), places.values(), strict=True)
+
+
+def _without_staff(owners: Sequence[Owner]) -> list[Owner]:
+    """The same, without the names that own too many different records."""
+    different = {(owner.name, owner.digest) for owner in owners}
+    counts = Counter(fold(name) for name, _ in different if name)
     most = max(_FEWEST_OF_STAFF, _STAFF_SHARE * len(owners))
-    names = [owner.name if owner.name and texts[fold(owner.name)] <= most else None for owner in owners]
-    named = {owner.key: name for owner, name in zip(owners, names, strict=True) if owner.key and name}
-    groups: dict[object, list[int]] = defaultdict(list)
-    spelled: dict[object, str] = {}
-    for place, (owner, name) in enumerate(zip(owners, names, strict=True)):
-        if name := name or named.get(owner.key or ""):
-            spelled.setdefault(fold(name), name)
-        groups[fold(name) if name else (owner.key or owner.text,)].append(place)
-    return ((spelled.get(key), places) for key, places in groups.items())
+    kept = []
+    for owner in owners:
+        is_staff = owner.name and counts[fold(owner.name)] > most
+        kept.append(owner._replace(name=None) if is_staff else owner)
+    return kept

@@ -17,28 +17,46 @@ _LONGEST = 64
 
 
 def key_value(column: Sequence[str], text: str, table: str = "") -> Value | None:
-    """`table` is what the records are called: their `id` is then the same as `TABLE_id` elsewhere."""
+    """The cell as a key, if the folded words of its column's name say that it is one.
+
+    `table` is what the records are called: their `id` is then the same as `TABLE_id` elsewhere.
+    """
     if tuple(column) == ("id",):
         column = (table, "id")
-    kind = column[0] if len(column) == 1 or (len(column) == 2 and column[1] in _ENDS) else ""
-    if not (CUSTOMERS.last_in([kind]) or (GROUPS.last_in([kind]) and len(column) == 2)) or len(text) > _LONGEST:
+    if not (_is_a_key_column(column, text) and _may_be_an_id(text)):
         return None
+    kind = column[0]
     folded = fold(text)
-    is_a_code = not folded.isdigit() and len(folded) >= _SHORTEST_CODE
-    if " " in text.strip() or "@" in text or text.startswith("-") or _PLACEHOLDER.fullmatch(folded):
-        return None
-    if len(column) == 1 and not is_a_code:
-        return None
     # A bare number says nothing without its column. A code is the same under any.
-    keys = (folded,) if is_a_code else tuple(kind + end + folded for end in _ENDS)
-    return Value(text, f"{kind} id", keys, True, is_key=True)
+    keys = (folded,) if _is_a_code(folded) else tuple(kind + ending + folded for ending in _ENDS)
+    return Value(text, f"{kind} id", keys, links=True, is_key=True)
 
 
-def is_a_persons(key: Value) -> bool:
-    return key.is_key and bool(CUSTOMERS.last_in(key.field.split()))
+def _is_a_key_column(column: Sequence[str], text: str) -> bool:
+    match column:
+        case [kind, ending]:  # customer_id, ticket_no
+            return ending in _ENDS and (kind in CUSTOMERS or kind in GROUPS)
+        case [kind]:
+            return kind in CUSTOMERS and _is_a_code(fold(text))
+    return False
+
+
+def _is_a_code(folded: str) -> bool:
+    return not folded.isdigit() and len(folded) >= _SHORTEST_CODE
+
+
+def _may_be_an_id(text: str) -> bool:
+    if len(text) > _LONGEST or " " in text.strip() or "@" in text or text.startswith("-"):
+        return False
+    return not _PLACEHOLDER.fullmatch(fold(text))
+
+
+def is_a_persons_id(value: Value) -> bool:
+    return value.is_key and bool(CUSTOMERS.last_in(value.field.split()))
 
 
 def table_of(record: Record) -> str:
-    """ "customer" for customers.csv, or for a sheet or a JSON list of that name."""
+    """It is "customer" for customers.csv, and for a sheet or a JSON list of that name."""
     name = record.sheet or PurePosixPath(record.file).name.partition(".")[0]
-    return "".join(words_of(name)[-1:]).removesuffix("s")
+    words = words_of(name)
+    return words[-1].removesuffix("s") if words else ""

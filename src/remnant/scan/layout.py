@@ -1,6 +1,7 @@
 """Where the shape of a text begins and ends what is said of a subject: paragraphs, lists and forms."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import regex
 
@@ -13,54 +14,83 @@ _BULLET = regex.compile(r"(?m)(?<=^( *))[-*•] ")
 _LABEL = regex.compile(r"([^:\n]{1,30}):")
 
 
+class Mark(NamedTuple):
+    """Words that point to a person."""
+
+    start: int
+    end: int
+    is_hers: bool
+    is_name: bool = True  # or else a pronoun, or a word such as "customer"
+
+
 class Layout:
-    """It is given one cell's sentences in order."""
+    """It is given one cell's sentences in order.
+
+    An entry is a paragraph or an item of a list. A field is a line that begins with a label and a colon.
+    """
 
     def __init__(self, plain: Plain) -> None:
         self._plain = plain
         self._is_under_her_heading = False
-        self._her_bullet: str | None = None  # its indentation
-        self._her_label: set[str] = set()
+        self._indent: int | None = None  # of the current entry's bullet, if it has one
+        self._her_indent: int | None = None  # the same for the entry that has her name
+        self._her_label: set[str] = set()  # the words of the label before her name
         self._label_was_repeated = False
-        self._bullet: str | None = None  # that of the entry so far
-        self._entry: Bounds | None = None  # its lines, if all have a label and none a name
-        self._above: Bounds | None = None
+        self._fields: Bounds | None = None  # the current entry so far, if it is only fields that name nobody
+        self._fields_above: Bounds | None = None  # the same before the last sentence
 
-    def leaves_her(self, done: int, sentence: Bounds, names: Sequence[tuple[int, int, bool]]) -> bool:
-        """`names` are the sentence's, each as (start, end, whether it is hers).
+    def leaves_her(self, done: int, sentence: Bounds, names: Sequence[Mark]) -> bool:
+        """Takes the next sentence and its names. `done` is where the one before it ended.
 
         What is said of her ends at a blank line, unless her name is a heading; at the next item of her list; or in a
         form, at the first label that no longer repeats a word of hers, as "Contact phone" does.
         """
+        text = self._plain.text
+        start, end = sentence
+        label = _LABEL.match(text, start)
+        label_words = set(words_of(label[1])) if label else set()
+        bullet = _BULLET.match(text, start)
+        indent = len(bullet[1]) if bullet else None
+        is_a_new_paragraph = _BLANK_LINE.search(text, done, start) is not None
+
+        leaves_her_paragraph = is_a_new_paragraph and not self._is_under_her_heading
+        leaves_her_item = indent is not None and self._her_indent is not None and indent <= self._her_indent
+        repeats_her_label = not label_words.isdisjoint(self._her_label)
+        leaves_her_fields = self._label_was_repeated and bool(label_words) and not repeats_her_label
+        self._label_was_repeated |= repeats_her_label
+
+        if bullet or is_a_new_paragraph or not done:
+            self._indent = indent
+            self._fields = (start, start)
+        self._fields_above = self._fields
+        self._fields = (self._fields[0], end) if self._fields and label and not names else None
+
+        if names:
+            self._is_under_her_heading = False
+            self._her_indent = None
+            self._her_label = set()
+            self._label_was_repeated = False
+        if names and names[-1].is_hers:
+            follows_a_label = label and label.end() <= names[0].start
+            self._is_under_her_heading = not follows_a_label and self._is_a_heading(sentence, names)
+            self._her_indent = self._indent
+            self._her_label = label_words
+        return leaves_her_paragraph or leaves_her_item or leaves_her_fields
+
+    def _is_a_heading(self, sentence: Bounds, names: Sequence[Mark]) -> bool:
         plain = self._plain
         start, end = sentence
-        label = _LABEL.match(plain.text, start)
-        words = set(words_of(label[1])) if label else set()
-        bullet = _BULLET.match(plain.text, start)
-        is_a_new_paragraph = bool(_BLANK_LINE.search(plain.text, done, start))
-        is_the_next_item = bullet and self._her_bullet is not None and len(bullet[1]) <= len(self._her_bullet)
-        is_another_field = self._label_was_repeated and words and words.isdisjoint(self._her_label)
-        leaves = (is_a_new_paragraph and not self._is_under_her_heading) or is_the_next_item or is_another_field
-        self._label_was_repeated |= bool(words & self._her_label)
-        if bullet or is_a_new_paragraph or not done:
-            self._bullet = bullet[1] if bullet else None
-            self._entry = (start, start)
-        self._above = self._entry
-        self._entry = (self._entry[0], end) if self._entry and label and not names else None
-        if names:
-            is_hers = names[-1][2]
-            beside = len(plain.words_in(start, end)) - len(plain.words_in(names[0][0], names[-1][1]))
-            is_heading = beside <= LONGEST_HEADING and plain.text[end - 1] not in ".>"
-            self._is_under_her_heading = is_hers and is_heading and not (label and label.end() <= names[0][0])
-            self._her_bullet = self._bullet if is_hers else None
-            self._her_label = words if is_hers else set()
-            self._label_was_repeated = False
-        return bool(leaves)
+        words_beside = len(plain.words_in(start, end)) - len(plain.words_in(names[0].start, names[-1].end))
+        return words_beside <= LONGEST_HEADING and plain.text[end - 1] not in ".>"
 
-    def entry_above(self, start: int) -> Bounds | None:
+    def fields_above(self, start: int) -> Bounds | None:
         """The fields before the last sentence in its entry, if that is a "Name:" line in a list of such entries."""
-        label = _LABEL.match(self._plain.text, start)
-        if not (label and self._above and self._above[0] < self._above[1]):
+        text = self._plain.text
+        label = _LABEL.match(text, start)
+        above = self._fields_above
+        if not (label and above and above[0] < above[1]):
             return None
-        is_a_name = NAME_WORDS.last_in(words_of(label[1])[:1]) or NAME_WORDS.last_in(["".join(words_of(label[1]))])
-        return self._above if is_a_name and self._plain.text.count(label[0]) > 1 else None
+        words = words_of(label[1])
+        labels_a_name = NAME_WORDS.last_in(words[:1]) or "".join(words) in NAME_WORDS
+        is_repeated = text.count(label[0]) > 1
+        return above if labels_a_name and is_repeated else None

@@ -11,14 +11,28 @@ from remnant.records.cells import Cell, Path
 from remnant.scan.cues import TITLES
 from remnant.scan.finder import Finder, are_close
 from remnant.scan.language import Language, is_given_name
-from remnant.scan.name_forms import UNMISTAKABLE, Form, Match, Order, Parts, Surroundings, is_inflected, stem
+from remnant.scan.name_forms import (
+    UNMISTAKABLE,
+    WEAK_FORMS,
+    Form,
+    Match,
+    Order,
+    Parts,
+    Surroundings,
+    is_inflected,
+    stem,
+)
 from remnant.scan.text import UNSPACED, Plain, fold
 
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe"})
+_WORDS_OF_A_NAME = 2  # a first name and a surname
+_LONGEST_TITLE = 4  # characters, as in "Mrs."
+_UNSPACED_TAIL = 2  # the last characters of a Chinese name, which are searched for as a surname is
 _LONGEST_PARTICLE = 3  # "van", "de"
+_LONGEST_PREFIX = 2  # letters that Arabic or Hebrew attaches to a name, for "and" or "to"
 _SHORTEST_IN_A_USER_NAME = 6  # letters of a surname
 _LINES_APART = 3  # between a first and a last name in a form
-_ATTACHES_PARTICLES = regex.compile(r"[\p{Arabic}\p{Hebrew}]")
+_ATTACHES_PREFIXES = regex.compile(r"[\p{Arabic}\p{Hebrew}]")
 _FIELD = regex.compile(r"(?:[^\r\n\t:=<>|;&\"',]|,(?= )|(?<=\w)'(?=\w))+")
 _SUREST_FIRST = list(Form)
 
@@ -35,17 +49,22 @@ class Name(NamedTuple):
 def name_words(name: str) -> list[str]:
     """With the surname last, and without a title."""
     surname, comma, given = name.partition(",")
-    words = [word for word in (f"{given} {surname}" if comma else name).split() if fold(word)]
-    return words[1:] if len(words) > 2 and fold(words[0]) in TITLES and len(words[0]) <= 4 else words
+    if comma:
+        name = f"{given} {surname}"
+    words = [word for word in name.split() if fold(word)]
+    has_a_title = len(words) > _WORDS_OF_A_NAME and fold(words[0]) in TITLES and len(words[0]) <= _LONGEST_TITLE
+    return words[1:] if has_a_title else words
 
 
 def _parts_of(name: str) -> Iterator[Parts]:
-    """As it is given, and with "ue" for "ü". The last two characters of a Chinese name stand for its surname."""
-    for spelled in dict.fromkeys((name.lower(), unicodedata.normalize("NFC", name).lower().translate(_UMLAUTS))):
+    """As it is given, and with "ue" for "ü"."""
+    without_umlauts = unicodedata.normalize("NFC", name).lower().translate(_UMLAUTS)
+    for spelled in dict.fromkeys((name.lower(), without_umlauts)):
         words = name_words(spelled)
-        is_unspaced = bool(UNSPACED.match(words[0]))
-        if is_unspaced and len(words) == 1 and len(words[0]) > 2:
-            words = [words[0][:-2], words[0][-2:]]
+        first = words[0]
+        is_unspaced = bool(UNSPACED.match(first))
+        if is_unspaced and len(words) == 1 and len(first) > _UNSPACED_TAIL:
+            words = [first[:-_UNSPACED_TAIL], first[-_UNSPACED_TAIL:]]
         yield Parts(fold(name), tuple(map(fold, words)), is_unspaced)
 
 
@@ -54,14 +73,14 @@ def _spellings(parts: Parts) -> Iterator[tuple[str, Order]]:
     yield "".join(words), Order.GIVEN
     if parts.is_unspaced or len(words) == 1:
         return
-    for at in range(1, len(words)):
-        yield "".join(words[at:] + words[:at]), Order.REVERSED
-    if len(words[-1]) >= _SHORTEST_IN_A_USER_NAME:
-        yield words[0][0] + words[-1], Order.USER_NAME
-    if len(words) > 2:
-        yield words[0] + words[-1], Order.GIVEN
+    for split in range(1, len(words)):
+        yield "".join(words[split:] + words[:split]), Order.REVERSED
+    if len(parts.surname) >= _SHORTEST_IN_A_USER_NAME:
+        yield parts.given[0] + parts.surname, Order.USER_NAME
+    if middle_names := words[1:-1]:
+        yield parts.given + parts.surname, Order.GIVEN
         yield "".join(words[1:]), Order.TAIL
-        if len(words[-2]) > _LONGEST_PARTICLE and not is_given_name(words[-2]):
+        if len(middle_names[-1]) > _LONGEST_PARTICLE and not is_given_name(middle_names[-1]):
             yield "".join(words[:-1]), Order.FIRST_SURNAME
 
 
@@ -74,72 +93,90 @@ class Names:
             for parts in _parts_of(name):
                 whole += [(spelling, (parts, order)) for spelling, order in _spellings(parts)]
                 if len(parts.words) > 1:
-                    stems.append((parts.words[-1] if parts.is_unspaced else stem(parts.words[-1]), parts))
+                    surname = parts.surname if parts.is_unspaced else stem(parts.surname)
+                    stems.append((surname, parts))
         self._whole = Finder(whole)
         self._stems = Finder(stems)
         self._longer = Finder((fold(name), None) for name in longer)
         self.may_be_in = Finder((spelling, None) for spelling, _ in (*whole, *stems)).may_be_in
 
     def find(self, cells: Sequence[Cell], plains: Sequence[Plain], language: Callable[[], Language]) -> list[Name]:
-        found: list[Name] = []
-        for at, plain in enumerate(plains):
+        names: set[Name] = set()
+        weak = []
+        for cell, plain in enumerate(plains):
             if self.may_be_in(fold(plain.text)):
-                found += self._in_cell(at, plain, language)
-        lone = [name for name in found if name.form in (Form.SIMILAR, Form.SURNAME, Form.WITH_ANOTHER)]
-        fields = _Fields(cells, plains) if lone else None
-        names = set(found)
-        for name in lone:
-            surname = fold(plains[name.cell].text[name.start : name.end])
-            for _, _, parts in self._stems.anywhere(surname):
-                if fields and parts.key == name.person and (pair := fields.split_name(name, parts)):
+                in_cell = list(self._in_cell(cell, Surroundings(plain, language)))
+                names.update(in_cell)
+                weak += [name for name in in_cell if name.form in WEAK_FORMS]
+        if not weak:
+            return sorted(names)
+
+        # A surname may have its first name in another field.
+        fields = _Fields(cells, plains)
+        for name in weak:
+            letters = fold(plains[name.cell].text[name.start : name.end])
+            for _, _, parts in self._stems.anywhere(letters):
+                if parts.key != name.person:
+                    continue
+                if halves := fields.split_name(name, parts):
                     names.discard(name)
-                    names.update(pair)
+                    names.update(halves)
         return sorted(names)
 
-    def _in_cell(self, cell: int, plain: Plain, language: Callable[[], Language]) -> Iterator[Name]:
+    def _in_cell(self, cell: int, surroundings: Surroundings) -> Iterator[Name]:
         """Of two matches that overlap, the surer is taken, and then the longer. Equal ones may be two subjects'."""
-        surroundings = Surroundings(plain, language)
-        matches = {*self._whole_names(plain, surroundings, language), *self._around_surnames(plain, surroundings)}
-        owners: dict[int, Match | None] = {}
+        plain = surroundings.plain
+        matches = {*self._whole_names(surroundings), *self._around_surnames(surroundings)}
+        taken: dict[int, Match | None] = {}  # by word; None in somebody else's longer name
         for first, after, _ in self._longer.whole_words(plain):
-            owners |= dict.fromkeys(range(first, after))
-        for match, key in sorted(
-            matches, key=lambda pair: (_SUREST_FIRST.index(pair[0].form), pair[0].first - pair[0].after, pair)
-        ):
+            taken |= dict.fromkeys(range(first, after))
+        for match, key in sorted(matches, key=_precedence):
             words = range(match.first, match.after)
-            if all(owners.get(word, match) == match for word in words):
-                owners |= dict.fromkeys(words, match)
-                yield Name(cell, plain.words[match.first].start, plain.words[match.after - 1].end, key, match.form)
+            if all(taken.get(word, match) == match for word in words):
+                taken |= dict.fromkeys(words, match)
+                yield Name(cell, *plain.bounds(match.first, match.after), key, match.form)
 
-    def _whole_names(
-        self, plain: Plain, surroundings: Surroundings, language: Callable[[], Language]
-    ) -> Iterator[tuple[Match, str]]:
-        for begin, stop, (parts, order) in self._whole.anywhere(plain.letters):
-            first = _word_around(plain, begin)
-            after = _word_around(plain, stop - 1) + 1
-            beside = sum(len(word.folded) for word in plain.words[first:after]) - (stop - begin)
-            is_in_one_word = after - first == 1 and stop - begin >= UNMISTAKABLE and len(parts.words) > 1
-            has_a_particle = stop in plain.word_at and beside <= 2 and _ATTACHES_PARTICLES.match(parts.words[0])
-            has_an_s = begin in plain.word_at and beside == 1 and plain.letters[stop] == "s" and language().code != "en"
-            if (not beside or is_in_one_word or has_a_particle or has_an_s) and are_close(plain, first, after):
-                form = surroundings.form_of(first, after, parts, order)
-                if form:
-                    yield Match(first, after, form), parts.key
-
-    def _around_surnames(self, plain: Plain, surroundings: Surroundings) -> Iterator[tuple[Match, str]]:
-        for begin, _, parts in self._stems.anywhere(plain.letters):
-            if begin not in plain.word_at:
+    def _whole_names(self, surroundings: Surroundings) -> Iterator[tuple[Match, str]]:
+        plain = surroundings.plain
+        for start, end, (parts, order) in self._whole.anywhere(plain.letters):
+            first = _word_around(plain, start)
+            after = _word_around(plain, end - 1) + 1
+            extra_letters = sum(map(len, plain.folded[first:after])) - (end - start)
+            if extra_letters:
+                is_unmistakable = after - first == 1 and end - start >= UNMISTAKABLE and len(parts.words) > 1
+                is_a_prefix = end in plain.word_at and extra_letters <= _LONGEST_PREFIX
+                is_an_s = start in plain.word_at and extra_letters == 1 and plain.letters[end] == "s"
+                has_a_prefix = is_a_prefix and _ATTACHES_PREFIXES.match(parts.given)
+                is_a_genitive = is_an_s and surroundings.language().code != "en"
+                if not (is_unmistakable or has_a_prefix or is_a_genitive):
+                    continue
+            if not are_close(plain, first, after):
                 continue
-            first = plain.word_at[begin]
-            surname = parts.words[-1]
-            is_exact = plain.letters.startswith(surname, begin) and begin + len(surname) in plain.word_at
-            after = plain.word_at[begin + len(surname)] if is_exact else first + 1
-            if (is_exact and are_close(plain, first, after)) or is_inflected(plain.words[first].folded, surname):
+            if form := surroundings.form_of(first, after, parts, order):
+                yield Match(first, after, form), parts.key
+
+    def _around_surnames(self, surroundings: Surroundings) -> Iterator[tuple[Match, str]]:
+        plain = surroundings.plain
+        for start, _, parts in self._stems.anywhere(plain.letters):
+            if start not in plain.word_at:
+                continue
+            first = plain.word_at[start]
+            end = start + len(parts.surname)
+            is_exact = plain.letters.startswith(parts.surname, start) and end in plain.word_at
+            after = plain.word_at[end] if is_exact else first + 1
+            if (is_exact and are_close(plain, first, after)) or is_inflected(plain.folded[first], parts.surname):
                 for match in surroundings.around_the_surname(first, after, parts, is_exact):
                     yield match, parts.key
 
 
+def _precedence(keyed: tuple[Match, str]) -> tuple[int, int, Match, str]:
+    match, key = keyed
+    length = match.after - match.first
+    return _SUREST_FIRST.index(match.form), -length, match, key
+
+
 def _word_around(plain: Plain, offset: int) -> int:
+    """The word that has this one of `plain.letters`."""
     while offset not in plain.word_at:
         offset -= 1
     return plain.word_at[offset]
@@ -151,32 +188,45 @@ class _Fields:
     def __init__(self, cells: Sequence[Cell], plains: Sequence[Plain]) -> None:
         self._cells = cells
         self._plains = plains
-        self._fields: dict[tuple[Path, str], list[Name]] = defaultdict(list)
-        for at, plain in enumerate(plains):
-            for field in _FIELD.finditer(plain.text) if not cells[at].is_key else ():
+        self._fields: dict[tuple[Path, str], list[Name]] = defaultdict(list)  # by container and folded text
+        for cell, plain in enumerate(plains):
+            if cells[cell].is_key:
+                continue
+            for field in _FIELD.finditer(plain.text):
                 if words := plain.words_in(*field.span()):
-                    text = "".join(word.folded for word in words)
-                    self._fields[self._holder(at), text].append(Name(at, words[0].start, words[-1].end, text))
+                    letters = "".join(word.folded for word in words)
+                    name = Name(cell, words[0].start, words[-1].end, letters)
+                    self._fields[self._container(cell), letters].append(name)
 
-    def _holder(self, cell: int) -> Path:
+    def _container(self, cell: int) -> Path:
+        """The path of the cell's object, or for a turn, that of its chat."""
         path = self._cells[cell].path
-        return path[:-2] if path[-1:] == ("content",) else path[:-1]
+        parent = path[:-1]
+        return parent[:-1] if path[-1:] == ("content",) else parent
 
-    def split_name(self, surname: Name, parts: Parts) -> tuple[Name, ...]:
-        holder = self._holder(surname.cell)
-        for cut in range(1, len(parts.words)):
-            lasts = self._fields.get((holder, "".join(parts.words[cut:])), [])
-            last = next(
-                (own for own in lasts if own.cell == surname.cell and own.start <= surname.start < own.end), None
-            )
-            for given in dict.fromkeys(("".join(parts.words[:cut]), parts.words[0])):
-                for first in self._fields.get((holder, given), []):
-                    if last and self._are_near(first, last):
-                        return tuple(part._replace(person=parts.key, form=Form.FULL) for part in (first, last))
-        return ()
+    def split_name(self, surname: Name, parts: Parts) -> list[Name]:
+        """The subject's name in two fields, of which the second holds this surname; or nothing."""
+        container = self._container(surname.cell)
+        for split in range(1, len(parts.words)):
+            last = self._field_around(surname, "".join(parts.words[split:]))
+            if last is None:
+                continue
+            for given in ("".join(parts.words[:split]), parts.given):
+                for first in self._fields[container, given]:
+                    if self._are_near(first, last):
+                        return [half._replace(person=parts.key, form=Form.FULL) for half in (first, last)]
+        return []
+
+    def _field_around(self, name: Name, letters: str) -> Name | None:
+        for field in self._fields[self._container(name.cell), letters]:
+            if field.cell == name.cell and field.start <= name.start < field.end:
+                return field
+        return None
 
     def _are_near(self, first: Name, last: Name) -> bool:
         if first.cell != last.cell:
             return True
-        between = self._plains[first.cell].text[min(first.end, last.end) : max(first.start, last.start)]
+        start = min(first.end, last.end)
+        end = max(first.start, last.start)
+        between = self._plains[first.cell].text[start:end]
         return between.count("\n") <= _LINES_APART and not regex.search(r"\n\s*\n", between)

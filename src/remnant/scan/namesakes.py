@@ -7,31 +7,30 @@ from dataclasses import dataclass, field
 from remnant.errors import InputError
 from remnant.scan.claims import Claim
 from remnant.scan.cues import BIRTH, CHANGES, NATIONAL_ID
-from remnant.scan.keys import is_a_persons
+from remnant.scan.keys import is_a_persons_id
 from remnant.scan.subjects import Subject
 from remnant.scan.values import ONE_EACH, Value
 
-_SHORTEST_WORD = 4
+_SHORTEST_TELLING_WORD = 4  # letters
 
 
 @dataclass(eq=False)
 class _Group:
+    """Claims that are surely about one person."""
+
     claims: list[Claim] = field(default_factory=list)
-    keys: set[str] = field(default_factory=set)
-    fields: set[str] = field(default_factory=set)
+    keys: set[str] = field(default_factory=set)  # of their values
+    fields: set[str] = field(default_factory=set)  # of those values of which a person has only one
 
     def take(self, other: "_Group") -> None:
         self.claims += other.claims
         self.keys |= other.keys
         self.fields |= other.fields
 
-    def words(self) -> set[str]:
-        plains = (plain for claim in self.claims for plain in claim.reading.plains)
-        return {word.folded for plain in plains for word in plain.words if len(word.folded) >= _SHORTEST_WORD}
-
     @property
     def origin(self) -> str:
-        return min(self.claims, key=lambda claim: claim.reading.record.place).reading.record.origin
+        records = (claim.reading.record for claim in self.claims)
+        return min(records, key=lambda record: record.place).origin
 
 
 def apart(
@@ -39,73 +38,114 @@ def apart(
 ) -> tuple[list[Claim], list[Claim]]:
     """(a namesake's claims, those that could be either's). `shared` are the keys of values that tell nobody apart."""
     lasting = [value for value in given if not (subject.is_remembered and value.is_key)]  # she may have a new account
-    hers = _Group(keys={key for value in given for key in value.keys}, fields=_fields(lasting))
-    groups = []
+    hers = _Group(keys=_keys(given), fields=_fields(lasting))
+    unmatched = []
     for group in _groups(claims, shared):
         if group.keys & hers.keys:
             hers.take(group)
         else:
-            groups.append(group)
-    theirs = [group for group in groups if group.fields & hers.fields or group.keys & subject.namesakes_keys]
-    groups = [group for group in groups if group not in theirs]
-    sure = [group for group in groups if not all(claim.doubt for claim in group.claims)]
+            unmatched.append(group)
+
+    theirs = [group for group in unmatched if group.fields & hers.fields or group.keys & subject.namesakes_keys]
+    undecided = [group for group in unmatched if group not in theirs]
+    surely_named = [group for group in undecided if not all(claim.doubt for claim in group.claims)]
     if not subject.is_remembered:
-        _require_one_person(subject.name, sure)
-    known = hers.fields.union(*(group.fields for group in sure))
-    unsure_names = [group for group in groups if group not in sure and group.fields & known]
-    either = []
+        _require_one_person(subject.name, surely_named)
+
+    # A record with only a part of her name, and another phone or the like than she has, is somebody else's.
+    known_fields = hers.fields.union(*(group.fields for group in surely_named))
+    strangers = [group for group in undecided if group not in surely_named and group.fields & known_fields]
+    undecided = [group for group in undecided if group not in strangers]
+
+    either: list[_Group] = []
     if theirs:
-        her_words = hers.words()
-        their_words = set[str]().union(*(group.words() for group in theirs))
-        for group in (group for group in groups if group not in unsure_names):
-            is_like_hers = bool(group.words() & her_words - their_words)
-            is_like_theirs = bool(group.words() & their_words - her_words)
-            if is_like_hers == is_like_theirs:
-                either += group.claims
-            elif is_like_theirs:
-                theirs.append(group)
-    return [claim for group in (*theirs, *unsure_names) for claim in group.claims], either
+        like_theirs, either = _by_wording(undecided, hers, theirs)
+        theirs += like_theirs
+    return _claims(theirs + strangers), _claims(either)
+
+
+def _by_wording(groups: Sequence[_Group], hers: _Group, theirs: Sequence[_Group]) -> tuple[list[_Group], list[_Group]]:
+    """(the groups that share words only with a namesake's records, those that share words with both or neither)"""
+    her_words = _words(hers.claims)
+    their_words = _words(_claims(theirs))
+    like_theirs = []
+    either = []
+    for group in groups:
+        words = _words(group.claims)
+        is_like_hers = not words.isdisjoint(her_words - their_words)
+        is_like_theirs = not words.isdisjoint(their_words - her_words)
+        if is_like_hers == is_like_theirs:
+            either.append(group)
+        elif is_like_theirs:
+            like_theirs.append(group)
+    return like_theirs, either
+
+
+def _claims(groups: Iterable[_Group]) -> list[Claim]:
+    claims = []
+    for group in groups:
+        claims += group.claims
+    return claims
+
+
+def _words(claims: Iterable[Claim]) -> set[str]:
+    words: set[str] = set()
+    for claim in claims:
+        for plain in claim.reading.plains:
+            words.update(word for word in plain.folded if len(word) >= _SHORTEST_TELLING_WORD)
+    return words
+
+
+def _keys(values: Iterable[Value]) -> set[str]:
+    return set[str]().union(*(value.keys for value in values))
 
 
 def _fields(values: Iterable[Value]) -> set[str]:
     """One person can have the ids of several countries, so those of another form do not count against each other."""
-    kinds = set()
+    fields = set()
     for value in values:
         if value.field == NATIONAL_ID:
-            kinds.add(f"{value.field} of the form {re.sub('[a-z]', 'A', re.sub('[0-9]', '0', value.keys[0]))}")
-        elif value.field in ONE_EACH or is_a_persons(value):
-            kinds.add(value.field)
-    return kinds
+            form = re.sub("[a-z]", "A", re.sub("[0-9]", "0", value.key))
+            fields.add(f"{value.field} of the form {form}")
+        elif value.field in ONE_EACH or is_a_persons_id(value):
+            fields.add(value.field)
+    return fields
+
+
+def _group_of(claim: Claim, shared: Collection[str]) -> _Group:
+    values = [value for value in claim.values if (value.links or value.field == BIRTH) and value.key not in shared]
+    group = _Group([claim], _keys(values))
+    if claim.is_own:
+        # "Her new number" is no sign of a second person.
+        group.fields = _fields(value for value in values if not CHANGES.last_in(claim.reading.lead(value)))
+    return group
 
 
 def _groups(claims: Sequence[Claim], shared: Collection[str]) -> list[_Group]:
-    """The claims, joined wherever two hold the same value."""
+    """The claims, joined wherever two hold the same value. The largest group takes in the others, for speed."""
     by_key: dict[str, _Group] = {}
-    groups: dict[_Group, None] = {}
+    groups: dict[_Group, None] = {}  # an ordered set
     for claim in claims:
-        values = [
-            value for value in claim.values if (value.links or value.field == BIRTH) and value.keys[0] not in shared
-        ]
-        # "Her new number" is no sign of a second person.
-        usual = [value for value in values if not CHANGES.last_in(claim.reading.lead(value.cell, value.start))]
-        group = _Group([claim], {key for value in values for key in value.keys}, _fields(usual if claim.is_own else ()))
-        joined = list(dict.fromkeys(by_key[key] for key in sorted(group.keys) if key in by_key))
-        home = max([*joined, group], key=lambda own: len(own.claims))
-        for other in (*joined, group):
-            if other is not home:
-                home.take(other)
-                groups.pop(other, None)
-            if other is not home or other is group:
-                by_key |= dict.fromkeys(other.keys, home)
-        groups[home] = None
+        new = _group_of(claim, shared)
+        related = [by_key[key] for key in sorted(new.keys) if key in by_key]
+        by_key |= dict.fromkeys(new.keys, new)
+        joining = dict.fromkeys([*related, new])
+        largest = max(joining, key=lambda group: len(group.claims))
+        del joining[largest]
+        for group in joining:
+            largest.take(group)
+            groups.pop(group, None)
+            by_key |= dict.fromkeys(group.keys, largest)
+        groups[largest] = None
     return list(groups)
 
 
 def _require_one_person(name: str, groups: Sequence[_Group]) -> None:
-    firsts: dict[str, _Group] = {}
+    first_with: dict[str, _Group] = {}
     for group in groups:
         for kind in sorted(group.fields):
-            if (first := firsts.setdefault(kind, group)) is not group:
+            first = first_with.setdefault(kind, group)
+            if first is not group:
                 raise InputError(
                     f"{name} may be two people: {first.origin} and {group.origin} each give another {kind}, and share "
                     "no value. Add the one that you mean as --identifier VALUE, or both if they are one person's."

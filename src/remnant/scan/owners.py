@@ -3,17 +3,20 @@
 import regex
 
 from remnant.pronouns import GENDERS
-from remnant.scan.cast import MOST_CONSIDERED, Cast
+from remnant.scan.cast import LABEL_WORDS, MOST_CONSIDERED, NEAR, Cast
 from remnant.scan.cues import AND, OWNER, STAFF
 from remnant.scan.language import GRAMMAR
 from remnant.scan.names import Name
-from remnant.scan.reading import ASSISTANT, SYSTEM, USER
+from remnant.scan.reading import ASSISTANT, SYSTEM, USER, Reading
 from remnant.scan.text import UNSPACED
 
-_AFTER_AN_ADDRESS = regex.compile(r" ?<[^<>]*>[,;] ?")
-_FIELD_MARKS = tuple("'\",;|")
-_NEAR = 200  # characters
 _A_LIST = 3  # names on lines of their own, or paragraphs
+_SHORTEST_PREDICATE = 2  # words after a name, for its sentence to say something of it
+_FIELD_MARKS = tuple("'\",;|")
+_AFTER_AN_ADDRESS = regex.compile(r" ?<[^<>]*>[,;] ?")
+_STOP_AT_A_LINES_END = regex.compile(r"[。.।]\s*\n")
+_UNSPACED_PARAGRAPH_END = regex.compile(r"。\s*\n\s*\n")
+_CASELESS_SENTENCE_END = regex.compile(r"\p{Lo}[\P{L}]*[。.!?।]\s*\Z")
 
 
 def is_hers_alone(cast: Cast) -> bool:
@@ -23,15 +26,15 @@ def is_hers_alone(cast: Cast) -> bool:
     if reading.record.is_metadata:
         return False
     if owner is None:  # staff have records of their own, which begin with them and name nobody else
-        return not cast.others and cast.role(cast.hers[0]) == STAFF and _opens_the_record(cast, cast.hers[0])
+        return not cast.others and cast.role(cast.hers[0]) == STAFF and _opens_the_record(reading, cast.hers[0])
     if owner not in cast.hers:
         return False
     cells = (reading.cells[name.cell] for name in cast.hers)
     if all(cell.is_key and len(cell.path) > 1 for cell in cells):  # she is one entry in a mapping
         return False
-    if reading.speaker(owner.cell, owner.start) == USER and is_cued(cast):
+    if reading.speaker_of(owner) == USER and is_cued(cast):
         return True
-    return not (_has_an_equal(cast, owner) or _may_follow_a_name(cast, owner))
+    return not (_has_an_equal(cast, owner) or _may_follow_an_unseen_name(cast, owner))
 
 
 def is_cued(cast: Cast) -> bool:
@@ -41,70 +44,86 @@ def is_cued(cast: Cast) -> bool:
 
 def is_plainly_hers(cast: Cast) -> bool:
     """For a record that is hers alone: whether a cue says so, or she opens it and nobody else has a stake."""
+    if is_cued(cast):
+        return True
     name = cast.hers[0]
-    plain = cast.reading.plains[name.cell]
-    is_first = not plain.first_word_from(plain.sentence_at(name.start)[0])
-    return is_cued(cast) or (is_first and not any(map(cast.has_a_stake, cast.others)))
+    opens_it = cast.reading.plains[name.cell].is_in_the_first_sentence(name.start)
+    return opens_it and not any(map(cast.has_a_stake, cast.others))
 
 
 def genders_of_others(cast: Cast) -> set[str | None]:
     """Of the pronouns that open a sentence after somebody else's name."""
-    found = set()
+    kinds = set()
     for name in filter(cast.has_a_stake, cast.others[:MOST_CONSIDERED]):
         plain = cast.reading.plains[name.cell]
-        following = plain.first_word_from(plain.sentence_at(name.start)[1])
+        _, end = plain.sentence_at(name.start)
+        following = plain.first_word_from(end)
         if following < len(plain.words):
-            found.add(cast.reading.pronoun(name.cell, plain.words[following]))
-    return found.intersection(GENDERS)
+            kinds.add(cast.reading.pronoun(name.cell, plain.words[following]))
+    return kinds.intersection(GENDERS)
 
 
-def _opens_the_record(cast: Cast, name: Name) -> bool:
-    plain = cast.reading.plains[name.cell]
-    start, end = plain.sentence_at(name.start)
-    is_in_the_first_sentence = not plain.first_word_from(start) and len(plain.words_in(name.end, end)) > 1
-    return is_in_the_first_sentence and cast.reading.speaker(name.cell, name.start) not in (ASSISTANT, SYSTEM, USER)
+def _opens_the_record(reading: Reading, name: Name) -> bool:
+    plain = reading.plains[name.cell]
+    if not plain.is_in_the_first_sentence(name.start) or reading.speaker_of(name) in (ASSISTANT, SYSTEM, USER):
+        return False
+    _, end = plain.sentence_at(name.start)
+    return len(plain.words_in(name.end, end)) >= _SHORTEST_PREDICATE
 
 
 def _has_an_equal(cast: Cast, owner: Name) -> bool:
     """As in a list, a day's log, or "Ann Lee and Bo Roy"."""
-    others = filter(cast.has_a_stake, cast.others)
-    alike = [name for name in others if _is_listed_with(cast, owner, name) or _stands_like(cast, owner, name)]
-    # Names on lines of their own are usual in an address, and a guess in lower case is often wrong.
-    is_weak = cast.slot(owner).is_whole_line and not cast.fills_its_cell(owner)
-    has_case = cast.reading.plains[owner.cell].has_case
-    return len(alike) >= _A_LIST or any(not is_weak and (has_case or not name.is_guess) for name in alike)
-
-
-def _is_listed_with(cast: Cast, owner: Name, name: Name) -> bool:
-    if name.cell != owner.cell or not 0 <= name.start - owner.end <= _NEAR:
+    equals = []
+    for name in filter(cast.has_a_stake, cast.others):
+        if _is_listed_with(cast.reading, owner, name) or _stands_like(cast, owner, name):
+            equals.append(name)
+    if len(equals) >= _A_LIST:
+        return True
+    if cast.slot(owner).is_whole_line and not cast.fills_its_cell(owner):  # that is usual in an address
         return False
-    between = cast.reading.plains[owner.cell].text[owner.end : name.start]
-    return bool(AND.fullmatch(between) or _AFTER_AN_ADDRESS.fullmatch(between)) or (
-        between == ", " and not name.is_guess
-    )
+    has_case = cast.reading.plains[owner.cell].has_case  # a guess in lower case is often wrong
+    return any(has_case or not name.is_guess for name in equals)
+
+
+def _is_listed_with(reading: Reading, owner: Name, name: Name) -> bool:
+    if name.cell != owner.cell or not 0 <= name.start - owner.end <= NEAR:
+        return False
+    between = reading.plains[owner.cell].text[owner.end : name.start]
+    if AND.fullmatch(between) or _AFTER_AN_ADDRESS.fullmatch(between):
+        return True
+    return between == ", " and not name.is_guess
 
 
 def _stands_like(cast: Cast, owner: Name, name: Name) -> bool:
     """In the same slot, after the same cue, or between the same marks."""
     reading = cast.reading
-    hers, theirs = cast.slot(owner), cast.slot(name)
-    leads = [reading.lead(own.cell, own.start, 2) for own in (owner, name)]
-    if is_cued(cast) and leads[0] == leads[1]:
+    has_her_label = reading.lead(name, LABEL_WORDS) == reading.lead(owner, LABEL_WORDS)
+    if has_her_label and is_cued(cast):
         return True
+    hers = cast.slot(owner)
+    theirs = cast.slot(name)
     if hers.path != theirs.path:
         return False
-    if hers.before == theirs.before:
-        is_telling = hers.before and reading.language.rank(hers.before) > GRAMMAR
-        return bool(is_telling) or (hers.after == theirs.after and (not hers.before or leads[0] == leads[1]))
-    marks = [reading.plains[own.cell].text[own.start - 1 : own.start] for own in (owner, name)]
-    return marks[0] == marks[1] and marks[0] in _FIELD_MARKS and hers.after == theirs.after
+    ends_alike = hers.after == theirs.after
+    if hers.before != theirs.before:
+        mark = _character_before(reading, owner)
+        return ends_alike and mark in _FIELD_MARKS and mark == _character_before(reading, name)
+    if not hers.before:
+        return ends_alike
+    follows_a_telling_word = reading.language.rank(hers.before) > GRAMMAR
+    return follows_a_telling_word or (ends_alike and has_her_label)
 
 
-def _may_follow_a_name(cast: Cast, owner: Name) -> bool:
+def _character_before(reading: Reading, name: Name) -> str:
+    return reading.plains[name.cell].text[name.start - 1 : name.start]
+
+
+def _may_follow_an_unseen_name(cast: Cast, owner: Name) -> bool:
     """In a script without capitals, other people's names mostly go unseen, so an earlier sentence may have one."""
-    plain = cast.reading.plains[owner.cell]
-    if is_cued(cast) and not regex.search(r"[。.।]\s*\n", plain.text):
+    text = cast.reading.plains[owner.cell].text
+    if is_cued(cast) and not _STOP_AT_A_LINES_END.search(text):
         return False
-    before = plain.text[: plain.sentence_at(owner.start)[0]]
-    paragraphs = len(regex.findall(r"。\s*\n\s*\n", plain.text)) if UNSPACED.match(plain.text, owner.start) else 0
-    return bool(regex.search(r"\p{Lo}[\P{L}]*[。.!?।]\s*\Z", before[-_NEAR:])) or paragraphs >= _A_LIST
+    start, _ = cast.reading.sentence_of(owner)
+    if _CASELESS_SENTENCE_END.search(text[:start][-NEAR:]):
+        return True
+    return bool(UNSPACED.match(text, owner.start)) and len(_UNSPACED_PARAGRAPH_END.findall(text)) >= _A_LIST

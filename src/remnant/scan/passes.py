@@ -1,24 +1,25 @@
 """What a worker does: search one part of a file, or read the records that a search found."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
 from remnant.errors import InputError
-from remnant.records.cells import Unsearchable, cells_of, flat_text
+from remnant.records.cells import Cell, Unsearchable, cells_of, flat_text
 from remnant.records.record import Part, Record, RecordFile
-from remnant.scan.editing import TOKEN_IDS
+from remnant.scan.editing import has_token_ids
 from remnant.scan.finder import Finder
-from remnant.scan.name_forms import Form
+from remnant.scan.name_forms import WEAK_FORMS, Form
 from remnant.scan.names import Names
 from remnant.scan.reading import Reading
 from remnant.scan.text import Plain, fold, unescaped
 
 FILE_NAME = -(10**6)
 """The number of the record of metadata that holds a file's own path."""
-_WEAK_FORMS = (Form.SURNAME, Form.WITH_ANOTHER, Form.SIMILAR)
-_SPREAD = 0x9E3779B1  # multiples of it, modulo 2^32, lie evenly and follow no pattern of the records
+_MODULUS = 2**32
+_SPREAD = 0x9E3779B1  # multiples of it, modulo _MODULUS, lie evenly and follow no pattern of the records
 
 
 class Who(NamedTuple):
@@ -29,15 +30,31 @@ class Who(NamedTuple):
 class Query(NamedTuple):
     who: Who = Who()
     needles: tuple[tuple[str, str], ...] = ()  # (folded text, the key of its value)
-    limits: tuple[tuple[str, int], ...] = ()  # the most records to return for a value's key, or for a surname alone
+    limits: Mapping[str, int] = {}  # the most records to return for a value's key, or for a surname alone
     sampled: float | None = None  # the share of the records to return as a sample. Only the first pass has one
 
 
-class Hits(NamedTuple):
-    sure: list[Record]
-    limited: list[tuple[Record, set[str]]]  # with the keys for which each was found
-    counts: Counter[str]  # how many records were found for each of those keys, returned or not
-    sample: list[Record]
+@dataclass
+class Hits:
+    sure: list[Record] = field(default_factory=list)
+    limited: list[tuple[Record, set[str]]] = field(default_factory=list)  # with the keys for which each was found
+    counts: Counter[str] = field(default_factory=Counter)  # the records for each of those keys, returned or not
+    sample: list[Record] = field(default_factory=list)
+
+    def is_within_limits(self, keys: set[str], query: Query) -> bool:
+        return any(self.counts[key] <= query.limits[key] for key in keys)
+
+    def add(self, other: "Hits", query: Query) -> None:
+        """Adds those of another part, and drops the records whose keys are all past their limits now."""
+        self.sure += other.sure
+        self.sample += other.sample
+        self.counts.update(other.counts)
+        if other.limited:
+            limited = self.limited + other.limited
+            self.limited = [(record, keys) for record, keys in limited if self.is_within_limits(keys, query)]
+
+    def records(self) -> list[Record]:
+        return self.sure + [record for record, _ in self.limited]
 
 
 @lru_cache(maxsize=2)
@@ -50,61 +67,59 @@ def _values(needles: tuple[tuple[str, str], ...]) -> Finder[str]:
     return Finder(needles)
 
 
-def name_record(file: str) -> Record:
-    return Record(file, FILE_NAME, 0, file.split("/"), "its name", is_metadata=True)
-
-
-def search(file: RecordFile, part: Part, query: Query, known: frozenset[int]) -> Hits:
-    """`known` are the numbers of the records that need not be found again."""
+def search(file: RecordFile, part: Part, query: Query, known: Collection[int]) -> Hits:
+    """`known` are the numbers of the records that need not be found again. The loop runs for every record."""
     names = _names(query.who) if query.who.names else None
     values = _values(query.needles) if query.needles else None
-    limits = dict(query.limits)
-    below = (query.sampled or 0) * 2**32
-    hits = Hits([], [], Counter(), [])
+    sampled_below = (query.sampled or 0) * _MODULUS
+    hits = Hits()
     sheet = None
     is_filed = False
     for record in _records(file, part):
-        text = _searchable(record) if query.sampled is not None else flat_text(record.value)
-        if record.number * _SPREAD % 2**32 < below and not record.is_metadata:
+        text = flat_text(record.value) if query.sampled is None else _checked_text(record)
+        if record.number * _SPREAD % _MODULUS < sampled_below and not record.is_metadata:
             hits.sample.append(record)
         if names and (record.sheet != sheet or record.is_metadata):
             sheet = None if record.is_metadata else record.sheet
             is_filed = bool(_filed_under(record, names))
-        folded = fold(unescaped(text))
-        has_name = names and names.may_be_in(folded)
-        has_value = values and values.may_be_in(folded)
-        if not (has_name or has_value or is_filed) or record.number in known:
+        if record.number in known:
             continue
+
+        folded = fold(unescaped(text))
         keys = set()
         is_sure = is_filed
-        if names and has_name:
-            reading = Reading(record)
-            reading.find_names(names)
-            is_sure |= any(name.form not in _WEAK_FORMS for name in reading.names)
-            keys |= {name.person for name in reading.names}
-        if values and has_value:
-            plain = Plain(text)
-            # A number may begin with a country code, but no spelling of it goes on with more digits.
-            for _, stop, key in values.anywhere(plain.letters):
-                if stop in plain.word_at or not plain.letters[stop].isdigit():
-                    keys.add(key)
-        if is_sure or keys - limits.keys():
+        if names and names.may_be_in(folded):
+            for name in Reading(record).find_names(names):
+                keys.add(name.person)
+                is_sure |= name.form not in WEAK_FORMS
+        if values and values.may_be_in(folded):
+            keys.update(_keys_in(Plain(text), values))
+
+        if is_sure or (keys and keys - query.limits.keys()):
             hits.sure.append(record)
         elif keys:
             hits.counts.update(keys)
-            if any(hits.counts[key] <= limits[key] for key in keys):
+            if hits.is_within_limits(keys, query):
                 hits.limited.append((record, keys))
     return hits
 
 
 def _records(file: RecordFile, part: Part) -> Iterator[Record]:
+    """The first part begins with a record of the file's own path."""
     if not part.number:
-        yield name_record(file.name)
+        yield Record(file.name, FILE_NAME, 0, file.name.split("/"), "its name", is_metadata=True)
     yield from file.records(part)
 
 
-def _searchable(record: Record) -> str:
-    """The record's text, once it is sure that this is all of it."""
+def _keys_in(plain: Plain, values: Finder[str]) -> Iterator[str]:
+    """A number may begin with a country code, but no spelling of it goes on with more digits."""
+    for _, end, key in values.anywhere(plain.letters):
+        if end in plain.word_at or not plain.letters[end].isdigit():
+            yield key
+
+
+def _checked_text(record: Record) -> str:
+    """The record's text. It is an error if the record holds anything that a search of its text would miss."""
     record.parsed()
     try:
         text = flat_text(record.value)
@@ -114,10 +129,13 @@ def _searchable(record: Record) -> str:
         raise _unsearchable(record, "a file in base64")
     if "_ids" in text and not record.is_metadata:
         cells = cells_of(record.value)
-        has_tokens = any(cell.is_key and cell.text in TOKEN_IDS for cell in cells)
-        if has_tokens and not any((not cell.is_key and not cell.text.isascii()) or " " in cell.text for cell in cells):
+        if has_token_ids(cells) and not any(map(_may_be_prose, cells)):
             raise _unsearchable(record, "token ids and no text")
     return text
+
+
+def _may_be_prose(cell: Cell) -> bool:
+    return " " in cell.text or not (cell.is_key or cell.text.isascii())
 
 
 def _unsearchable(record: Record, what: str) -> InputError:
@@ -125,7 +143,10 @@ def _unsearchable(record: Record, what: str) -> InputError:
 
 
 def _filed_under(record: Record, names: Names) -> frozenset[str]:
-    """The top rows of a sheet may be data too, but a file needs the rest of its metadata."""
+    """The subjects after whom the record's file or sheet is named.
+
+    Of the metadata, only the top rows of a sheet count, as they may be data too. A file needs the rest.
+    """
     if record.is_metadata and not (record.sheet and record.row):
         return frozenset()
     return _subjects_in((*record.file.split("/"), record.sheet), names)
@@ -134,8 +155,7 @@ def _filed_under(record: Record, names: Names) -> frozenset[str]:
 @lru_cache(maxsize=64)
 def _subjects_in(texts: tuple[str, ...], names: Names) -> frozenset[str]:
     reading = Reading(Record("", 0, 0, list(texts)))
-    reading.find_names(names)
-    return frozenset(name.person for name in reading.names if name.form == Form.FULL)
+    return frozenset(name.person for name in reading.find_names(names) if name.form == Form.FULL)
 
 
 def read(records: Sequence[Record], who: Who) -> list[Reading]:

@@ -1,16 +1,15 @@
 """Each person's records with the secrets in them: the subjects', the kept people's and the peers', all found alike."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from remnant.records.notes import Notes
 from remnant.records.record import Record
-from remnant.scan import editing, remembered
 from remnant.scan.cast import Cast
 from remnant.scan.claims import Claim, Found, owners_values
-from remnant.scan.cuts import inside, merged
+from remnant.scan.editing import Edits
 from remnant.scan.grouping import by_person, owner_of
 from remnant.scan.holders import Wanted
 from remnant.scan.name_forms import Form
@@ -18,14 +17,19 @@ from remnant.scan.names import Names, name_words
 from remnant.scan.passes import Query
 from remnant.scan.reading import Reading
 from remnant.scan.recognizers import Recognizer
+from remnant.scan.remembered import identifiers_of
 from remnant.scan.search import Files, Search, recognize
+from remnant.scan.spans import Cut, inside, merged
 from remnant.scan.text import fold
 from remnant.scan.values import PERSONAL, Value
 from remnant.scan.vocabulary import Rarity, Vocabulary
 
 MOST_PEER_RECORDS = 1000
-_SHORTEST_TWIN, _LONGEST_TWIN = 40, 400  # letters of a text, by which its copy is known
-NOBODY = Names(())
+_SHORTEST_COPY = 40  # letters: a shorter text may stand in the training files by chance
+_LONGEST_COPY = 400  # letters from a text's end, by which its copy is known
+_NOBODY = Names(())
+_ABOUT_A_SUBJECT = "{count} records of --holdout may be about a subject ({where}), and are not used."
+_TRAINED_ON = "{count} people of --holdout are in the training files too ({where}), and are not used."
 
 
 class Told(NamedTuple):
@@ -53,80 +57,116 @@ class Profile:
     identifiers: list[str] = field(default_factory=list)  # a subject's, for finding them in later files
 
 
-def _secrets(reading: Reading, values: Iterable[Value], rarity: Rarity, name: str | None) -> list[Value]:
-    """Rare words are looked for only if there is a name to leave out of them, which may be an empty one."""
-    found = [value for value in values if not value.is_key and rarity.holds_a_secret(value)]
-    if name is not None:
-        found += rarity.runs(reading, {fold(word) for word in name_words(name)})
-    return found
+def read_without_subjects(record: Record) -> Reading:
+    return Reading(record).find_all(_NOBODY)
+
+
+def _secret_values(values: Iterable[Value], rarity: Rarity) -> list[Value]:
+    return [value for value in values if not value.is_key and rarity.holds_a_secret(value)]
+
+
+def _rare_words(reading: Reading, rarity: Rarity, name: str) -> Iterator[Value]:
+    """Without those of the person's name."""
+    return rarity.runs(reading, set(map(fold, name_words(name))))
 
 
 def of_subject(found: Found, vocabulary: Vocabulary) -> Profile:
+    name = found.subject.name
     claims = [claim for claim in found.claims if not claim.reading.record.is_metadata]
     rarity = vocabulary.outside(claim.reading for claim in claims)
-    names = Counter(" ".join(claim.reading.text_of(name).split()) for claim in claims for name in claim.cast.hers[:1])
-    whole = [text for text, _ in names.most_common() if fold(text) == found.subject.key and "_" not in text]
-    profile = Profile(found.subject.name, next(iter(whole), found.subject.name) if found.subject.is_named else None)
-    profile.identifiers = remembered.identifiers_of(found)
+    spelled = _usual_spelling(name, claims) if found.subject.is_named else None
+    profile = Profile(name, spelled, identifiers=identifiers_of(found))
     for claim in claims:
-        values = [value for value in claim.values if value.keys[0] not in found.shared]
-        secrets = _secrets(claim.reading, values, rarity, found.subject.name)
+        secrets = _secret_values((value for value in claim.values if value.key not in found.shared), rarity)
+        secrets += _rare_words(claim.reading, rarity, name)
         if claim.is_own:
             profile.records.append(Told(claim.reading.record, secrets))
         else:
-            profile.mentions.append(_mention(claim, list(inside(secrets, claim.cuts))))
+            profile.mentions.append(_mention(claim, inside(secrets, claim.cuts)))
     return profile
+
+
+def _her_name_in(claim: Claim) -> str:
+    return claim.reading.text_of(claim.cast.hers[0]) if claim.cast.hers else ""
+
+
+def _usual_spelling(name: str, claims: Iterable[Claim]) -> str:
+    """How the records most often write the whole name; or else as it was given."""
+    spellings = Counter(" ".join(_her_name_in(claim).split()) for claim in claims)
+    for text, _ in spellings.most_common():
+        if text and fold(text) == fold(name) and "_" not in text:
+            return text
+    return name
 
 
 def _mention(claim: Claim, secrets: list[Value]) -> Mention:
     reading = claim.reading
     cast = claim.cast
-    owner = cast.spelled(cast.owner) if cast.owner and cast.owner not in cast.hers else reading.record.origin
-    stretches: list[str] = []
-    last = None
-    for cut in merged(claim.cuts):
+    owner = reading.record.origin
+    if cast.owner and cast.owner not in cast.hers:
+        owner = cast.spelled(cast.owner)
+    stretches = []
+    for cut in _joined_across_spaces(reading, claim.cuts):
         plain = reading.plains[cut.cell]
-        if last and last.cell == cut.cell and not plain.text[last.end : cut.start].strip():
-            cut = cut._replace(start=last.start)
-            stretches.pop()
-        stretches.append(plain.raw[slice(*plain.in_raw(cut.start, cut.end))])
-        last = cut
-    name = reading.text_of(cast.hers[0]) if cast.hers else ""
-    return Mention(Told(reading.record, secrets), owner, name, stretches)
+        start, end = plain.in_raw(cut.start, cut.end)
+        stretches.append(plain.raw[start:end])
+    return Mention(Told(reading.record, secrets), owner, _her_name_in(claim), stretches)
+
+
+def _joined_across_spaces(reading: Reading, cuts: Iterable[Cut]) -> list[Cut]:
+    joined: list[Cut] = []
+    for cut in merged(cuts):
+        last = joined[-1] if joined else None
+        if last and last.cell == cut.cell and reading.plains[cut.cell].text[last.end : cut.start].isspace():
+            joined[-1] = last._replace(end=cut.end)
+        else:
+            joined.append(cut)
+    return joined
 
 
 def _by_owner(readings: Sequence[Reading], vocabulary: Vocabulary) -> Iterator[tuple[str | None, list[Cast]]]:
     """(the person's name, their records)"""
-    casts = [Cast(reading, (), vocabulary) for reading in readings]
+    casts = [Cast(reading, vocabulary) for reading in readings]
     for name, places in by_person(list(map(owner_of, casts))):
         yield name, [casts[place] for place in places]
 
 
 def profile_of(name: str | None, casts: Sequence[Cast], vocabulary: Vocabulary, with_words: bool) -> Profile:
+    """Of somebody who is no subject. `with_words` says that runs of rare words are secrets too."""
     rarity = vocabulary.outside(cast.reading for cast in casts)
     profile = Profile(name or casts[0].reading.record.origin, name)
     for cast in casts:
-        secrets = _secrets(cast.reading, owners_values(cast), rarity, (name or "") if with_words else None)
+        secrets = _secret_values(owners_values(cast), rarity)
+        if with_words:
+            secrets += _rare_words(cast.reading, rarity, name or "")
         profile.records.append(Told(cast.reading.record, secrets))
     return profile
 
 
-def of_kept_people(search: Search, findings: Sequence[Found], edits: editing.Edits) -> list[Profile]:
+def of_kept_people(search: Search, findings: Sequence[Found], edits: Edits) -> list[Profile]:
     """The sample, and the records that share text or a value with a subject's, as they stand in keep/."""
-    related = [reading for found in findings for reading in (*found.witnesses, *found.namesakes)]
-    related += [claim.reading for found in findings for claim in found.claims if not claim.is_own]
-    readings = []
-    for reading in {own.record.place: own for own in (*related, *search.sample)}.values():
-        record = reading.record
-        new = edits.get(record.file, {}).get(record.number, record.value)
-        if new is not None and not record.is_metadata:
-            readings.append(reading if new is record.value else Reading(record._replace(value=new)).find_all(NOBODY))
+    related = []
+    mentions = []
+    for found in findings:
+        related += found.witnesses + found.namesakes
+        mentions += [claim.reading for claim in found.claims if not claim.is_own]
+    by_place = {reading.record.place: reading for reading in related + mentions + search.sample}
     subjects = {found.subject.key for found in findings}
     profiles = []
-    for name, casts in _by_owner(readings, search.vocabulary):
-        is_a_namesake = name is not None and fold(name) in subjects
-        profiles.append(profile_of(None if is_a_namesake else name, casts, search.vocabulary, with_words=False))
+    for name, casts in _by_owner(list(_as_kept(by_place.values(), edits)), search.vocabulary):
+        if name and fold(name) in subjects:  # a namesake must not go by the subject's name
+            name = None
+        profiles.append(profile_of(name, casts, search.vocabulary, with_words=False))
     return profiles
+
+
+def _as_kept(readings: Iterable[Reading], edits: Edits) -> Iterator[Reading]:
+    for reading in readings:
+        record = reading.record
+        value = edits.get(record.file, {}).get(record.number, record.value)
+        if value is None or record.is_metadata:
+            continue
+        yield reading if value is record.value else read_without_subjects(record._replace(value=value))
 
 
 def of_peers(
@@ -138,48 +178,56 @@ def of_peers(
     notes: Notes,
 ) -> list[Profile]:
     """The people of --holdout, without the subjects' records and mentions, and without anybody who was trained on."""
-    sample = holdout.search("reading --holdout", Query(sampled=holdout.share_for(MOST_PEER_RECORDS))).sample
-    hers = Wanted(value for found in findings for value in found.wanted if value.keys[0] not in found.shared)
-    readings = []
-    for reading in holdout.read(sample, search.who):
-        is_named = any(name.form not in (None, Form.WITH_ANOTHER) for name in reading.names)
-        if is_named or reading.filed_under or any(hers.in_record(reading)):
-            note = "{count} records of --holdout may be about a subject ({where}), and are not used."
-            notes.count(note, reading.record.origin)
-        else:
-            readings.append(reading)
+    query = Query(sampled=holdout.share_for(MOST_PEER_RECORDS))
+    sample = holdout.search("reading --holdout", query).sample
+    readings = list(_without_subjects(holdout.read(sample, search.who), findings, notes))
     recognize(readings, recognizers)
     people = list(_by_owner(readings, search.vocabulary))
-    trained = _trained_on(people, training)
+    trained_on = _trained_on(people, training)
     profiles = []
-    for number, (name, casts) in enumerate(people):
-        if number in trained:
-            note = "{count} people of --holdout are in the training files too ({where}), and are not used."
-            notes.count(note, casts[0].reading.record.origin)
+    for index, (name, casts) in enumerate(people):
+        if index in trained_on:
+            notes.count(_TRAINED_ON, casts[0].reading.record.origin)
             continue
-        profiles.append(profile_of(name, casts, search.vocabulary, with_words=True))
+        profile = profile_of(name, casts, search.vocabulary, with_words=True)
         if name is None:
-            profiles[-1].name = f"holdout {profiles[-1].name}"
+            profile.name = f"holdout {profile.name}"
+        profiles.append(profile)
     return profiles
 
 
-def _trained_on(people: Sequence[tuple[str | None, Sequence[Cast]]], training: Files) -> Collection[int]:
+def _without_subjects(readings: Iterable[Reading], findings: Sequence[Found], notes: Notes) -> Iterator[Reading]:
+    their_values = []
+    for found in findings:
+        their_values += [value for value in found.wanted if value.key not in found.shared]
+    wanted = Wanted(their_values)
+    for reading in readings:
+        is_named = any(name.form not in (None, Form.WITH_ANOTHER) for name in reading.names)
+        if is_named or reading.filed_under or any(wanted.in_record(reading)):
+            notes.count(_ABOUT_A_SUBJECT, reading.record.origin)
+        else:
+            yield reading
+
+
+def _trained_on(people: Sequence[tuple[str | None, Sequence[Cast]]], training: Files) -> set[int]:
     """The indices of those whose name stands in the training files; or with no name, their own value or text."""
-    needles = defaultdict(set)
-    for number, (name, casts) in enumerate(people):
-        texts = [fold(name)] if name else _marks_of(casts)
-        for text in texts:
-            needles[text].add(str(number))
-    unique = tuple((text, min(keys)) for text, keys in needles.items() if len(keys) == 1)
-    query = Query(needles=unique, limits=tuple((key, 0) for _, key in unique))
-    return {int(key) for key in training.search("searching for the peers", query).counts}
+    owners = defaultdict(set)
+    for index, (name, casts) in enumerate(people):
+        traces = [fold(name)] if name else _traces_of(casts)
+        for needle in traces:
+            owners[needle].add(index)
+    needles = {needle: str(min(indices)) for needle, indices in owners.items() if len(indices) == 1}
+    only_counted = dict.fromkeys(needles.values(), 0)  # with a limit of 0, no record is sent back
+    hits = training.search("searching for the peers", Query(needles=tuple(needles.items()), limits=only_counted))
+    return set(map(int, hits.counts))
 
 
-def _marks_of(casts: Sequence[Cast]) -> Iterator[str]:
+def _traces_of(casts: Sequence[Cast]) -> Iterator[str]:
+    """Folded texts by which somebody with no name is known."""
     for cast in casts:
-        yield from (
-            value.keys[0] for value in cast.reading.values if value.is_key or (value.links and value.field in PERSONAL)
-        )
+        for value in cast.reading.values:
+            if value.is_key or (value.links and value.field in PERSONAL):
+                yield value.key
         longest = max((plain.letters for plain in cast.reading.plains), key=len, default="")
-        if len(longest) >= _SHORTEST_TWIN:
-            yield longest[-_LONGEST_TWIN:]
+        if len(longest) >= _SHORTEST_COPY:
+            yield longest[-_LONGEST_COPY:]

@@ -1,48 +1,65 @@
 """The first step, finding: one record's cells, and the spans of the names and values in them."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import islice
-from typing import TypeVar
+from itertools import chain, islice
+from typing import NamedTuple
 
 import regex
 
 from remnant.records.cells import Path, cells_of
 from remnant.records.record import Record
-from remnant.scan import values
 from remnant.scan.cues import words_of
 from remnant.scan.keys import key_value, table_of
 from remnant.scan.language import Language, language_of
-from remnant.scan.name_forms import Form
+from remnant.scan.name_forms import WEAK_FORMS
 from remnant.scan.names import Name, Names
 from remnant.scan.people import people_in
 from remnant.scan.recognizers import PERSON, Span
-from remnant.scan.text import Plain, Word, fold
-from remnant.scan.values import Value
+from remnant.scan.spans import AnySpan, apart_from, place_of
+from remnant.scan.text import Bounds, Plain, Word, fold
+from remnant.scan.values import Value, recognized, value_of
 
-USER, ASSISTANT, SYSTEM, TOOL = "user", "assistant", "system", "tool"
-_STRUCTURE = (("type",), ("tool_call_id",), ("tool_use_id",))
+USER = "user"
+ASSISTANT = "assistant"
+SYSTEM = "system"
+TOOL = "tool"
+_ROLE_KEYS = ("role", "from")
+_STRUCTURE_KEYS = ("type", "tool_call_id", "tool_use_id")
+_TOOL_CALL_DEPTH = 3  # the steps of the path tool_calls, index, id
 _SPEAKERS = {
     **dict.fromkeys(("user", "human", "question", "prompt", "instruction", "query"), USER),
     **dict.fromkeys(("assistant", "gpt", "model", "bot", "answer", "completion", "response", "output"), ASSISTANT),
     **dict.fromkeys(("system", "developer"), SYSTEM),
     **dict.fromkeys(("tool", "function", "observation", "ipython"), TOOL),
 }
-_IN_A_TRANSCRIPT = _SPEAKERS | {"customer": USER, "caller": USER, "client": USER, "kunde": USER, "cliente": USER}
-_IN_A_TRANSCRIPT |= {"agent": ASSISTANT, "agente": ASSISTANT, "support": ASSISTANT, "operator": ASSISTANT}
+_IN_A_TRANSCRIPT = {
+    **_SPEAKERS,
+    **dict.fromkeys(("customer", "caller", "client", "kunde", "cliente"), USER),
+    **dict.fromkeys(("agent", "agente", "support", "operator"), ASSISTANT),
+}
 _TURN_BEGINS = regex.compile(r"(?im)^(?:#+ |<\|\w+\|>)?(\L<speakers>)(?::|$)", speakers=_IN_A_TRANSCRIPT)
+_STOP = regex.compile(r"[.!?。]")
 _LEAD = 6  # words
+_FEWEST_WORDS_OF_PROSE = 3
 _WORDS_FOR_A_LANGUAGE = 300
-_QUESTION_WORDS = 12
-_LONGEST_KEY = 100
+_QUESTION_WORDS = 12  # the last words of a question, which label its answer
+_LONGEST_KEY = 100  # characters
 
-Spanned = TypeVar("Spanned", Name, Value)
+
+class _Turn(NamedTuple):
+    """Of a chat that is one text."""
+
+    start: int
+    speaker: str
 
 
 @dataclass(eq=False)
 class Reading:
+    """A `cell` is an index of both `cells` and `plains`."""
+
     record: Record
     names: list[Name] = field(default_factory=list)  # the subjects', in any form, and other people's
     values: list[Value] = field(default_factory=list)
@@ -54,107 +71,143 @@ class Reading:
 
     @cached_property
     def language(self) -> Language:
-        texts = (plain for cell, plain in zip(self.cells, self.plains, strict=True) if not cell.is_key)
-        prose = sorted(texts, key=lambda plain: -len(plain.text))
-        return language_of(islice((word for plain in prose for word in _no_names(plain)), _WORDS_FOR_A_LANGUAGE))
+        plains = [plain for cell, plain in zip(self.cells, self.plains, strict=True) if not cell.is_key]
+        plains.sort(key=lambda plain: -len(plain.text))
+        words = chain.from_iterable(map(_words_without_names, plains))
+        return language_of(islice(words, _WORDS_FOR_A_LANGUAGE))
 
     @cached_property
     def _turns(self) -> dict[Path, str]:
-        roles = (cell for cell in self.cells if not cell.is_key and cell.path[-1:] in (("role",), ("from",)))
-        return {cell.path[:-1]: _SPEAKERS[cell.text.lower()] for cell in roles if cell.text.lower() in _SPEAKERS}
+        """The path of each turn of a chat -> its speaker."""
+        turns = {}
+        for path, text, is_key in self.cells:
+            if not is_key and path and path[-1] in _ROLE_KEYS and text.lower() in _SPEAKERS:
+                turns[path[:-1]] = _SPEAKERS[text.lower()]
+        return turns
 
     @cached_property
-    def _transcripts(self) -> dict[int, list[tuple[int, str]]]:
-        """(offset, speaker) for each cell that is a chat as text, with lines such as "Agent: " and "Caller: "."""
-        found = {}
-        for at, plain in enumerate(self.plains):
-            turns = (
-                [
-                    (line.start(), _IN_A_TRANSCRIPT.get(line[1].lower(), ""))
-                    for line in _TURN_BEGINS.finditer(plain.text)
-                ]
-                if "\n" in plain.text
-                else []
-            )
-            if {USER, ASSISTANT} <= {speaker for _, speaker in turns}:
-                found[at] = turns
-        return found
+    def _transcripts(self) -> list[list[_Turn]]:
+        return [_turns_in(plain.text) for plain in self.plains]
 
-    def speaker(self, cell: int, offset: int | None = None) -> str:
-        """Who says this in a chat, or nothing."""
-        if offset is not None and (turns := self._transcripts.get(cell)) and offset >= turns[0][0]:
-            return turns[bisect_left(turns, (offset + 1,)) - 1][1]
+    def speaker(self, cell: int) -> str:
+        """Who says this cell in a chat, or nothing."""
         path = self.cells[cell].path
+        if not path:
+            return ""
         for length in range(len(path)):
-            if path[:length] in self._turns:
-                return TOOL if "tool_calls" in path else self._turns[path[:length]]
-        return _SPEAKERS.get(str(path[0]).lower(), "") if path else ""
+            if speaker := self._turns.get(path[:length]):
+                return TOOL if "tool_calls" in path else speaker
+        return _SPEAKERS.get(str(path[0]).lower(), "")
 
-    def is_structure(self, cell: int) -> bool:
-        """Whether the cell only says what a part of the record is. It stays when all else in its object goes."""
-        path = self.cells[cell].path
-        if path[-1:] in (("role",), ("from",)):
-            return self.is_turn(path[:-1])
-        return path[-1:] in _STRUCTURE or (path[-1:] == ("id",) and "tool_calls" in path[-3:])
-
-    def is_text(self, cell: int) -> bool:
-        return not (self.cells[cell].is_key or self.is_structure(cell))
+    def speaker_of(self, span: AnySpan) -> str:
+        """Unlike `speaker`, it also knows the turns of a chat that is one text."""
+        turns = self._transcripts[span.cell]
+        begun = bisect_right(turns, span.start, key=lambda turn: turn.start)
+        return turns[begun - 1].speaker if begun else self.speaker(span.cell)
 
     def is_turn(self, path: Path) -> bool:
         return path in self._turns
 
-    def label(self, cell: int) -> tuple[str, ...]:
-        """The words of the cell's key."""
-        if self.cells[cell].is_key:
-            return ()
-        return _words_of_key(next((step for step in reversed(self.cells[cell].path) if isinstance(step, str)), ""))
+    def is_structure(self, cell: int) -> bool:
+        """Whether the cell only says what a part of the record is. It stays when all else in its object goes."""
+        path = self.cells[cell].path
+        if not path:
+            return False
+        if path[-1] in _ROLE_KEYS:
+            return self.is_turn(path[:-1])
+        if path[-1] == "id":
+            return "tool_calls" in path[-_TOOL_CALL_DEPTH:]
+        return path[-1] in _STRUCTURE_KEYS
 
-    def lead(self, cell: int, offset: int, count: int = _LEAD) -> list[str]:
-        """The words before this place, back to the end of a sentence; at the start of a cell, its key."""
-        plain = self.plains[cell]
-        at = plain.first_word_from(offset)
-        words: list[str] = []
-        while at > 0 and len(words) < count:
-            has_a_stop = regex.search(r"[.!?。]", plain.gap_before(at))
-            if has_a_stop and plain.sentence_at(plain.words[at - 1].start)[1] <= offset:
-                return words[::-1]
-            at -= 1
-            words.append(plain.words[at].folded)
-        return [*(self.label(cell) if not at else ()), *reversed(words)][-count:]
+    def is_text(self, cell: int) -> bool:
+        return not (self.cells[cell].is_key or self.is_structure(cell))
+
+    def text_cells(self) -> Iterator[int]:
+        return filter(self.is_text, range(len(self.cells)))
+
+    def label(self, cell: int) -> tuple[str, ...]:
+        """The folded words of the cell's key."""
+        path, _, is_key = self.cells[cell]
+        if not is_key:
+            for step in reversed(path):
+                if isinstance(step, str):
+                    return _words_of_key(step)
+        return ()
+
+    def lead(self, span: AnySpan, count: int = _LEAD) -> list[str]:
+        """The last folded words before the span, back to the end of a sentence; at the start of a cell, its key."""
+        plain = self.plains[span.cell]
+        after = first = plain.first_word_from(span.start)
+        while first > 0 and after - first < count:
+            if _STOP.search(plain.gap_before(first)):
+                _, sentence_end = plain.sentence_at(plain.words[first - 1].start)
+                if sentence_end <= span.start:
+                    break
+            first -= 1
+        words = plain.folded[first:after]
+        if first == 0:
+            words = [*self.label(span.cell), *words]
+        return words[-count:]
 
     def pronoun(self, cell: int, word: Word) -> str | None:
         """The field of `Pronouns` that has this word."""
-        return self.language.pronouns.get(self.plains[cell].text[word.start : word.end].casefold())
+        spelled = self.plains[cell].text[word.start : word.end]
+        return self.language.pronouns.get(spelled.casefold())
 
-    def text_of(self, span: Name | Value) -> str:
+    def text_of(self, span: AnySpan) -> str:
         return self.plains[span.cell].text[span.start : span.end]
 
-    def find_names(self, subjects: Names) -> None:
+    def path_of(self, span: AnySpan) -> Path:
+        return self.cells[span.cell].path
+
+    def sentence_of(self, span: AnySpan) -> Bounds:
+        return self.plains[span.cell].sentence_at(span.start)
+
+    def folded(self, *spans: AnySpan) -> list[str]:
+        """The folded words of the spans."""
+        words = []
+        for span in spans:
+            words += self.plains[span.cell].folded_in(span.start, span.end)
+        return words
+
+    def word_before(self, span: AnySpan) -> Word | None:
+        plain = self.plains[span.cell]
+        first = plain.first_word_from(span.start)
+        return plain.words[first - 1] if first else None
+
+    def gap_before(self, span: AnySpan) -> str:
+        plain = self.plains[span.cell]
+        return plain.gap_before(plain.first_word_from(span.start))
+
+    def find_names(self, subjects: Names) -> list[Name]:
+        """Only the subjects'."""
         self.names = subjects.find(self.cells, self.plains, lambda: self.language)
+        return self.names
 
     def find_all(self, subjects: Names) -> "Reading":
         self.find_names(subjects)
-        people: list[Name] = []
-        question: Sequence[str] = ()
         table = table_of(self.record)
-        for at, plain in enumerate(self.plains):
-            label = self.label(at)
-            if self.is_structure(at):
+        people: list[Name] = []
+        question: Sequence[str] = ()  # the one that the last prose ended with
+        for cell, plain in enumerate(self.plains):
+            if self.is_structure(cell):
                 continue
-            if key := key_value(label, plain.text, table if len(self.cells[at].path) == 1 else ""):
-                self.values.append(key._replace(cell=at, end=len(plain.text)))
-            self.values += values.recognized(plain, at, label if self.speaker(at) == TOOL else question or label)
-            people += people_in(plain, at, label, self.language)
-            if len(plain.words) > 2 and not self.cells[at].is_key:
-                is_question = "?" in plain.text[plain.sentences[-1][0] :]
-                question = [word.folded for word in plain.words[-_QUESTION_WORDS:]] if is_question else ()
+            path, _, is_key = self.cells[cell]
+            label = self.label(cell)
+            if key := key_value(label, plain.text, table if len(path) == 1 else ""):
+                self.values.append(key._replace(cell=cell, end=len(plain.text)))
+            is_an_answer = question and self.speaker(cell) != TOOL
+            self.values += recognized(plain, question if is_an_answer else label, cell)
+            people += people_in(plain, cell, label, self.language)
+            if is_prose(plain) and not is_key:
+                question = _closing_question(plain)
         self._add_people(people)
         return self
 
     def add(self, spans: Iterable[Span]) -> None:
-        """What a recognizer found in the cells, by their index. It gives way to what is already known."""
+        """Adds what a recognizer found in the cells, by their index. It gives way to what is already known."""
         people = []
-        found = []
+        values = []
         for cell, start, end, kind, _ in spans:
             text = self.plains[cell].text[start:end]
             if not fold(text):
@@ -162,29 +215,35 @@ class Reading:
             if kind == PERSON:
                 people.append(Name(cell, start, end, fold(text), is_guess=True))
             else:
-                found.append(values.value_of(text, kind)._replace(cell=cell, start=start, end=end))
+                values.append(value_of(text, kind)._replace(cell=cell, start=start, end=end))
         self._add_people(people)
-        named = [name for name in self.names if not name.is_guess]
-        self.values = sorted([*self.values, *apart_from(apart_from(found, self.values), named)], key=place_of)
+        sure_names = [name for name in self.names if not name.is_guess]
+        new_values = apart_from(apart_from(values, self.values), sure_names)
+        self.values = sorted([*self.values, *new_values], key=place_of)
 
     def _add_people(self, people: Sequence[Name]) -> None:
         """A name that only resembles a subject's is somebody else's too."""
-        taken = [name for name in self.names if name.form not in (Form.WITH_ANOTHER, Form.SIMILAR, Form.SURNAME)]
-        new = apart_from(apart_from(people, taken), self.values)
-        self.names = sorted([*self.names, *new], key=place_of)
+        taken = [name for name in self.names if name.form not in WEAK_FORMS]
+        new_names = apart_from(apart_from(people, taken), self.values)
+        self.names = sorted([*self.names, *new_names], key=place_of)
 
 
-def place_of(span: Name | Value) -> tuple[int, int, int]:
-    return span.cell, span.start, span.end
+def is_prose(plain: Plain) -> bool:
+    return len(plain.words) >= _FEWEST_WORDS_OF_PROSE
 
 
-def apart_from(spans: Iterable[Spanned], others: Iterable[Name | Value]) -> Iterator[Spanned]:
-    """Those that overlap none of the others."""
-    places = sorted(map(place_of, others))
-    for span in spans:
-        at = bisect_left(places, (span.cell, span.end))
-        if not any(cell == span.cell and end > span.start for cell, _, end in places[max(0, at - 3) : at]):
-            yield span
+def _closing_question(plain: Plain) -> list[str]:
+    start, _ = plain.sentences[-1]
+    return plain.folded[-_QUESTION_WORDS:] if "?" in plain.text[start:] else []
+
+
+def _turns_in(text: str) -> list[_Turn]:
+    """The turns, if the text is a chat with lines such as "Agent: " and "Caller: "."""
+    if "\n" not in text:
+        return []
+    turns = [_Turn(line.start(), _IN_A_TRANSCRIPT.get(line[1].lower(), "")) for line in _TURN_BEGINS.finditer(text)]
+    speakers = {turn.speaker for turn in turns}
+    return turns if USER in speakers and ASSISTANT in speakers else []
 
 
 @lru_cache(maxsize=4096)
@@ -192,12 +251,16 @@ def _words_of_key(key: str) -> tuple[str, ...]:
     return words_of(key[:_LONGEST_KEY])
 
 
-def _no_names(plain: Plain) -> Iterator[str]:
+def _words_without_names(plain: Plain) -> Iterator[str]:
     """The words that can show the language. "Bo" is a Polish word, but not in "Bo Roy" or in an email."""
-    is_prose = len(plain.words) > 1 and (" " in plain.text or not plain.text.isascii())
-    for at in range(len(plain.words)) if is_prose else ():
-        spelled = plain.spelled(at)
-        opens_a_clause = at + 1 < len(plain.words) and plain.spelled(at + 1).islower()
-        follows_a_capital = at > 0 and plain.spelled(at - 1).istitle() and plain.gap_before(at) == " "
-        if not spelled.istitle() or (opens_a_clause and not follows_a_capital):
-            yield spelled
+    count = len(plain.words)
+    if count <= 1 or (" " not in plain.text and plain.text.isascii()):
+        return
+    for word in range(count):
+        spelled = plain.spelled(word)
+        if spelled.istitle():
+            opens_a_clause = word + 1 < count and plain.spelled(word + 1).islower()
+            follows_a_capital = word > 0 and plain.spelled(word - 1).istitle() and plain.gap_before(word) == " "
+            if follows_a_capital or not opens_a_clause:
+                continue
+        yield spelled

@@ -1,4 +1,4 @@
-"""The one protocol for whatever finds values or names in text: formats, a token classifier, or a user's plugin."""
+"""The protocol for whatever finds more values or names than the scan itself: a token classifier, or a plugin."""
 
 import inspect
 from collections.abc import Iterable, Sequence

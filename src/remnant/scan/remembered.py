@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from remnant.scan.claims import Found
 from remnant.scan.cues import words_of
-from remnant.scan.keys import is_a_persons, key_value
+from remnant.scan.keys import is_a_persons_id, key_value
 from remnant.scan.subjects import Subject
 from remnant.scan.text import Plain
 from remnant.scan.values import IDENTIFIER, Value, given, recognized
@@ -16,42 +16,44 @@ _NAMESAKES = "a namesake's "
 def identifiers_of(found: Found) -> list[str]:
     """FIELD=VALUE for the name, for each value that is the subject's alone, and for those of any namesake."""
     subject = found.subject
-    pairs = [(NAME, subject.name)] if subject.is_named else []
-    pairs += [(IDENTIFIER, value.text) for value in subject.identifiers]
-    hers = [*subject.listed, *(value for claim in found.claims for value in claim.values)]
-    pairs += [(value.field, value.text) for value in _lasting(hers, found)]
-    theirs = (value for reading in found.namesakes for value in reading.values)
-    pairs += [(_NAMESAKES + value.field, value.text) for value in _lasting(theirs, found)]
-    return list(dict.fromkeys(f"{field}={text}" for field, text in pairs))
+    identifiers = [f"{NAME}={subject.name}"] if subject.is_named else []
+    identifiers += [f"{IDENTIFIER}={value.text}" for value in subject.identifiers]
+    identifiers += _lasting(subject.listed, found)
+    for claim in found.claims:
+        identifiers += _lasting(claim.values, found)
+    for reading in found.namesakes:
+        identifiers += [_NAMESAKES + identifier for identifier in _lasting(reading.values, found)]
+    return list(dict.fromkeys(identifiers))
 
 
-def _lasting(values: Iterable[Value], found: Found) -> Iterator[Value]:
-    """Those that point to one person in later files too. A chat's id may be given out again."""
+def _lasting(values: Iterable[Value], found: Found) -> Iterator[str]:
+    """FIELD=VALUE for those that point to one person in later files too. A chat's id may be given out again."""
     for value in values:
-        if value.links and value.keys[0] not in found.shared and (is_a_persons(value) or not value.is_key):
-            yield value
+        if value.links and value.key not in found.shared and (is_a_persons_id(value) or not value.is_key):
+            yield f"{value.field}={value.text}"
 
 
 def subject_from(name: str, identifiers: Iterable[str], secrets: Iterable[tuple[str, str]]) -> Subject:
     """`secrets` are (field, text). Of those, only the ones that point to one person are searched for."""
     subject = Subject(name, is_named=False, is_remembered=True)
-    pairs = [identifier.partition("=")[::2] for identifier in identifiers]
-    for field, text in (*pairs, *secrets):
+    stored = []
+    for identifier in identifiers:
+        field, _, text = identifier.partition("=")
+        stored.append((field, text))
+    for field, text in (*stored, *secrets):
         if field == NAME:
             subject.is_named = True
         elif field.startswith(_NAMESAKES):
-            values = _values(field.removeprefix(_NAMESAKES), text)
-            subject.namesakes_keys.update(key for value in values for key in value.keys)
-        elif field == IDENTIFIER and (field, text) in pairs:
+            for value in _values(field.removeprefix(_NAMESAKES), text):
+                subject.namesakes_keys.update(value.keys)
+        elif field == IDENTIFIER and (field, text) in stored:
             subject.identifiers.append(given(text))
         else:
             subject.listed += _values(field, text)
     return subject
 
 
-def _values(field: str, text: str) -> Iterator[Value]:
+def _values(field: str, text: str) -> Iterable[Value]:
     label = words_of(field)
-    if key := key_value(label, text):
-        yield key
-    else:
-        yield from recognized(Plain(text), -1, label)
+    key = key_value(label, text)
+    return [key] if key else recognized(Plain(text), label)

@@ -1,10 +1,9 @@
 """Where the passes run: in this process, in a pool of processes, or on a Dask cluster."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from remnant import progress
@@ -20,7 +19,7 @@ class Workers:
     def __init__(self, executor: Executor | None = None, helpers: int | None = None) -> None:
         """`helpers` is the number of the executor's processes, if this process is to take tasks too."""
         self._executor = executor
-        self._most_sent = math.inf if helpers is None else _SENT_AHEAD * helpers
+        self._helpers = helpers
 
     def map(
         self, label: str, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], sizes: Sequence[int]
@@ -44,10 +43,9 @@ class Workers:
     def _begin(
         self, function: Callable[..., T], waiting: deque[tuple[Any, ...]], begun: Iterable[Future[T]]
     ) -> Future[T]:
-        """Sends the next task away, or does it here if the helpers have enough, or if it is the last."""
+        """Sends the next task away, or does it here."""
         task = waiting.popleft()
-        takes_all = self._most_sent == math.inf
-        if self._executor and (takes_all or (waiting and sum(not own.done() for own in begun) < self._most_sent)):
+        if self._executor and self._should_send(begun, is_last=not waiting):
             return self._executor.submit(function, *task)
         future: Future[T] = Future()
         try:
@@ -56,25 +54,35 @@ class Workers:
             future.set_exception(error)
         return future
 
+    def _should_send(self, begun: Iterable[Future[T]], is_last: bool) -> bool:
+        """A cluster gets every task. Beside a pool, this process takes one if the helpers have enough, and the last."""
+        if self._helpers is None:
+            return True
+        running = sum(not future.done() for future in begun)
+        return not is_last and running < _SENT_AHEAD * self._helpers
+
 
 @contextmanager
 def started(count: int | None, scheduler: str | None, total_bytes: int) -> Iterator[Workers]:
     """With no count, there is a process for each core, unless the files are too small. This process is one of them."""
     if count and scheduler:
         raise InputError("--workers and --scheduler both say where to run. Leave one out.")
-    with ExitStack() as stack:
-        if scheduler:
-            yield Workers(stack.enter_context(_client(scheduler)).get_executor(pure=False))
-            return
-        import loky  # unlike the standard pool, it neither forks nor runs the user's script again
+    if scheduler:
+        with _client(scheduler) as client:
+            yield Workers(client.get_executor(pure=False))
+        return
+    import loky  # unlike the standard pool, it neither forks nor runs the user's script again
 
-        count = count or min(loky.cpu_count(), total_bytes // PART_BYTES)
-        if count <= 1:
-            yield Workers()
-            return
-        pool = loky.ProcessPoolExecutor(count - 1)
-        stack.callback(pool.shutdown, kill_workers=True)
-        yield Workers(pool, count - 1)
+    count = count or min(loky.cpu_count(), total_bytes // PART_BYTES)
+    helpers = count - 1
+    if helpers <= 0:
+        yield Workers()
+        return
+    pool = loky.ProcessPoolExecutor(helpers)
+    try:
+        yield Workers(pool, helpers)
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 def _client(address: str) -> Any:
