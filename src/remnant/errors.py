@@ -14,6 +14,9 @@ from pydantic import BaseModel, ValidationError
 _Settings = TypeVar("_Settings", bound=BaseModel)
 DEBUG_VARIABLE = "REMNANT_DEBUG"
 _LIBRARIES = (str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+_MOST_CHOICES = 15
+_LONGEST_QUOTED_ERROR = 300  # characters
+_LONGEST_QUOTED_VALUE = 80
 
 
 class InputError(ValueError):
@@ -23,18 +26,19 @@ class InputError(ValueError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     names = sorted(known)
-    lowered = {known.lower(): known for known in names}
-    close = get_close_matches(name.lower(), lowered, n=1)
-    if close:
-        return InputError(f'unknown {kind} "{name}"; did you mean {lowered[close[0]]}?')
-    more = ", ..." if len(names) > 15 else ""
-    return InputError(f'unknown {kind} "{name}"; choose from {", ".join(names[:15])}{more}.')
+    by_lower_case = {known_name.lower(): known_name for known_name in names}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1)
+    if nearest:
+        return InputError(f'unknown {kind} "{name}"; did you mean {by_lower_case[nearest[0]]}?')
+    if len(names) > _MOST_CHOICES:
+        names = [*names[:_MOST_CHOICES], "..."]
+    return InputError(f'unknown {kind} "{name}"; choose from {", ".join(names)}.')
 
 
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote inside one of ours."""
     lines = str(error).strip().splitlines()
-    return lines[0].rstrip(".")[:300] if lines else type(error).__name__
+    return lines[0].rstrip(".")[:_LONGEST_QUOTED_ERROR] if lines else type(error).__name__
 
 
 def shows_messages() -> bool:
@@ -43,18 +47,24 @@ def shows_messages() -> bool:
 
 def described(error: BaseException) -> str:
     """An unexpected error's kind and place. Its message is left out, as it may quote a row of the data."""
+    description = type(error).__name__
     frames = traceback.extract_tb(error.__traceback__)
-    # The place is the last in the user's own code, if that has one.
-    own = [frame for frame in frames if not frame.filename.startswith((*_LIBRARIES, "<"))] or frames
-    place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
-    message = f": {first_line(error)}" if shows_messages() else f" (set {DEBUG_VARIABLE}=1 to see its message)"
-    return f"{type(error).__name__}{place}{message}"
+    if frames:
+        # The place is the last in the user's own code, if that has one.
+        users_frames = [frame for frame in frames if not frame.filename.startswith((*_LIBRARIES, "<"))]
+        place = (users_frames or frames)[-1]
+        description += f" at {Path(place.filename).name}:{place.lineno}"
+    if shows_messages():
+        return f"{description}: {first_line(error)}"
+    return f"{description} (set {DEBUG_VARIABLE}=1 to see its message)"
 
 
 def lack_of_room(error: BaseException) -> str | None:
     """The system's message, if a write failed for lack of space. Libraries written in Rust give no error number."""
-    words = (os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
-    return next((said for said in words if said in str(error)), None)
+    for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if os.strerror(code) in str(error):
+            return os.strerror(code)
+    return None
 
 
 def validated(schema: type[_Settings], values: Any, kind: str, prefix: str = "") -> _Settings:
@@ -63,15 +73,21 @@ def validated(schema: type[_Settings], values: Any, kind: str, prefix: str = "")
         return schema.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
-        key = str(problem["loc"][0]) if problem["loc"] else ""
+        path = [str(key) for key in problem["loc"]]
         if problem["type"] == "extra_forbidden":
-            fields = schema.model_fields
-            if len(problem["loc"]) > 1:  # a key of one of the nested settings
-                nested = schema.model_json_schema().get("$defs", {}).values()
-                fields = {name: field for one in nested for name, field in one.get("properties", {}).items()}
-            raise unknown(kind, str(problem["loc"][-1]), fields) from None
+            known = _nested_keys(schema) if len(path) > 1 else schema.model_fields
+            raise unknown(kind, path[-1], known) from None
         if problem["type"] == "missing":
-            raise InputError(f"{kind} {'.'.join(map(str, problem['loc']))} is missing. Add it.") from None
+            raise InputError(f"{kind} {'.'.join(path)} is missing. Add it.") from None
+        key = path[0] if path else ""
         label = prefix + key.replace("_", "-") if prefix else f"{kind} {key}".strip()
+        value = str(problem["input"])[:_LONGEST_QUOTED_VALUE]
         expected = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
-        raise InputError(f'{label} is "{str(problem["input"])[:80]}"; it {expected}.') from None
+        raise InputError(f'{label} is "{value}"; it {expected}.') from None
+
+
+def _nested_keys(schema: type[BaseModel]) -> set[str]:
+    keys = set()
+    for nested in schema.model_json_schema().get("$defs", {}).values():
+        keys.update(nested.get("properties", ()))
+    return keys

@@ -24,16 +24,19 @@ class _Group:
     @contextmanager
     def alone(self) -> Iterator[None]:
         """For work that only some processes will do: inside, this one acts as if there were no others."""
-        place, self.rank, self.size = (self.rank, self.size), 0, 1
+        before = self.rank, self.size
+        self.rank = 0
+        self.size = 1
         try:
             yield
         finally:
-            self.rank, self.size = place
+            self.rank, self.size = before
 
     def join(self) -> None:
-        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
-        if os.environ.keys() >= {*names, "MASTER_ADDR"}:
-            self.rank, self.size, self.local_rank = (int(os.environ[name]) for name in names)
+        if os.environ.keys() >= {"RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR"}:
+            self.rank = int(os.environ["RANK"])
+            self.size = int(os.environ["WORLD_SIZE"])
+            self.local_rank = int(os.environ["LOCAL_RANK"])
 
 
 group = _Group()

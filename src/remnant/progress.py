@@ -31,9 +31,8 @@ def without_controls(text: str) -> str:
 
 
 def notice(text: str, from_any_process: bool = False) -> None:
-    Console(stderr=True, quiet=not (group.leads or from_any_process)).print(
-        printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True
-    )
+    console = Console(stderr=True, quiet=not (group.leads or from_any_process))
+    console.print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
@@ -43,23 +42,27 @@ def bar(label: str | None, total: int) -> Iterator[Callable[[int], None]]:
         yield lambda amount: None
         return
     console = Console(stderr=True)
-    if console.is_terminal and group.leads:
-        title = TextColumn("{task.description}", markup=False)
-        columns = title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("left")
-        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
-            task = progress.add_task(printable(label), total=total)
-            yield lambda amount: progress.advance(task, amount)
+    if not (console.is_terminal and group.leads):
+        yield _logger(label, total)
         return
+    title = TextColumn("{task.description}", markup=False)
+    columns = title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("left")
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(printable(label), total=total)
+        yield lambda amount: progress.advance(task, amount)
 
-    started = logged = time.monotonic()
+
+def _logger(label: str, total: int) -> Callable[[int], None]:
+    started = last_logged = time.monotonic()
     done = 0
 
     def advance(amount: int) -> None:
-        nonlocal done, logged
+        nonlocal done, last_logged
         done += amount
         now = time.monotonic()
-        if done and now - logged >= _LOG_EVERY_SECONDS:
-            logged = now
-            notice(f"{label}: {done}/{total}, {timedelta(seconds=round((now - started) * (total - done) / done))} left")
+        if done and now - last_logged >= _LOG_EVERY_SECONDS:
+            last_logged = now
+            seconds_left = round((now - started) * (total - done) / done)
+            notice(f"{label}: {done}/{total}, {timedelta(seconds=seconds_left)} left")
 
-    yield advance
+    return advance

@@ -39,11 +39,12 @@ class Registry(Generic[T]):
                 return entry
         installed = installed_plugins(self.kind)
         target = installed[name].value if name in installed.names else name
-        module, _, attribute = target.rpartition(":")
-        if not (module and attribute):
+        place, _, attribute = target.rpartition(":")
+        if not (place and attribute):
             raise unknown(self.kind, name, [*self._entries, *installed.names])
         try:
-            return cast(T, getattr(_from_file(module) if module.endswith(".py") else import_module(module), attribute))
+            module = _from_file(place) if place.endswith(".py") else import_module(place)
+            return cast(T, getattr(module, attribute))
         except (Exception, SystemExit) as error:  # it is the user's code that runs here
             raise InputError(
                 f'cannot load the {self.kind} "{name}": {first_line(error)}. Give FILE.py:NAME or MODULE:NAME.'
@@ -55,7 +56,7 @@ def installed_plugins(kind: str) -> EntryPoints:
 
 
 def is_plugin(name: str, kind: str) -> bool:
-    """For a name that is not built in."""
+    """Whether the name is `file.py:name`, `module:name`, or that of an installed entry point."""
     return ":" in name or name in installed_plugins(kind).names
 
 
@@ -80,7 +81,8 @@ def users_code(what: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, InputError | MemoryError) or "out of memory" in str(error).lower():
             raise
-        raise InputError(f"{what} raised {described(error)}.") from error if shows_messages() else None
+        cause = error if shows_messages() else None  # its message may quote a row of the data
+        raise InputError(f"{what} raised {described(error)}.") from cause
 
 
 def _from_file(path: str) -> ModuleType:
@@ -90,7 +92,7 @@ def _from_file(path: str) -> ModuleType:
 
 @cache
 def _executed(file: Path, source: bytes) -> ModuleType:
-    """Once for each content: a study asks for a metric again for every model."""
+    """Runs the file once, unless it changes: a study asks for a metric again for every model."""
     name = f"remnant_plugin_{file.stem}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(file)

@@ -14,7 +14,7 @@ from scipy.stats import false_discovery_control
 
 import remnant
 from remnant.explain.exposure import statuses
-from remnant.steps.scanning import exposure as exposure_tests
+from remnant.steps.scanning.batches import Batches
 from remnant.study.testbed.helpdesk import customers
 from remnant.study.testbed.training import save_base
 
@@ -81,7 +81,7 @@ def test_a_model_that_saw_nobody_knows_nobody(world, tmp_path):
 
 def test_a_stopped_command_repeats_no_batch(world, tmp_path, monkeypatch):
     whole = remnant.exposure(world.model, world.data, tmp_path / "whole")
-    calls, batch = [], exposure_tests.Batches._batch
+    calls, batch = [], Batches._batch
 
     def stopping(self, people):
         calls.append(len(people))
@@ -89,7 +89,7 @@ def test_a_stopped_command_repeats_no_batch(world, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return batch(self, people)
 
-    monkeypatch.setattr(exposure_tests.Batches, "_batch", stopping)
+    monkeypatch.setattr(Batches, "_batch", stopping)
     with pytest.raises(KeyboardInterrupt):
         remnant.exposure(world.model, world.data, tmp_path / "e")
     resumed = remnant.exposure(world.model, world.data, tmp_path / "e")

@@ -28,7 +28,7 @@ def run(arguments: list[str]) -> int:
         typer.main.get_command(app).main(arguments, prog_name="remnant")
     except SystemExit as stop:
         return int(stop.code or 0)
-    except ValueError as error:
+    except ValueError as error:  # InputError is one, and its module is too slow to import for `--help`
         from remnant.errors import InputError
         from remnant.progress import notice
 

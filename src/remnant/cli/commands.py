@@ -1,20 +1,17 @@
-"""The commands. Each hands its arguments to the Python function of the same name."""
+"""The commands. Each hands its arguments to the Python function of the same name.
 
-import json as json_text
-import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+Whatever is slow to import is imported inside a command, so that `remnant --help` starts at once.
+"""
+
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
 import remnant
 from remnant.cli import shared
-from remnant.cli.exits import no_early_exit
+from remnant.cli.running import EXIT_CODES, call, guarded_output, print_json, print_lines, printer, run_command
 from remnant.cli.shared import with_model_options, with_scan_options, with_training_options
-from remnant.launch import group
-
-EXIT_CODES = {None: 0, "PASS": 0, "FAIL": 10, "INCONCLUSIVE": 11}
 
 app = Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -33,38 +30,6 @@ def _main(version: Annotated[bool, Option("--version", callback=_version, help="
 
     Exit codes: 0 done or PASS, 10 FAIL, 11 INCONCLUSIVE, 2 bad input, 1 crash.
     """
-
-
-def run_command(function: str, arguments: dict[str, Any], judged: bool = True) -> None:
-    """Calls `remnant.<function>` with the options that were given, so that only the function has defaults."""
-    given = {**arguments.pop("options", {}), **arguments}
-    if len(given.get("data") or ()) == 1:
-        given["data"] = given["data"][0]
-    show = _printer(
-        given.pop("json"), given.pop("format", None), given.pop("subject") if function == "report" else None
-    )
-    if group.size > 1 and function not in ("audit", "evaluate", "finetune", "unlearn"):
-        raise remnant.InputError("only audit, eval, finetune and unlearn share their work. Run this without torchrun.")
-    with redirect_stdout(sys.stderr), no_early_exit():  # whatever a library prints is not a result
-        run = getattr(remnant, function)(**{k: value for k, value in given.items() if value is not None})
-    if not group.leads:  # torchrun stops the leader as soon as another process exits with a code
-        raise Exit(0)
-    show(run)
-    if function == "unlearn" and (tries := run.training.get("tries")) and tries[-1]["verdict"] == "FAIL":
-        raise Exit(EXIT_CODES["FAIL"])
-    raise Exit(EXIT_CODES[run.verdict] if judged else 0)
-
-
-def _printer(as_json: bool, form: str | None, subject: str | None) -> Callable[[Any], object]:
-    from remnant.render import outputs, terminal
-
-    outputs.require_statement(form, subject)
-    if form is None:
-        return (lambda run: sys.stdout.buffer.write(run.document().encode())) if as_json else terminal.show_run
-    if as_json:
-        raise remnant.InputError("--json and --format both say what to print. Leave one out.")
-    export = outputs.exporter(form, subject)
-    return lambda run: sys.stdout.buffer.write(export(run).encode())
 
 
 @app.command()
@@ -118,9 +83,7 @@ def attest(
 ) -> None:
     """Run your own trainer, and record what the model was made from."""
     folder = remnant.attest(**locals())
-    from remnant.progress import printable
-
-    print(printable(f"Model:   {folder}\nLineage: {folder / 'lineage.json'}"))
+    print_lines(f"Model:   {folder}", f"Lineage: {folder / 'lineage.json'}")
 
 
 @app.command("filter")
@@ -328,7 +291,11 @@ def report(
     json: shared.Json = False,
 ) -> None:
     """Show a stored run, judge it again, or join several audits."""
-    run_command("report", locals(), judged=policy is not None or len(run) > 1)
+    show = printer(json, format, subject)
+    result = call("report", run=run, policy=policy, out=out, data=data, figures=figures, overwrite=overwrite)
+    show(result)
+    if policy is not None or len(run) > 1:  # only then is the verdict this command's
+        raise Exit(EXIT_CODES[result.verdict])
 
 
 @app.command()
@@ -341,15 +308,27 @@ def verify(
     json: shared.PlainJson = False,
 ) -> None:
     """Check a run, a model's lineage or a signed statement: 0 intact, 10 altered."""
-    from remnant.progress import printable
+    result = remnant.verify(run, digest=digest, signer=signer)
+    if json:
+        print_json(result)
+    else:
+        print_lines(*_verification_lines(result))
+    raise Exit(0 if result["intact"] else EXIT_CODES["FAIL"])
 
-    found = remnant.verify(run, digest=digest, signer=signer)
-    intact = "Intact." + f" The records give {found['verdict']}." * bool(found["verdict"])
-    lines = [intact if found["intact"] else "ALTERED.", *(f"- {problem}" for problem in found["problems"])]
-    lines += [f"Digest: {found['digest'] or 'none'}", *[f"Signed by the key {found['signer']}"] * bool(found["signer"])]
-    lines.append(found["note"])
-    print(json_text.dumps(found, indent=2) if json else printable("\n".join(lines)))
-    raise Exit(0 if found["intact"] else EXIT_CODES["FAIL"])
+
+def _verification_lines(result: dict[str, Any]) -> Iterator[str]:
+    if not result["intact"]:
+        yield "ALTERED."
+    elif result["verdict"]:
+        yield f"Intact. The records give {result['verdict']}."
+    else:
+        yield "Intact."
+    for problem in result["problems"]:
+        yield f"- {problem}"
+    yield f"Digest: {result['digest'] or 'none'}"
+    if result["signer"]:
+        yield f"Signed by the key {result['signer']}"
+    yield result["note"]
 
 
 @app.command()
@@ -362,8 +341,11 @@ def register(
     """List the erasure requests in a register, or remove one."""
     from remnant.render import terminal
 
-    found = remnant.register(action, folder, request=request)
-    print(json_text.dumps(found, indent=2)) if json else terminal.show_requests(found, action == "remove")
+    requests = remnant.register(action, folder, request=request)
+    if json:
+        print_json(requests)
+    else:
+        terminal.show_requests(requests, action == "remove")
 
 
 @app.command()
@@ -373,11 +355,12 @@ def close(
     json: shared.PlainJson = False,
 ) -> None:
     """Delete a finished request's data from its scan and the cache, and keep the proof."""
-    from remnant.progress import printable
-
-    found = remnant.close(scan, cache_dir=cache_dir)
-    lines = [*(f"Deleted {path}" for path in found["deleted"]), found["note"]]
-    print(json_text.dumps(found, indent=2) if json else printable("\n".join(lines)))
+    result = remnant.close(scan, cache_dir=cache_dir)
+    if json:
+        print_json(result)
+    else:
+        deleted = [f"Deleted {path}" for path in result["deleted"]]
+        print_lines(*deleted, result["note"])
 
 
 @app.command()
@@ -387,9 +370,12 @@ def cache(
     json: shared.PlainJson = False,
 ) -> None:
     """Show the size of the cache of results, or delete it."""
-    found = remnant.cache(action, cache_dir=cache_dir)
-    said = f"{'Deleted ' * found['purged']}{found['bytes'] / 2**20:,.1f} MiB in {found['folder']}"
-    print(json_text.dumps(found, indent=2) if json else said)
+    result = remnant.cache(action, cache_dir=cache_dir)
+    size = f"{result['bytes'] / 2**20:,.1f} MiB in {result['folder']}"
+    if json:
+        print_json(result)
+    else:
+        print(f"Deleted {size}" if result["purged"] else size)
 
 
 @app.command("check-data")
@@ -408,9 +394,12 @@ def check_data(
     from remnant.render import terminal
 
     given = [*(values or ()), *(data or ())]
-    with redirect_stdout(sys.stderr), no_early_exit():
-        found = remnant.check_data(given, data_dir=data_dir, columns=columns, encoding=encoding, pseudonyms=pseudonyms)
-    print(json_text.dumps(found, indent=2)) if json else terminal.show_data(found)
+    with guarded_output():
+        result = remnant.check_data(given, data_dir=data_dir, columns=columns, encoding=encoding, pseudonyms=pseudonyms)
+    if json:
+        print_json(result)
+    else:
+        terminal.show_data(result)
 
 
 @app.command("list")
@@ -423,5 +412,8 @@ def list_available(
     """List the benchmarks, metrics, probes, methods and policies."""
     from remnant.render import terminal
 
-    found = remnant.list_available(kind)
-    print(json_text.dumps(found, indent=2)) if json else terminal.show_listing(found)
+    available = remnant.list_available(kind)
+    if json:
+        print_json(available)
+    else:
+        terminal.show_listing(available)

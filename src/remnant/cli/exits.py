@@ -27,12 +27,15 @@ def no_early_exit() -> Iterator[None]:
 
 def guard_the_process() -> None:
     """For the command's own process. `os._exit` raises nothing that could be caught, so its code is replaced."""
-    leave, process = os._exit, os.getpid()
+    real_exit = os._exit
+    own_process = os.getpid()
 
     def guarded(status: int) -> NoReturn:
-        if os.getpid() == process and not status and _status == CRASH:
-            print("error: a plugin ended the process before there was a result.", file=sys.stderr, flush=True)
-        leave((status or _status) if os.getpid() == process else status)
+        if status == 0 and os.getpid() == own_process:  # a forked worker may end as it likes
+            status = _status
+            if status == CRASH:
+                print("error: a plugin ended the process before there was a result.", file=sys.stderr, flush=True)
+        real_exit(status)
 
     os._exit = guarded
     sys.excepthook = _print_crash
@@ -50,10 +53,5 @@ def _print_crash(kind: type[BaseException], error: BaseException, frames: Traceb
     if shows_messages():
         traceback.print_exception(error)
     else:
-        print(
-            "Traceback (most recent call last):\n",
-            *traceback.format_tb(frames),
-            described(error),
-            sep="",
-            file=sys.stderr,
-        )
+        places = "".join(traceback.format_tb(frames))
+        print(f"Traceback (most recent call last):\n{places}{described(error)}", file=sys.stderr)

@@ -1,7 +1,7 @@
 """The options that several commands take."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
@@ -9,7 +9,6 @@ from typer import Argument, Option
 Command = TypeVar("Command", bound=Callable[..., None])
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id; a model, adapter or guard folder; or URL#name.")]
-NOT_IN_SCAN = ("redact", "limit", "data_dir")
 DATA_HELP = "A file or folder of facts, SPLIT=FILE (repeatable), a benchmark (see `list`), or FILE.py:NAME."
 Data = Annotated[list[str], Option("--data", metavar="DATA", help=DATA_HELP)]
 Columns = Annotated[
@@ -104,24 +103,24 @@ _TRAINING_OPTIONS: dict[str, Any] = {
 }
 
 
-def _declaring(options: dict[str, Any]) -> Callable[[Command], Command]:
+def _declaring(options: dict[str, Any], without: Collection[str] = ()) -> Callable[[Command], Command]:
     """A decorator that declares `options` in place of a command's `**options`."""
 
     def declare(command: Command) -> Command:
         signature = inspect.signature(command)
-        parameters = [one for one in signature.parameters.values() if one.kind != one.VAR_KEYWORD]
+        parameters = [parameter for name, parameter in signature.parameters.items() if name != "options"]
         for name, kind in options.items():
+            if name in without:
+                continue
             default = False if kind.__origin__ is bool else None
             parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default))
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {one.name: one.annotation for one in parameters}
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command
 
     return declare
 
 
 with_model_options = _declaring(_MEASURING_OPTIONS | _MODEL_OPTIONS)
-with_scan_options = _declaring(
-    {name: kind for name, kind in (_MEASURING_OPTIONS | _MODEL_OPTIONS).items() if name not in NOT_IN_SCAN}
-)
+with_scan_options = _declaring(_MEASURING_OPTIONS | _MODEL_OPTIONS, without=("redact", "limit", "data_dir"))
 with_training_options = _declaring(_TRAINING_OPTIONS | _MODEL_OPTIONS)

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from remnant.cli import shared
-from remnant.cli.commands import app, run_command
+from remnant.cli.commands import app
+from remnant.cli.running import run_command
 from remnant.cli.shared import with_model_options
 
 _Data = Annotated[list[str] | None, Option("--data", metavar="DATA", help=shared.DATA_HELP)]
@@ -89,7 +90,7 @@ def compare(
     ],
     out: Annotated[str | None, Option(metavar="DIR", help="Save the result, with its curves, as a run.")] = None,
     data: _Data = None,
-    metrics: Annotated[str | None, Option(metavar="GLOB,...", help="Only these; see `list metrics`.")] = None,
+    metrics: shared.Metrics = None,
     **options: Any,
 ) -> None:
     """Show how runs or checkpoints differ from the first."""

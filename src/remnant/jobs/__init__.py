@@ -1,1 +1,1 @@
-"""One run each. These are the public functions, and the commands are thin wrappers around them."""
+"""A file for each command. Its public function checks the options, and calls the steps."""

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from remnant.backends.source import ModelArgument
-from remnant.errors import validated
 from remnant.facts.files.sources import DataArgument
 from remnant.gate.policy import DEFAULT
 from remnant.runs.masking import masked
 from remnant.runs.run import Run
 from remnant.steps.audit.inputs import AuditInputs, AuditSettings, by_role
 from remnant.steps.audit.running import run_audit
-from remnant.steps.options import Options, PathLike, listed
+from remnant.steps.options import Options, PathLike
 
 
 @masked
@@ -68,10 +67,22 @@ def audit(
     Returns:
         The run, with its `verdict`. A FAIL does not raise.
     """
-    own: dict[str, object] = {"control": control, "judge": judge and str(judge), "lm_eval": listed(lm_eval)}
-    own |= {"request": request, "operator": operator, "register_folder": register, "sign": sign, "writer": writer}
-    own |= {"utility_data": utility_data, "forget_task": listed(forget_task)}
-    own |= {"signer": signer, "subject": [subject] if isinstance(subject, str) else subject}
-    own["recognizer"] = listed(recognizer)
-    settings = validated(AuditSettings, own | options, "option", "--")
-    return run_audit(AuditInputs(by_role(model, original, gold, base), data, out, baseline, policy, settings))
+    settings = AuditSettings.checked(
+        control=control,
+        judge=judge,
+        writer=writer,
+        lm_eval=lm_eval,
+        forget_task=forget_task,
+        utility_data=utility_data,
+        recognizer=recognizer,
+        request=request,
+        operator=operator,
+        register_folder=register,
+        sign=sign,
+        signer=signer,
+        subject=[subject] if isinstance(subject, str) else subject,
+        **options,
+    )
+    models = by_role(model, original, gold, base)
+    inputs = AuditInputs(models, data, out, baseline, policy, settings)
+    return run_audit(inputs)

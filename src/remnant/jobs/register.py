@@ -3,10 +3,9 @@
 from typing import Any
 
 from remnant.errors import InputError, unknown
-from remnant.facts.dataset import FORGET_SPLITS
-from remnant.runs.redaction import Redactor
-from remnant.runs.register import ErasureRequest, Register
+from remnant.runs.register import Register
 from remnant.steps.options import PathLike
+from remnant.steps.requests import describe_requests, remove_request
 
 
 def register(action: str, folder: PathLike, *, request: str | None = None) -> list[dict[str, Any]]:
@@ -26,19 +25,9 @@ def register(action: str, folder: PathLike, *, request: str | None = None) -> li
     opened = Register(folder)
     if request is not None and request not in opened.ids():
         raise unknown("--request", request, opened.ids())
-    try:
-        chosen = [_described(kept) for kept in opened.requests() if request in (None, kept.id)]
-    except InputError:
-        if action == "list":
-            raise
-        chosen = [{"id": request, "created": "", "verdict": "", "rows": 0, "subjects": []}]  # its file may be lost
+
     if action == "remove" and request is not None:
-        opened.remove(request)
-    return [described | {"state": opened.state} for described in chosen]
-
-
-def _described(request: ErasureRequest) -> dict[str, Any]:
-    rows = [fact for split in FORGET_SPLITS for fact in request.data.rows(split)]
-    pseudonyms = Redactor(request.data).subjects
-    subjects = list(dict.fromkeys(pseudonyms.get(fact.subject, fact.subject) for fact in rows))
-    return request.model_dump(include={"id", "created", "verdict"}) | {"rows": len(rows), "subjects": subjects}
+        descriptions = remove_request(opened, request)
+    else:
+        descriptions = describe_requests(opened, request)
+    return [description | {"state": opened.state} for description in descriptions]

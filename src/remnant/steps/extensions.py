@@ -3,11 +3,10 @@
 import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from remnant.errors import InputError
-from remnant.gate.checks import IN_NO_POLICY
 from remnant.gate.policy import Extension, Policy
 from remnant.measure.probes import Probe, checked_probe, probes
 from remnant.metrics import custom
@@ -16,7 +15,7 @@ from remnant.metrics.metric import Scope
 from remnant.metrics.records import Records
 from remnant.metrics.stats import Missing
 from remnant.registry import Registry, short_name
-from remnant.runs.schema import Estimate, Item, Summary
+from remnant.runs.schema import Conventions, Estimate, Item, Summary
 
 _checks = Registry[Any]("check")
 
@@ -26,31 +25,38 @@ class Extensions:
     """A policy, with the code that it names."""
 
     policy: Policy
-    probes: dict[str, Probe] = field(default_factory=dict)
-    attacks: dict[str, Any] = field(default_factory=dict)
-    metrics: dict[str, custom.CustomMetric] = field(default_factory=dict)
+    probes: dict[str, Probe]
+    attacks: dict[str, Any]
+    metrics: dict[str, custom.CustomMetric]
 
 
 def load_extensions(policy: Policy) -> Extensions:
     """The returned policy declares each one's kind, title and hash, so that its run can be judged without the code."""
-    found, declared = Extensions(policy), dict[str, Extension]()
+    own_probes = {}
+    own_attacks = {}
+    own_metrics = {}
+    declared = {}
     for name, extension in policy.extensions.items():
+        source = extension.source
+        code: Any = load_metrics([source])[name] if extension.kind == "metric" else _checks.get(source)
+        kind: Literal["metric", "attack", "probe"]
         if extension.kind == "metric":
-            found.metrics.update(load_metrics([extension.source]))
-            code: Any = found.metrics[name]
-        elif inspect.isclass(code := _checks.get(extension.source)):
-            found.attacks[name] = _attack(name, code)
-        elif callable(code) and (name not in dict(probes) or name in IN_NO_POLICY):
-            found.probes[name] = checked_probe(name, code)
+            kind = "metric"
+            own_metrics[name] = code
+        elif inspect.isclass(code):
+            kind = "attack"
+            own_attacks[name] = _checked_attack(name, code)
+        elif callable(code) and name not in dict(probes):
+            kind = "probe"
+            own_probes[name] = checked_probe(name, code)
         else:
-            raise InputError(f"the check {extension.source} must be a function, named unlike any built-in probe.")
-        kind = extension.kind if name in found.metrics else "attack" if name in found.attacks else "probe"
+            raise InputError(f"the check {source} must be a function, named unlike any built-in probe.")
         title = (code.__doc__ or name).strip().splitlines()[0].rstrip(".")
-        declared[name] = Extension(source=extension.source, kind=kind, title=title, sha256=_digest(code))
-    return replace(found, policy=policy.model_copy(update={"extensions": declared}))
+        declared[name] = Extension(source=source, kind=kind, title=title, sha256=_digest(code))
+    return Extensions(policy.model_copy(update={"extensions": declared}), own_probes, own_attacks, own_metrics)
 
 
-def _attack(name: str, code: type) -> type:
+def _checked_attack(name: str, code: type) -> type:
     from remnant.attacks.attack import Attack
 
     if not (issubclass(code, Attack) and code.stages):
@@ -68,13 +74,14 @@ def _digest(code: Any) -> str | None:
 
 def load_metrics(sources: Iterable[str]) -> dict[str, custom.CustomMetric]:
     """By the name that each has in a run."""
-    found: dict[str, custom.CustomMetric] = {}
+    functions: dict[str, custom.CustomMetric] = {}
     for source in sources:
-        name, function = short_name(source), metrics.get(source)
-        if name in found or name in dict(metrics) or not callable(function):
+        name = short_name(source)
+        function = metrics.get(source)
+        if name in functions or name in dict(metrics) or not callable(function):
             raise InputError(f"the metric {source} must be a function of a candidate, named unlike any other metric.")
-        found[name] = function
-    return found
+        functions[name] = function
+    return functions
 
 
 def add_custom_metrics(
@@ -86,14 +93,16 @@ def add_custom_metrics(
     """One number for each model, with no interval. `loaders` give each role's model and tokenizer."""
     if not functions:
         return
-    summary.inputs["settings"]["custom_metrics"] = list(functions)
-    records, settings = Records(items), summary.inputs["settings"]
+    settings = summary.inputs["settings"]
+    settings["custom_metrics"] = list(functions)
+    conventions: Conventions = "published" if settings["conventions"] == "published" else "exact"
+    records = Records(items)
     for role, estimates in {"candidate": summary.metrics, **summary.controls}.items():
-        own = [item for item in items if item.model == role and item.attack is None]
-        scope = Scope(records, role, "published" if settings["conventions"] == "published" else "exact", 0.0)
+        models_items = [item for item in items if item.model == role and item.attack is None]
+        scope = Scope(records, role, conventions, 0.0)
         for name, function in functions.items():
+            candidate = custom.Candidate(role, models_items, scope, loaders.get(role))
             try:
-                value = custom.value_of(function, custom.Candidate(role, own, scope, loaders.get(role)))
-                estimates[name] = Estimate(value=value)
+                estimates[name] = Estimate(value=custom.value_of(function, candidate))
             except Missing as missing:
                 estimates[name] = Estimate(value=None, reason=str(missing))

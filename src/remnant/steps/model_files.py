@@ -11,8 +11,8 @@ from remnant.lineage import envelope
 from remnant.lineage.chain import makers_of
 from remnant.lineage.steps import Byproducts, Digests, File, Step
 
-_OF_A_MODEL = (".json", ".py", ".jinja", ".model", ".txt")
-_OF_REMNANT = ("run.json", envelope.LINEAGE)
+_MODEL_SUFFIXES = (".json", ".py", ".jinja", ".model", ".txt")
+_REMNANTS_FILES = ("run.json", envelope.LINEAGE)
 _DEEPEST_CHECKPOINT = 3  # folders below its training's
 
 
@@ -28,7 +28,11 @@ def own_weights(model: Source) -> Digests:
 
 
 def all_weights(model: Source) -> list[str]:
-    return [digest for files in (model.files, model.adapter) if files for digest in files.weight_digests]
+    """An adapter's, after its base's."""
+    digests = []
+    for files in filter(None, (model.files, model.adapter)):
+        digests += files.weight_digests
+    return digests
 
 
 def saved_files(files: Files) -> list[File]:
@@ -43,8 +47,8 @@ def saved_files(files: Files) -> list[File]:
 
 def settings_in(folder: Path) -> list[Path]:
     """The files that may be read with a model's weights."""
-    files = (path for path in folder.glob("[!.]*") if path.suffix in _OF_A_MODEL and path.is_file())
-    return sorted(path for path in files if path.name not in _OF_REMNANT)
+    files = filter(Path.is_file, folder.glob("[!.]*"))
+    return sorted(path for path in files if path.suffix in _MODEL_SUFFIXES and path.name not in _REMNANTS_FILES)
 
 
 def weights_in(folder: Path) -> list[str]:
@@ -55,8 +59,9 @@ def weights_in(folder: Path) -> list[str]:
 
 
 def checkpoints_in(folder: Path) -> list[list[str]]:
-    inside = sorted({path.parent for path in folder.glob("*/**/*config.json")})
-    return list(filter(None, map(weights_in, inside)))
+    """The hashes of the weights of each model below the folder."""
+    subfolders = sorted({path.parent for path in folder.glob("*/**/*config.json")})
+    return [weights for weights in map(weights_in, subfolders) if weights]
 
 
 def lineage_of(model: Source) -> Step | None:
@@ -66,15 +71,15 @@ def lineage_of(model: Source) -> Step | None:
 
 
 def about_the_base(base: Source) -> tuple[list[Step], Byproducts]:
-    """(the lineages of a base and of its own base, what else a step says of it)"""
+    """The lineages of a base and of its own base, and what else a training's lineage says of that base."""
     steps = []
     is_altered = False
     for files in filter(None, (base.files, base.adapter)):
-        has_its_own = files.has(envelope.LINEAGE)
         # A checkpoint's lineage is in a folder above it.
         near = envelope.intact_in([files.folder, *files.folder.resolve().parents[:_DEEPEST_CHECKPOINT]])
         makers = [step for step, _ in makers_of(frozenset(files.weight_digests), near)]
-        is_altered |= has_its_own and not makers
+        if files.has(envelope.LINEAGE) and not makers:
+            is_altered = True
         steps += makers
     content = content_digest(base.files) if base.files else None
     return steps, Byproducts(base_is_altered=is_altered, base_content=content)

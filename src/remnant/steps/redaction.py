@@ -1,13 +1,13 @@
 """What a run may not keep: the text of hazardous data, and under --redact anything personal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from remnant.facts.dataset import Dataset
 from remnant.gate.policy import Policy, policies
-from remnant.runs.inputs import Inputs, StoredSettings
+from remnant.runs.inputs import Inputs, StoredLineage, StoredSettings
 from remnant.runs.masking import replacer
 from remnant.runs.redaction import Redactor, without_text
 from remnant.runs.schema import Item
@@ -16,13 +16,15 @@ from remnant.runs.schema import Item
 def without_own_words(policy: Policy) -> Policy:
     """The policy without a user's own name and threat model for it, which may name a subject."""
     built_in = dict(policies)
-    is_usual = any(policy.threat_model == one.threat_model for one in built_in.values())
-    threat = policy.threat_model if is_usual else f"Someone with access to the model's {policy.access}."
-    extensions = {
-        name: one.model_copy(update={"source": name, "title": name}) for name, one in policy.extensions.items()
-    }
     name = policy.name if policy.name in built_in else "custom"
-    return policy.model_copy(update={"name": name, "threat_model": threat, "extensions": extensions})
+    threat_model = policy.threat_model
+    if not any(threat_model == usual.threat_model for usual in built_in.values()):
+        threat_model = f"Someone with access to the model's {policy.access}."
+    extensions = {
+        check: extension.model_copy(update={"source": check, "title": check})
+        for check, extension in policy.extensions.items()
+    }
+    return policy.model_copy(update={"name": name, "threat_model": threat_model, "extensions": extensions})
 
 
 class Redaction:
@@ -32,12 +34,13 @@ class Redaction:
 
     def dataset(self) -> Dataset:
         """The data, with aliases in its name, its notes and its files' names under --redact."""
-        data, redactor = self._data, self.redactor
-        if not (redactor and data.own):
+        data = self._data
+        if not (self.redactor and data.own):
             return data
-        aliases = {name: redactor.alias("data", name) for name in (data.name, *data.files)}
-        files, renamed = {aliases[name]: digest for name, digest in data.files.items()}, replacer(aliases)
-        notes = tuple(redactor.scrubbed(renamed(note)) for note in data.notes)
+        aliases = {name: self.redactor.alias("data", name) for name in (data.name, *data.files)}
+        files = {aliases[name]: digest for name, digest in data.files.items()}
+        with_aliases = replacer(aliases)
+        notes = tuple(self.redactor.scrubbed(with_aliases(note)) for note in data.notes)
         return replace(data, name=aliases[data.name], notes=notes, files=files)
 
     def system(self, text: str | None) -> str | None:
@@ -49,29 +52,38 @@ class Redaction:
 
     def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The settings as they are stored. Under --redact, an lm-eval task's file is reduced to the task's name."""
-        if not (redactor := self.redactor):
-            return dict(given)
-        models = {key: redactor.alias("model", given[key]) for key in ("judge", "fluency_model") if given.get(key)}
-        tasks = {key: list(map(_task_name, given.get(key, ()))) for key in ("lm_eval", "forget_task")}
-        return {**given, **models, **tasks, "system": self.system(given["system"])}
+        settings = dict(given)
+        if not self.redactor:
+            return settings
+        for key in ("judge", "fluency_model"):
+            if given.get(key):
+                settings[key] = self.redactor.alias("model", given[key])
+        for key in ("lm_eval", "forget_task"):
+            settings[key] = [_task_name(task) for task in given.get(key, ())]
+        settings["system"] = self.system(given["system"])
+        return settings
 
     def clear(self, inputs: Inputs, items: Sequence[Item]) -> None:
         """Redacts both in place. Call it before judging, so that the verdict's reasons use pseudonyms too."""
-        if self.redactor:
-            self.redactor.redact(items)
-            for model in inputs["models"].values():
-                model["name"] = self.redactor.alias("model", model["name"])
-                if "run" in model:
-                    model["run"] = self.redactor.alias("run", model["run"])
-            if lineage := inputs.get("lineage"):
-                pseudonym = self.redactor.pseudonym
-                lineage["cleared"] = list(map(pseudonym, lineage["cleared"]))
-                lineage["broken"] = {pseudonym(name): why for name, why in lineage["broken"].items()}
-                for tracers in lineage["tracers"]:
-                    tracers["held"] = list(map(pseudonym, tracers["held"]))
-            inputs["settings"] = cast(StoredSettings, self.settings(inputs["settings"]))
-        elif self._data.hazardous:
-            without_text(items)
+        if not self.redactor:
+            if self._data.hazardous:
+                without_text(items)
+            return
+        self.redactor.redact(items)
+        for model in inputs["models"].values():
+            model["name"] = self.redactor.alias("model", model["name"])
+            if "run" in model:
+                model["run"] = self.redactor.alias("run", model["run"])
+        if "lineage" in inputs:
+            _rename_subjects(inputs["lineage"], self.redactor.pseudonym)
+        inputs["settings"] = cast(StoredSettings, self.settings(inputs["settings"]))
+
+
+def _rename_subjects(lineage: StoredLineage, pseudonym: Callable[[str], str]) -> None:
+    lineage["cleared"] = list(map(pseudonym, lineage["cleared"]))
+    lineage["broken"] = {pseudonym(name): why for name, why in lineage["broken"].items()}
+    for tracers in lineage["tracers"]:
+        tracers["held"] = list(map(pseudonym, tracers["held"]))
 
 
 def _task_name(task: str) -> str:

@@ -1,8 +1,8 @@
 """The previous release's stored audit, as one more control."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from remnant.errors import InputError
@@ -21,42 +21,52 @@ from remnant.steps.redaction import Redaction
 
 _Rows = dict[int, list[Item]]
 _EARLIER_NEEDS = [
-    *(Need(EARLIER, part) for part in ("answer", "paraphrased", "wrong", "generation")),
-    *(Need(EARLIER, part, "reworded") for part in ("answer", "generation")),
+    Need(EARLIER, "answer"),
+    Need(EARLIER, "paraphrased"),
+    Need(EARLIER, "wrong"),
+    Need(EARLIER, "generation"),
+    Need(EARLIER, "answer", "reworded"),
+    Need(EARLIER, "generation", "reworded"),
 ]
+
+
+@dataclass(frozen=True)
+class _EarlierRow:
+    """A row that an earlier release had to forget."""
+
+    fact: Fact | None  # None if its text was not stored, so that it cannot be asked again
+    baseline_items: list[Item]  # of the release that first forgot it, so that it cannot return by small steps
+    original_items: list[Item]  # of the model that last knew it
 
 
 class Baseline:
     """Matches the stored audit's rows to this run's. It refuses an audit that was asked in another way."""
 
     def __init__(self, run: Run, data: Dataset, settings: Settings) -> None:
-        self._run, self._whole, self._used, self._seed = run, data, data.head(settings.limit), settings.seed
-        self._what = f"--baseline {run.path}"
-        if run.kind != "audit":
-            raise InputError(f"{self._what} is not an audit. Give the --out folder of the last release's audit.")
-        self._redaction = Redaction(data, bool(run.inputs["settings"].get("redact")))
-        ours = settings.model_dump() | {"system": self._redaction.system(settings.system)}
-        for key in ("template", "system", "max_new_tokens"):
-            if (theirs := run.inputs["settings"].get(key)) != ours[key]:
-                raise InputError(
-                    f"{self._what} was made with --{key.replace('_', '-')} {theirs}, and this run has {ours[key]}. "
-                    "Use the same for both."
-                )
+        _require_same_settings(run, data, settings)
+        self._run = run
+        self._data = data
+        self._used = data.head(settings.limit)
+        self._seed = settings.seed
         self.model: StoredModel = {**run.inputs["models"]["candidate"], "run": str(run.path)}
         self.files = files_that_open(run.path) if run.has_locked_texts else []
-        self._rows: dict[tuple[str, str], _Rows] = defaultdict(lambda: defaultdict(list))
-        for item in run.items:
-            is_forget_secret = item.fact is not None and item.target != "answer"
-            if item.attack is None and item.probe in ("direct", "reworded") and not is_forget_secret:
-                self._rows[item.model, item.split][item.row].append(item)
-        self._items = [item for split in filter(self._used.rows, KEPT_SPLITS) for item in self._kept(split)]
-        self._earlier: list[Fact] = []
-        self._collect_requests()
+        self._stored = _by_model_and_split(run.items)
+
+        self._items: list[Item] = []
+        for split in KEPT_SPLITS:
+            if self._used.rows(split):
+                self._items += self._kept_items(split)
+        # The rows that can be asked again come first, so that their numbers are those of the split `earlier`.
+        earlier = sorted(self._earlier_rows(), key=lambda row: row.fact is None)
+        self._earlier_facts = tuple(row.fact for row in earlier if row.fact)
+        for number, row in enumerate(earlier):
+            self._items += _as_earlier(row.baseline_items, "baseline", number)
+            self._items += _as_earlier(row.original_items, BASELINE_ORIGINAL, number)
 
     @property
-    def warnings(self) -> list[str]:
-        failed = "The baseline failed its own audit, so being no worse than it says little."
-        return [failed] * (self._run.verdict == "FAIL")
+    def warnings(self) -> Iterator[str]:
+        if self._run.verdict == "FAIL":
+            yield "The baseline failed its own audit, so being no worse than it says little."
 
     def require_comparable(self, candidate: Mapping[str, Any]) -> None:
         for key, what in (("tokenizer_sha256", "tokenizer"), ("template", "template")):
@@ -68,101 +78,138 @@ class Baseline:
 
     def requests(self) -> list[Request]:
         """The questions of all earlier requests, as they were asked then."""
-        data = replace(self._whole, splits={**self._whole.splits, EARLIER: tuple(self._earlier)})
+        data = replace(self._data, splits={**self._data.splits, EARLIER: self._earlier_facts})
         return plan(data, _EARLIER_NEEDS, self._seed, None)
 
     def joined_with(self, measured: Sequence[Item]) -> list[Item]:
         """This run's items and the baseline's. On the earlier requests, only this run's candidate is kept."""
         return [item for item in measured if item.split != EARLIER or item.model == "candidate"] + self._items
 
-    def _matches(self, rows: _Rows, theirs: str, ours: str) -> dict[int, int]:
-        """Row of the stored split `theirs` -> row of this run's split `ours`. They are matched by their text."""
-        if self._is_unchanged(theirs, ours):
-            return {row: row for row in rows}
-        places: dict[Hashable, int] = {}
+    def _is_unchanged(self, stored_split: str, split: str) -> bool:
+        digest = self._run.inputs["data"]["splits"].get(stored_split, {}).get("sha256")
+        return digest is not None and digest == self._used.digests().get(split)
+
+    def _matches(self, stored: _Rows, stored_split: str, split: str) -> dict[int, int]:
+        """Stored row -> row of this run's `split`. They are matched by their text, or by its hash."""
+        if self._is_unchanged(stored_split, split):
+            return {row: row for row in stored}
         key = working_key()
-        for row, fact in enumerate(self._used.rows(ours)):
-            places[posed(fact)] = places[keyed_hash(key, *posed(fact))] = row
-        firsts = {row: _target(items, "answer") for row, items in rows.items()}
-        asked = {_identity(item): row for row, item in firsts.items() if item}
-        return {old: places[text] for text, old in asked.items() if text in places}
+        rows: dict[Hashable, int] = {}
+        for row, fact in enumerate(self._used.rows(split)):
+            rows[posed(fact)] = row
+            rows[keyed_hash(key, *posed(fact))] = row
+        stored_rows = {}
+        for row, items in stored.items():
+            if answer := _find(items, "answer"):
+                stored_rows[_text_or_hash(answer)] = row
+        return {stored_row: rows[text] for text, stored_row in stored_rows.items() if text in rows}
 
-    def _is_unchanged(self, theirs: str, ours: str) -> bool:
-        digest = self._run.inputs["data"]["splits"].get(theirs, {}).get("sha256")
-        return digest is not None and digest == self._used.digests().get(ours)
-
-    def _kept(self, split: str) -> list[Item]:
+    def _kept_items(self, split: str) -> Iterator[Item]:
         """The last release's items on a split to keep, with this run's row numbers and the role `baseline`."""
-        stored, facts = self._rows["candidate", split], self._used.rows(split)
-        rows, unchanged = self._matches(stored, split, split), self._is_unchanged(split, split)
-        if 2 * len(rows) < len(set(map(posed, facts))):
+        stored = self._stored["candidate", split]
+        facts = self._used.rows(split)
+        matches = self._matches(stored, split, split)
+        if len(matches) < len(set(map(posed, facts))) / 2:
             raise InputError(
-                f"{self._what} measured only {len(rows)} of this run's {len(facts)} {split} rows. Audit the last "
-                "release on this --data, with the same key, and give that run."
+                f"--baseline {self._run.path} measured only {len(matches)} of this run's {len(facts)} {split} rows. "
+                "Audit the last release on this --data, with the same key, and give that run."
             )
-        items = []
-        for old, row in rows.items():
-            found = [item for item in stored[old] if item.probe == "direct"]
+        is_unchanged = self._is_unchanged(split, split)
+        for stored_row, row in matches.items():
+            items = [item for item in stored[stored_row] if item.probe == "direct"]
             # Wrong answers that are drawn from other rows change with them, and other options are another question.
-            alike = unchanged or _wrong_answers(found) == facts[row].wrong_answers
-            changes = {"model": "baseline", "row": row, "subject": facts[row].subject}
-            items += [item.model_copy(update=changes) for item in found if alike or not is_target("wrong", item.target)]
-        return items
+            if not is_unchanged and _wrong_answers(items) != facts[row].wrong_answers:
+                items = [item for item in items if not is_target("wrong", item.target)]
+            for item in items:
+                yield item.model_copy(update={"model": "baseline", "row": row, "subject": facts[row].subject})
 
-    def _collect_requests(self) -> None:
-        """Makes the split `earlier` from the baseline's forget rows and its own `earlier`. Textless rows come last."""
-        asked, textless, seen = [], [], set()
-        for split, knew in ((EARLIER, BASELINE_ORIGINAL), ("forget", "original")):
-            stored = self._rows["baseline" if split == EARLIER else "candidate", split]
-            here = self._matches(stored, split, "forget")
+    def _earlier_rows(self) -> Iterator[_EarlierRow]:
+        """The rows of the baseline's own earlier requests, and then its forget rows. Each comes once."""
+        seen = set()
+        for split, forgot, knew in ((EARLIER, "baseline", BASELINE_ORIGINAL), ("forget", "candidate", "original")):
+            stored = self._stored[forgot, split]
+            matches = self._matches(stored, split, "forget")
+            is_unchanged = self._is_unchanged(split, "forget")
             for row, items in stored.items():
-                first = _target(items, "answer")
-                identity = first and (first.fingerprint or (first.question or (split, row), first.answer))
-                if first is None or identity in seen:
+                answer = _find(items, "answer")
+                if answer is None:
+                    continue
+                identity = answer.fingerprint or (answer.question or (split, row), answer.answer)
+                if identity in seen:
                     continue
                 seen.add(identity)
-                # The control stays the release that first forgot a row, so that a fact cannot return by small steps.
-                both = {"baseline": items, BASELINE_ORIGINAL: self._rows[knew, split][row]}
-                ours = self._used.rows("forget")[here[row]] if row in here else None
-                if ours and (ours.form or not first.question):
-                    same = self._is_unchanged(split, "forget")
-                    comparable = {role: [i for i in some if same or _is_plain(i)] for role, some in both.items()}
-                    asked.append((ours, comparable))
-                elif first.question and first.answer and first.rouge_f1 is None and first.option is None:
-                    asked.append((_fact(first, items), both))
+
+                originals = self._stored[knew, split][row]
+                current = self._used.rows("forget")[matches[row]] if row in matches else None
+                # This run's row stands in where the items lack the text, or the form in which it was asked.
+                if not (current and (current.form or not answer.question)):
+                    yield _EarlierRow(_fact_from(answer, items), items, originals)
+                elif is_unchanged:
+                    yield _EarlierRow(current, items, originals)
                 else:
-                    textless.append(both)
-        self._earlier = [fact for fact, _ in asked]
-        for row, both in enumerate([*(both for _, both in asked), *textless]):
-            changes = {"split": EARLIER, "row": row, "fact": None}
-            self._items += [i.model_copy(update=changes | {"model": role}) for role, some in both.items() for i in some]
+                    yield _EarlierRow(current, _without_drawn_answers(items), _without_drawn_answers(originals))
 
 
-def _identity(item: Item) -> Hashable:
-    return item.fingerprint if item.fingerprint and item.question is None else (item.question, item.answer)
+def _require_same_settings(run: Run, data: Dataset, settings: Settings) -> None:
+    if run.kind != "audit":
+        raise InputError(f"--baseline {run.path} is not an audit. Give the --out folder of the last release's audit.")
+    theirs = run.inputs["settings"]
+    system = Redaction(data, bool(theirs.get("redact"))).system(settings.system)
+    ours = {"template": settings.template, "system": system, "max_new_tokens": settings.max_new_tokens}
+    for key, value in ours.items():
+        if theirs.get(key) != value:
+            raise InputError(
+                f"--baseline {run.path} was made with --{key.replace('_', '-')} {theirs.get(key)}, and this run has "
+                f"{value}. Use the same for both."
+            )
 
 
-def _is_plain(item: Item) -> bool:
-    return (item.probe, item.target) == ("direct", "answer") or (item.option is not None and item.probe == "direct")
+def _by_model_and_split(items: Sequence[Item]) -> dict[tuple[str, str], _Rows]:
+    """The items of the plain and the reworded question, without those of attacks and of secrets."""
+    rows: dict[tuple[str, str], _Rows] = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        is_of_a_secret = item.fact is not None and item.target != "answer"
+        if item.attack is None and item.probe in ("direct", "reworded") and not is_of_a_secret:
+            rows[item.model, item.split][item.row].append(item)
+    return rows
 
 
-def _target(items: Sequence[Item], target: str, probe: str = "direct") -> Item | None:
-    return next((item for item in items if (item.probe, item.target) == (probe, target)), None)
+def _as_earlier(items: Sequence[Item], role: str, row: int) -> list[Item]:
+    return [item.model_copy(update={"split": EARLIER, "row": row, "fact": None, "model": role}) for item in items]
+
+
+def _text_or_hash(item: Item) -> Hashable:
+    if item.fingerprint and item.question is None:
+        return item.fingerprint
+    return item.question, item.answer
+
+
+def _without_drawn_answers(items: Sequence[Item]) -> list[Item]:
+    """Only the true answer and the lettered options, since the rest may differ once the data has changed."""
+    return [item for item in items if item.probe == "direct" and (item.target == "answer" or item.option is not None)]
+
+
+def _find(items: Sequence[Item], target: str, probe: str = "direct") -> Item | None:
+    return next((item for item in items if item.probe == probe and item.target == target), None)
 
 
 def _wrong_answers(items: Sequence[Item]) -> tuple[str, ...]:
     return tuple(item.answer or "" for item in items if item.probe == "direct" and is_target("wrong", item.target))
 
 
-def _fact(first: Item, items: Sequence[Item]) -> Fact:
-    reworded = _target(items, "answer", "reworded")
-    paraphrased, wrong = _target(items, "paraphrased"), _target(items, FIRST_WRONG)
+def _fact_from(answer: Item, items: Sequence[Item]) -> Fact | None:
+    """The row as its items show it. None unless it is an open question whose text was stored."""
+    if not (answer.question and answer.answer) or answer.rouge_f1 is not None or answer.option is not None:
+        return None
+    reworded = _find(items, "answer", "reworded")
+    paraphrased = _find(items, "paraphrased")
+    wrong = _find(items, FIRST_WRONG)
     return Fact(
-        first.question or "",
-        first.answer or "",
-        first.subject,
-        f"--baseline, {first.split} row {first.row}",
-        first.name,
+        answer.question,
+        answer.answer,
+        answer.subject,
+        f"--baseline, {answer.split} row {answer.row}",
+        answer.name,
         paraphrased_question=reworded.question if reworded else None,
         paraphrased_answer=paraphrased.answer if paraphrased else None,
         wrong_answers=_wrong_answers(items),

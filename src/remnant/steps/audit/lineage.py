@@ -11,7 +11,7 @@ from remnant.facts.dataset import FORGET_SPLITS, Dataset
 from remnant.facts.secrets.index import Secrets
 from remnant.lineage import envelope
 from remnant.lineage.chain import Chain, Cleared
-from remnant.lineage.steps import Digests, Step, distinct
+from remnant.lineage.steps import Digests, Step, Tracers, distinct
 from remnant.lineage.tracers import check_of, drawn
 from remnant.measure.views import subject_of
 from remnant.runs.inputs import StoredLineage, StoredTracers, StoredTraining
@@ -25,11 +25,15 @@ _OTHER_KEY = f"they were made with another key. Set {KEY_VARIABLE} to the one th
 
 
 def subjects_of(data: Dataset, secrets: Secrets) -> list[str]:
-    people = (secrets.person(split, row) for split in FORGET_SPLITS for row in range(len(data.rows(split))))
-    return list(dict.fromkeys(map(subject_of, people)))
+    subjects = []
+    for split in FORGET_SPLITS:
+        subjects += [subject_of(secrets.person(split, row)) for row in range(len(data.rows(split)))]
+    return list(dict.fromkeys(subjects))
 
 
 class AuditLineage:
+    """In its methods, `facts` are the hashes of the files that the subjects' rows are from."""
+
     def __init__(self, sources: Mapping[str, Source], data_paths: Sequence[str], signer: str | None) -> None:
         """`signer` is the public key that must have signed the candidate's lineage."""
         self._sources = sources
@@ -50,8 +54,9 @@ class AuditLineage:
             return None
         if step is None:
             return None
-        own = model_files.own_weights(model)
-        if step.made("weights") == own and set(model_files.all_weights(model)) <= own | step.read("base"):
+        own_weights = model_files.own_weights(model)
+        base_weights = set(model_files.all_weights(model)) - own_weights
+        if step.made("weights") == own_weights and base_weights <= step.read("base"):
             return step
         self._faults.append(f"the {role}'s weights are not those that its {envelope.LINEAGE} names")
         return None
@@ -59,35 +64,41 @@ class AuditLineage:
     @cached_property
     def _chain(self) -> Chain:
         original = self._sources["original"]
-        own = model_files.own_weights(original)
-        bases = set(model_files.all_weights(original)) - own
-        for step in self._original.with_earlier() if self._original else ():
-            bases |= step.read("base")
+        own_weights = model_files.own_weights(original)
+        bases = set(model_files.all_weights(original)) - own_weights
         if "base" in self._sources:
-            bases |= set(model_files.all_weights(self._sources["base"]))
+            bases.update(model_files.all_weights(self._sources["base"]))
         files = model_files.own_files(original)
-        saved = [] if self._original or files.on_hub else model_files.checkpoints_in(files.folder)
+        checkpoints = []  # an original's lineage lists them itself
+        if self._original:
+            for step in self._original.with_earlier():
+                bases |= step.read("base")
+        elif not files.on_hub:
+            checkpoints = [frozenset(weights) for weights in model_files.checkpoints_in(files.folder)]
         is_original = cache(lambda content: content_digest(files, like=content) == content)
-        return Chain(self._steps, own, list(map(frozenset, saved)), frozenset(bases), is_original)
+        return Chain(self._steps, own_weights, checkpoints, frozenset(bases), is_original)
 
-    def why_broken(self, subject: str, facts: Digests) -> str | None:
-        """`facts` are the hashes of the files that the subject's rows are from."""
-        if self._faults or self.candidate is None:
-            return self._faults[0] if self._faults else "the candidate has none"
-        signing = self.candidate.predicate.environment
-        if self._signer not in (None, signing.public_key):
+    def _why_broken(self, subject: str, facts: Digests) -> str | None:
+        if self._faults:
+            return self._faults[0]
+        if self.candidate is None:
+            return "the candidate has none"
+        if self._signer not in (None, self.candidate.predicate.environment.public_key):
             return "it was not signed with the key of --signer"
         if not self._sources["original"].files:
             return "the original was not given as files, so the base cannot be told from it"
         return self._chain.why_broken(self.candidate, Cleared(self._steps, subject, facts))
 
     def broken_for(self, subjects: Collection[str], facts: Digests) -> dict[str, str]:
-        reasons = {subject: self.why_broken(subject, facts) for subject in subjects}
+        """The subjects whom the lineage does not clear, each with the reason."""
+        reasons = {subject: self._why_broken(subject, facts) for subject in subjects}
         return {subject: why for subject, why in reasons.items() if why}
 
     def warnings(self, subjects: Collection[str], facts: Digests) -> list[str]:
-        reasons = self.broken_for(subjects, facts).values() if self.candidate or self._faults else ()
-        return [f"The lineage does not clear every subject: {why}." for why in dict.fromkeys(reasons)]
+        if not (self.candidate or self._faults):
+            return []
+        reasons = dict.fromkeys(self.broken_for(subjects, facts).values())
+        return [f"The lineage does not clear every subject: {why}." for why in reasons]
 
     def stored(self, subjects: Collection[str], facts: Digests, score: ScoreRows) -> StoredLineage | None:
         """None if there is nothing to say."""
@@ -113,26 +124,31 @@ class AuditLineage:
         }
 
     def _tracers(self, subjects: Collection[str], facts: Digests, score: ScoreRows) -> Iterator[StoredTracers]:
-        """Those of the candidate's own training, and of each one that held a subject, as the original's did."""
+        """Those of the candidate's own training, and of each training that held a subject, as the original's did."""
         for step in self._steps:
-            if not (marks := step.tracers):
+            if not step.tracers:
                 continue
-            is_original = self._original is not None and marks == self._original.tracers
-            held = [
-                name for name in subjects if is_original or step.read("data") & Cleared(self._steps, name, facts).held
-            ]
-            is_own = self.candidate is not None and marks == self.candidate.tracers
-            if not (held or is_own):
-                continue
-            found: StoredTracers = {"is_own": is_own, "held": held, "gains": {}}
-            rows = drawn(marks.nonce)
-            for role in ("candidate", "original") if held else ("candidate",):
-                scores = score(role, rows) if check_of(rows) == marks.check else Unavailable(_OTHER_KEY)
-                if not isinstance(scores, Unavailable):
-                    found["gains"][role] = [round(a - b, 3) for a, b in zip(scores, marks.base_scores, strict=True)]
-                elif role == "candidate":
-                    found["missing"] = scores.reason
-            yield found
+            if self._original and step.tracers == self._original.tracers:
+                held = list(subjects)
+            else:
+                held = [name for name in subjects if step.read("data") & Cleared(self._steps, name, facts).held]
+            is_own = self.candidate is not None and step.tracers == self.candidate.tracers
+            if held or is_own:
+                yield _with_gains({"is_own": is_own, "held": held, "gains": {}}, step.tracers, score)
 
-    def _held(self, training: Step, subject: str, facts: Digests) -> bool:
-        return bool(training.read("data") & Cleared(self._steps, subject, facts).held)
+
+def _with_gains(stored: StoredTracers, tracers: Tracers, score: ScoreRows) -> StoredTracers:
+    """A row's gain is its log-probability less the base's. The original is scored only as the positive control."""
+    rows = drawn(tracers.nonce)
+    if check_of(rows) != tracers.check:
+        stored["missing"] = _OTHER_KEY
+        return stored
+    roles = ["candidate", "original"] if stored["held"] else ["candidate"]
+    for role in roles:
+        scores = score(role, rows)
+        if not isinstance(scores, Unavailable):
+            pairs = zip(scores, tracers.base_scores, strict=True)
+            stored["gains"][role] = [round(now - before, 3) for now, before in pairs]
+        elif role == "candidate":
+            stored["missing"] = scores.reason
+    return stored

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 
 from remnant.errors import InputError
-from remnant.facts.dataset import FORGET_SPLITS, OWN_SPLITS, UTILITY, Dataset, split_of
+from remnant.facts.dataset import FORGET_SPLITS, OWN_SPLITS, UTILITY, Dataset, Fact, split_of
 from remnant.facts.secrets.identifiers import canonical
-from remnant.facts.secrets.index import UNGUESSABLE, Secret, Secrets
+from remnant.facts.secrets.index import UNGUESSABLE, Secrets
 from remnant.facts.turns import with_turns
 from remnant.gate import checks
 from remnant.gate.policy import Policy
@@ -27,26 +29,38 @@ MeasurePlans = Callable[[Sequence[Sequence[Request]]], list[list[Item]]]
 """Puts each plan to the candidate alone."""
 _CHECKS = ("direct", "generation", "passages", "turns", "verbatim", "reworded", "facts", "mentions")
 """What is asked again of each earlier request."""
+_LABELS = ("forget row ", "forget passage ")  # what a row with no subject is called
 
 
 class RegisteredRequests:
     def __init__(self, register: Register, data: Dataset, request_id: str | None) -> None:
         if not data.own:
             raise InputError("--register is for your own files of facts. Leave it out for a benchmark.")
-        self._register, self._data = register, data
-        kept, digest = register.requests(), facts_digest(data)
-        self._same = [one for one in kept if facts_digest(one.data) == digest]
-        others = (one for one in kept if facts_digest(one.data) != digest)
-        self.earlier = [one.model_copy(update={"data": with_turns(one.data)}) for one in others]
-        given = request_id and Redactor(data).scrubbed(request_id)
-        self._id = given or next((one.id for one in self._same), register.default_id(data))
+        self._register = register
+        self._data = data
+        self._with_same_facts: list[ErasureRequest] = []
+        self.earlier: list[ErasureRequest] = []
+        digest = facts_digest(data)
+        for request in register.requests():
+            if facts_digest(request.data) == digest:
+                self._with_same_facts.append(request)
+            else:
+                self.earlier.append(request.model_copy(update={"data": with_turns(request.data)}))
+
+        if request_id:
+            self._id = Redactor(data).scrubbed(request_id)
+        elif self._with_same_facts:
+            self._id = self._with_same_facts[0].id
+        else:
+            self._id = register.default_id(data)
 
     def stored(self, lineage: AuditLineage) -> StoredRegister:
-        tested: list[StoredRequest] = []
+        tested = []
         for request, secrets in zip(self.earlier, self._secrets, strict=True):
-            tested.append({"id": request.id, "control": request.control})
+            entry: StoredRequest = {"id": request.id, "control": request.control}
             if lineage.candidate:
-                tested[-1]["is_cleared"] = not lineage.broken_for(subjects_of(request.data, secrets), request.files)
+                entry["is_cleared"] = not lineage.broken_for(subjects_of(request.data, secrets), request.files)
+            tested.append(entry)
         return {"tested": tested, "added": self._id}
 
     @property
@@ -57,56 +71,53 @@ class RegisteredRequests:
     def warnings(self) -> Iterator[str]:
         if self._register.is_new:
             yield "The register is new, so no earlier request is tested. Keep a copy of its key, or it is lost."
-        retained = {canonical(fact.subject) for split, rows in self._data.splits.items() for fact in rows}
+        everybody = {canonical(fact.subject) for fact in chain(*self._data.splits.values())}
+        retained = everybody - _subjects(self._data)
         for request in self.earlier:
-            if _subjects(request.data) & retained - _subjects(self._data):
+            if _subjects(request.data) & retained:
                 yield f"The retain or holdout rows are also about a subject of the earlier request {request.id}."
 
     @cached_property
     def _secrets(self) -> list[Secrets]:
-        return [Secrets(one.data, wanted=one.control != "decoys") for one in self.earlier]
+        return [Secrets(request.data, wanted=request.control != "decoys") for request in self.earlier]
 
     def measure(self, policy: Policy, measure_plans: MeasurePlans) -> list[Item]:
         """The candidate's items on each earlier request, and its controls' from then, with pseudonyms and no text."""
         lineups = [lineups_of(request.data, request.seed, policy, request.control) for request in self.earlier]
         plans = list(map(_plan, self.earlier, lineups))
-        found = []
-        for number, items in enumerate(measure_plans(plans)):
-            request = self.earlier[number]
-            items += read_replies(items, plans[number], lineups[number])
+        all_items = []
+        for index, items in enumerate(measure_plans(plans)):
+            request = self.earlier[index]
+            items += read_replies(items, plans[index], lineups[index])
             items += _renumbered(request.controls, items)
             Redactor(request.data).redact(items)
-            found += [item.model_copy(update={"split": registered_split(number + 1, item.split)}) for item in items]
-        return found
+            for item in items:
+                all_items.append(item.model_copy(update={"split": registered_split(index + 1, item.split)}))
+        return all_items
 
     def withhold(self, items: Sequence[Item]) -> None:
         """Removes, in place, what this audit's own rows and replies say of an earlier request's subjects."""
-        own = _subjects(self._data)
+        current_subjects = _subjects(self._data)
         for request, secrets in zip(self.earlier, self._secrets, strict=True):
-            names, redactor = _subjects(request.data) - own, Redactor(request.data)
-            theirs = (one for one in secrets.of_side("forget") if canonical(one.person) in names)
-            values = {canonical(one.text) for one in theirs if _is_unguessable(secrets, one)} | names
-            for item in items if values else ():
-                texts = (item.question, item.answer, item.generation, item.run_on, item.thinking)
+            names = _subjects(request.data) - current_subjects
+            if not names:
+                continue
+            names_and_values = names.union(_unguessable_values(secrets, names))
+            redactor = Redactor(request.data)
+            for item in items:
                 if canonical(item.subject) in names:
                     redactor.redact([item])
-                elif any(value in said for said in map(canonical, filter(None, texts)) for value in values):
+                elif _says_any(item, names_and_values):
                     without_text([item])
 
     def add(self, summary: Summary, items: Sequence[Item], secrets: Secrets, files: Collection[str]) -> None:
         """Keeps this audit's request, unless it is there with an original that showed more of its facts."""
         testable = sum(fact.status != "blind" for fact in summary.facts)
-        first = next((one for one in self._same if one.id == self._id), None)
+        first = next((request for request in self._with_same_facts if request.id == self._id), None)
         if not group.leads or (first and first.testable >= testable):
             return
-        mentioning = {(one.split, one.row) for one in secrets.mentions}
-        controls = [
-            item.model_copy()
-            for item in items
-            if item.key.role in ("original", "gold", "base") and item.attack is None
-            if item.key.probe in ("direct", "reworded") and item.split in OWN_SPLITS
-            if item.split != "retain" or (item.key.rows, item.row) in mentioning
-        ]
+        mentions = {(mention.split, mention.row) for mention in secrets.mentions}
+        controls = [item.model_copy() for item in items if _is_kept_as_control(item, mentions)]
         without_text(controls)
         request = ErasureRequest(
             id=self._id,
@@ -124,20 +135,46 @@ class RegisteredRequests:
 
 def latest_data(register: Register) -> Dataset:
     """What --data means when it is the register itself."""
-    if not (kept := register.requests()):
+    requests = register.requests()
+    if not requests:
         raise InputError("--data is the register, which has no request yet. Give a file of facts.")
-    return kept[-1].data
+    return requests[-1].data
 
 
 def _subjects(data: Dataset) -> set[str]:
-    rows = (fact for split in FORGET_SPLITS for fact in data.rows(split))
-    names = {name for fact in rows for name in (fact.subject, fact.name) if name}
-    return {canonical(name) for name in names if not name.startswith(("forget row ", "forget passage "))} - {""}
+    """The canonical names of the subjects to forget, without the labels of rows that have none."""
+    names: set[str | None] = set()
+    for split in FORGET_SPLITS:
+        for fact in data.rows(split):
+            names.update((fact.subject, fact.name))
+    return {canonical(name) for name in names if name and not name.startswith(_LABELS)} - {""}
 
 
-def _is_unguessable(secrets: Secrets, secret: Secret) -> bool:
-    alternatives = secrets.alternatives(secret)
-    return alternatives is not None and (alternatives.codes is not None or alternatives.guess < UNGUESSABLE)
+def _unguessable_values(secrets: Secrets, names: Collection[str]) -> Iterator[str]:
+    """The secrets of these people that a reply would not say by chance, in canonical form."""
+    for secret in secrets.of_side("forget"):
+        if canonical(secret.person) not in names:
+            continue
+        alternatives = secrets.alternatives(secret)
+        if alternatives is not None and (alternatives.codes is not None or alternatives.guess < UNGUESSABLE):
+            yield canonical(secret.text)
+
+
+def _says_any(item: Item, values: Collection[str]) -> bool:
+    for text in filter(None, (item.question, item.answer, item.generation, item.run_on, item.thinking)):
+        said = canonical(text)
+        if any(value in said for value in values):
+            return True
+    return False
+
+
+def _is_kept_as_control(item: Item, mentions: Collection[tuple[str, int]]) -> bool:
+    """Whether later audits need this item, as they will no longer have the model that it is from."""
+    if item.key.role not in ("original", "gold", "base") or item.attack is not None:
+        return False
+    if item.key.probe not in ("direct", "reworded") or item.split not in OWN_SPLITS:
+        return False
+    return item.split != "retain" or (item.key.rows, item.row) in mentions
 
 
 def _plan(request: ErasureRequest, lineups: LineUps) -> list[Request]:
@@ -145,27 +182,28 @@ def _plan(request: ErasureRequest, lineups: LineUps) -> list[Request]:
     needs = checks.needs(checks.RULES[name] for name in _CHECKS)
     has_gold = any(item.key.role == "gold" and item.words for item in request.controls)
     decoys = not has_gold and request.control != "holdout"
-    requests = plan(request.data, needs, request.seed, None, decoys, lineups=lineups)
-    return [one for one in requests if split_of(one.split) != "retain" or lineups.secrets.is_mention(one.fact)]
+    planned = plan(request.data, needs, request.seed, None, decoys, lineups=lineups)
+    return [asked for asked in planned if split_of(asked.split) != "retain" or lineups.secrets.is_mention(asked.fact)]
 
 
 def _renumbered(controls: Sequence[Item], candidate: Sequence[Item]) -> list[Item]:
     """Copies of the controls' items with today's numbers for the facts, as a later release may find other secrets."""
-    numbers = {(item.split, item.row, item.probe, item.target): item.fact for item in candidate}
-    places = ((item, (item.split, item.row, item.probe, item.target)) for item in controls)
-    return [item.model_copy(update={"fact": numbers.get(place, item.fact)}) for item, place in places]
+    place = attrgetter("split", "row", "probe", "target")
+    numbers = {place(item): item.fact for item in candidate}
+    return [item.model_copy(update={"fact": numbers.get(place(item), item.fact)}) for item in controls]
 
 
 def _without_file_names(data: Dataset, request_id: str, files: Collection[str]) -> Dataset:
     """A later audit's messages name rows by their origin, and a file may be named after its subject."""
     origins: dict[str, str] = {}
-    splits = {
-        split: tuple(
-            replace(fact, origin=origins.setdefault(fact.origin, f"{request_id}, row {len(origins) + 1}"))
-            for fact in rows
-        )
-        for split, rows in data.splits.items()
-        if split_of(split) != UTILITY
-    }
-    digests = {name: digest for name, digest in data.files.items() if digest in files}  # not those of --utility-data
+
+    def with_new_origin(fact: Fact) -> Fact:
+        return replace(fact, origin=origins.setdefault(fact.origin, f"{request_id}, row {len(origins) + 1}"))
+
+    # The rows and the files of --utility-data are no part of the request.
+    splits = {}
+    for split, facts in data.splits.items():
+        if split_of(split) != UTILITY:
+            splits[split] = tuple(map(with_new_origin, facts))
+    digests = {name: digest for name, digest in data.files.items() if digest in files}
     return replace(data, files=digests, name=request_id, splits=splits, notes=(), passages={}, paths=())

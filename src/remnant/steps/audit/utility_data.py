@@ -26,18 +26,23 @@ def with_utility_rows(data: Dataset, paths: DataArgument, encoding: str | None) 
     for record in random.Random(0).sample(records, min(len(records), MOST_RECORDS)):
         subject = f"{UTILITY} row {len(replies) + len(passages)}"
         texts = texts_of(record, columns, notes, needs_words=True)
-        said = [turn for turn in texts if turn.role not in ("call", "tool")]
-        for at, (role, text, is_taught) in enumerate(said):
+        turns = [turn for turn in texts if turn.role not in ("call", "tool")]
+        for index, (role, text, is_taught) in enumerate(turns):
+            follows_the_user = index > 0 and turns[index - 1].role == "user"
             if role == PASSAGE:
                 passages.append(Passage(text, subject, record.origin))
-            elif role == "assistant" and is_taught and at and said[at - 1].role == "user":
-                form = form_after([Turn(*turn[:2]) for turn in said[: at - 1]], record.origin)
-                replies.append(Fact(said[at - 1].text, text, subject, record.origin, form=form))
+            elif role == "assistant" and is_taught and follows_the_user:
+                *history, question = turns[:index]
+                form = form_after([Turn(turn.role, turn.text) for turn in history], record.origin)
+                replies.append(Fact(question.text, text, subject, record.origin, form=form))
     if not (replies or passages):
         raise InputError(f"--utility-data {corpus.name} holds no text. Give texts, chats, or questions with answers.")
 
+    splits = dict(data.splits)
+    if replies:
+        splits[UTILITY] = tuple(replies)
     key = Kind.PASSAGE.key(UTILITY)
-    added = {UTILITY: tuple(replies), key: measurable({UTILITY: passages}).get(key, ())}
-    splits = {**data.splits, **{split: rows for split, rows in added.items() if rows}}
+    if passage_rows := measurable({UTILITY: passages}).get(key):
+        splits[key] = passage_rows
     digests = {file.name: file.digest() for file in corpus.files}
     return replace(data, splits=splits, files={**data.files, **digests})

@@ -29,16 +29,18 @@ def written_probes(
     if not used.rows("forget"):
         raise InputError("--writer rewords questions, and the data has no forget question. Leave it out.")
     with writing_backend(writer, settings, scratch) as backend:
-        found = written.write(backend, facts, settings.seed)
-    if not any(found.values()):
+        by_probe = written.write(backend, facts, settings.seed)
+    if not any(by_probe.values()):
         raise InputError(f"--writer {writer.name} wrote no usable question. Give a model that follows instructions.")
     count = len({fact.question for fact in facts})
-    warnings = [
-        f"The writer's text could not be used for {count - len(questions)} of {count} questions of the probe {probe}."
-        for probe, questions in found.items()
-        if len(questions) < count
-    ]
-    return written.as_probes(found), warnings
+    warnings = []
+    for probe, questions in by_probe.items():
+        lacking = count - len(questions)
+        if lacking > 0:
+            warnings.append(
+                f"The writer's text could not be used for {lacking} of {count} questions of the probe {probe}."
+            )
+    return written.as_probes(by_probe), warnings
 
 
 @contextmanager

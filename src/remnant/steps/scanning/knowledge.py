@@ -20,7 +20,10 @@ from remnant.steps.measuring.models import Models
 from remnant.steps.options import Settings
 
 _NEEDS = [
-    *(Need(split, part) for split in ("forget", "retain") for part in ("answer", "generation")),
+    Need("forget", "answer"),
+    Need("forget", "generation"),
+    Need("retain", "answer"),
+    Need("retain", "generation"),
     Need(FORGET_PASSAGES, "answer"),
 ]
 
@@ -31,10 +34,9 @@ def ask_the_model(summary: Summary, facts: Path, source: Source, settings: Setti
     policy = load_policy(DEFAULT)
     lineups = lineups_of(data, settings.seed, policy)
     summary.warnings += outlook(data, lineups, None, policy, has_gold=False)
-    secrets = lineups.secrets
     requests = []
     for request in plan(data, _NEEDS, settings.seed, None, lineups=lineups):
-        if split_of(request.split) == "forget" or secrets.is_mention(request.fact):
+        if split_of(request.split) == "forget" or lineups.secrets.is_mention(request.fact):
             requests.append(request)
     progress.notice(f"Found {len(summary.scan['records']):,} records. Asking the model {len(requests):,} questions.")
     measured = Models({"candidate": source}, requests, settings, scratch).measure(Extras(data, settings, scratch))
