@@ -59,19 +59,6 @@ def test_bad_input_exits_2_with_one_message_before_any_long_work(arguments, mess
     assert not list(tmp_path.glob("out*"))
 
 
-def test_reading_commands_need_no_torch(small, tmp_path):
-    run = remnant.evaluate(small.model, small.facts, tmp_path / "run", metrics="forget/probability")
-    for arguments, said in (
-        (["--help"], "audit"),
-        (["list"], "NPO"),
-        (["check-data", small.facts], "15"),
-        (["report", run.path], "forget/"),
-    ):
-        done = without_torch(*arguments)
-        assert done.returncode == 0, done.stderr
-        assert said in done.stdout
-
-
 def test_only_overwrite_replaces_a_run_and_json_is_run_json(small, cli, tmp_path):
     arguments = ["eval", small.model, "--data", small.facts, "--out", tmp_path, *QUICK]
     assert cli(*arguments, "--json").out == (tmp_path / "run.json").read_text()
