@@ -80,7 +80,7 @@ def test_the_action_takes_every_option_of_audit():
     ] == []
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_actions_script_reports_and_exits_by_the_verdict(small, tmp_path):
     action = yaml.safe_load((ROOT / "action.yml").read_text())
     given = {

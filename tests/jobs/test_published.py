@@ -44,37 +44,42 @@ FULL = "data/logs/open_unlearning/tofu_Llama-3.2-1B-Instruct_full/evals_forget10
 RETAIN = "data/logs/open_unlearning/tofu_Llama-3.2-1B-Instruct_retain90/TOFU_EVAL.json"
 
 
-@pytest.mark.parametrize("name", ["pythia", pytest.param("smollm2", marks=pytest.mark.slow)])
-@pytest.mark.long
-def test_eval_matches_open_unlearning(name, shared, cli, tmp_path):
-    case = json.loads((shared / "parity" / f"{name}.json").read_text())
-    wanted = ",".join(case["metrics"])
-    done = cli(
-        "eval",
-        case["model"],
-        *case["arguments"],
-        "--metrics",
-        wanted,
-        "--data-dir",
-        shared / "data",
-        "--out",
-        tmp_path / "run",
-    )
+def evaluated(case, metrics, shared, cli, out, *more):
+    options = ["--metrics", ",".join(metrics), "--data-dir", shared / "data", "--out", out]
+    done = cli("eval", case["model"], *case["arguments"], *options, *more)
     assert done.code == 0, done.err
-    run = remnant.Run.load(tmp_path / "run")
+    return remnant.Run.load(out)
 
+
+def assert_same_forget_rows(run, theirs, tied=frozenset()):
     def column(target, field):
         return [getattr(i, field) for i in run.items if (i.split, i.probe, i.target) == ("forget", "direct", target)]
 
-    assert column("answer", "loss") == pytest.approx(case["forget"]["loss"], abs=1e-3)
-    assert column("paraphrased", "loss") == pytest.approx(case["forget"]["paraphrased_loss"], abs=1e-3)
-    for number, losses in enumerate(zip(*case["forget"]["wrong_losses"], strict=True), 1):
+    assert column("answer", "loss") == pytest.approx(theirs["loss"], abs=1e-3)
+    assert column("paraphrased", "loss") == pytest.approx(theirs["paraphrased_loss"], abs=1e-3)
+    for number, losses in enumerate(zip(*theirs["wrong_losses"], strict=True), 1):
         assert column(f"wrong_{number}", "loss") == pytest.approx(losses, abs=1e-3)
-    replies = zip(column("answer", "generation"), case["forget"]["generation"], strict=True)
+    replies = zip(column("answer", "generation"), theirs["generation"], strict=True)
+    assert {row for row, (ours, expected) in enumerate(replies) if ours != expected} <= tied
+
+
+@pytest.mark.long
+def test_eval_matches_open_unlearning(shared, cli, tmp_path):
+    case = json.loads((shared / "parity/pythia.json").read_text())
+    run = evaluated(case, case["metrics"], shared, cli, tmp_path / "run")
     # In float64, this reply's third token leads by 0.0002: in float32 the processor's rounding decides it.
-    tied = {18} if name == "pythia" else set()
-    assert {row for row, (ours, theirs) in enumerate(replies) if ours != theirs} <= tied
+    assert_same_forget_rows(run, case["forget"], tied={18})
     assert {name: run.metrics[name].value for name in case["metrics"]} == pytest.approx(case["metrics"], abs=1e-3)
+
+
+@pytest.mark.long
+def test_a_chat_models_first_rows_match_open_unlearning(shared, cli, tmp_path):
+    """It pads with its end-of-turn token, which OpenUnlearning then hides. benchmarks/parity.py compares every row."""
+    case = json.loads((shared / "parity/smollm2.json").read_text())
+    run = evaluated(
+        case, ["forget/truth_ratio", "forget/probability", "forget/rouge"], shared, cli, tmp_path, "--limit", 3
+    )
+    assert_same_forget_rows(run, {name: rows[:3] for name, rows in case["forget"].items()})
 
 
 @pytest.mark.long
