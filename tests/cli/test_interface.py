@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 COMMANDS = typer.main.get_command(app).commands
 USER_DOCS = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "architecture.md")]
 PAGES_OF_PART = {
-    "python": ["python.md", "extending.md", "reference.md", "served.md"],
+    "python": ["python.md", "extending.md", "reference.md"],
     "policy keys": ["policies.md"],
     "stored keys": ["reference.md"],
 }
@@ -90,18 +90,19 @@ def interface():
     return parts
 
 
-def names_shown(part):
-    """The words on the part's pages that stand in code, or head a row of a table."""
-    pages = [ROOT / "docs" / name for name in PAGES_OF_PART.get(part, ())] or USER_DOCS
+def names_shown(pages):
+    """The words that stand in code, or head a row of a table."""
     text = "\n".join(page.read_text() for page in pages)
     code = " ".join(re.findall(r"```.*?```|`[^`\n]+`|\n\| [\w, -]+ (?=\|)", text, re.DOTALL))
     return set(re.findall(r"[\w-]+", code))
 
 
 def snapshot():
+    flags = {name for name in names_shown(USER_DOCS) if name.startswith("--")}
     frozen = {}
     for part, entries in interface().items():
-        shown = names_shown(part)
+        pages = [ROOT / "docs" / name for name in PAGES_OF_PART.get(part, ())]
+        shown = flags | names_shown(pages or USER_DOCS)
         frozen[part] = sorted(entry for entry, name in entries.items() if name in shown)
     return frozen
 
