@@ -22,6 +22,7 @@ from remnant.scan.vocabulary import Vocabulary
 MOST_CONSIDERED = 200  # names, from the first on
 NEAR = 200  # characters
 LABEL_WORDS = 2  # the words before a name or a value that say what it is, as "first name" does
+_WORDS_OF_A_TITLE = 1  # they may stand beside a name that fills its cell
 _PROSE_OR_A_FIELD = regex.compile(r"\b\p{Ll}{2}|[:@]")
 
 
@@ -46,30 +47,45 @@ class Cast:
         self._vocabulary = vocabulary
         self._roles: dict[Name, str | None] = {}
 
+    @property
+    def her_name(self) -> Name:
+        """Where she is first named."""
+        return self.hers[0]
+
     @cached_property
     def others(self) -> list[Name]:
         """Everybody else, without the guesses that are more likely a heading or a firm."""
         return [name for name in self._possible_others if not name.is_guess or self._is_likely_a_person(name)]
 
     @cached_property
+    def their_words(self) -> set[str]:
+        """The folded words of everybody else's names."""
+        return set(self.reading.folded(*self.others))
+
+    @cached_property
     def _possible_others(self) -> list[Name]:
-        subjects = {name.person for name in self.hers}
-        names = [name for name in self.reading.names if name.form in (None, Form.FULL) and name.person not in subjects]
+        subject = self.her_name.person if self.hers else None
+        names = [name for name in self.reading.names if name.form in (None, Form.FULL) and name.person != subject]
         names = [name for name in names if not self._is_hers_again(name, names)]
         alike = list(self._in_cells_like_hers())
         names = [*alike, *apart_from(names, alike)]
         return sorted(apart_from(names, self.hers), key=place_of)
+
+    @cached_property
+    def _people(self) -> set[str]:
+        return {name.person for name in (*self.hers, *self._possible_others)}
 
     def _is_hers_again(self, name: Name, names: Sequence[Name]) -> bool:
         """As "Ms Lee" is after "Ann Lee", unless the record has a Bo Lee too."""
         if not self.hers:
             return False
         reading = self.reading
-        her_name = self.hers[0]
+        her_name = self.her_name
         if start_of(name) < start_of(her_name) or name.person not in reading.folded(her_name):
             return False
-        if any(name.person in other.person and name.person != other.person for other in names[:MOST_CONSIDERED]):
-            return False
+        for other in names[:MOST_CONSIDERED]:
+            if name.person in other.person and name.person != other.person:
+                return False
         title = reading.word_before(name)
         gender = reading.pronoun(name.cell, title) if title else None
         first_name = fold(reading.text_of(her_name).split()[0])
@@ -83,8 +99,10 @@ class Cast:
             return
         her_paths = set(map(reading.path_of, self.hers))
         for cell, (path, _, is_key) in enumerate(reading.cells):
-            is_a_field = path and isinstance(path[-1], str) and not is_key and not reading.is_turn(path[:-1])
-            if not is_a_field or path in her_paths or self._column(cell) not in columns:
+            is_a_field = path and isinstance(path[-1], str) and not is_key
+            if not is_a_field or reading.is_turn(path[:-1]):
+                continue
+            if path in her_paths or self._column(cell) not in columns:
                 continue
             plain = reading.plains[cell]
             if 0 < len(plain.words) <= LONGEST_NAME:
@@ -99,7 +117,7 @@ class Cast:
         if self.fills_its_cell(name) or not reading.plains[name.cell].has_case or self.role(name):
             return True
         beside = self._rest_of_sentence(name)
-        has_her_markup = beside.strip() and self.hers and beside == self._rest_of_sentence(self.hers[0])
+        has_her_markup = beside.strip() and self.hers and beside == self._rest_of_sentence(self.her_name)
         if has_her_markup or _PROSE_OR_A_FIELD.search(beside):
             return True
         # A line of capitalised words is mostly a letterhead or an address.
@@ -118,14 +136,13 @@ class Cast:
         return f"{text[start : name.start]} {text[name.end : end]}"
 
     def fills_its_cell(self, name: Name) -> bool:
-        """A title may stand beside it."""
-        words_beside = len(self.reading.plains[name.cell].words) - len(self.reading.folded(name))
-        return words_beside <= 1
+        plain = self.reading.plains[name.cell]
+        words_beside = len(plain.words) - plain.count_words(name.start, name.end)
+        return words_beside <= _WORDS_OF_A_TITLE
 
     def role(self, name: Name) -> str | None:
         if name not in self._roles:
-            is_alone = all(other.person == name.person for other in (*self.hers[:1], *self._possible_others))
-            role = role_of(self.reading, name, is_alone)
+            role = role_of(self.reading, name, is_alone=self._people <= {name.person})
             if name.form is None and role != RELATION and self._vocabulary.is_staff(name.person):
                 role = STAFF
             self._roles[name] = role
@@ -172,7 +189,7 @@ class Cast:
         if not (name.is_guess and self.hers):
             return False
         reading = self.reading
-        her_name = self.hers[0]
+        her_name = self.her_name
         slot = self.slot(name)
         speaker = reading.speaker_of(name)
         if reading.speaker_of(her_name) in (USER, TOOL) or speaker in (ASSISTANT, TOOL):

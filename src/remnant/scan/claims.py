@@ -1,6 +1,6 @@
 """What linking passes on to editing and to the facts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from remnant.scan.cast import Cast
@@ -45,6 +45,17 @@ class Found:
     shared: dict[str, Value] = field(default_factory=dict)  # by key: in the subject's records, and not theirs alone
     witnesses: list[Reading] = field(default_factory=list)  # kept records that hold those
     wanted: list[Value] = field(default_factory=list)  # the values that may link more records
+
+    @property
+    def mentions(self) -> list[Reading]:
+        return [claim.reading for claim in self.claims if not claim.is_own]
+
+    @property
+    def unsure(self) -> list[Reading]:
+        return [claim.reading for claim in self.either]
+
+    def unshared(self, values: Iterable[Value]) -> list[Value]:
+        return [value for value in values if value.key not in self.shared]
 
 
 @dataclass

@@ -12,7 +12,7 @@ from remnant.records.notes import Notes
 from remnant.scan.claims import Claim
 from remnant.scan.reading import Reading, is_prose
 from remnant.scan.spans import Cut, merged
-from remnant.scan.text import Plain, ends_a_line
+from remnant.scan.text import BLANK_LINE, Plain, ends_a_line
 
 _REMOVED = "[removed]"
 _TOKEN_IDS = ("input_ids", "token_ids")
@@ -62,7 +62,7 @@ def _is_emptied(reading: Reading, texts: dict[int, str]) -> bool:
     """Whether all of the record's prose is cut, and it names nobody but subjects."""
     if reading.record.is_metadata or not all(name.form for name in reading.names):
         return False
-    prose = [cell for cell, plain in enumerate(reading.plains) if is_prose(plain) and not reading.cells[cell].is_key]
+    prose = [cell for cell, plain in reading.without_keys().items() if is_prose(plain)]
     return bool(prose) and all(texts.get(cell) == _REMOVED for cell in prose)
 
 
@@ -107,7 +107,7 @@ def _close_the_gap(text: str, raw: str, offset: int) -> tuple[str, int]:
     match = regex.match(r"\s*" if began_a_line else r"[^\S\r\n]*", raw, pos=offset)
     gap = match[0] if match else ""
     offset += len(gap)
-    ended_a_paragraph = began_a_line and gap.count("\n") > 1
+    ended_a_paragraph = BLANK_LINE.search(gap)
     if ended_a_paragraph and text.strip():
         text = text.rstrip() + gap
     if offset == len(raw):

@@ -30,7 +30,7 @@ class Gender:
 
 def _first_gender(cast: Cast) -> str | None:
     """That of the title before the name, or of the first pronoun after it."""
-    name = cast.hers[0]
+    name = cast.her_name
     plain = cast.reading.plains[name.cell]
     word_before = max(0, plain.first_word_from(name.start) - 1)
     for word in plain.words[word_before:]:

@@ -34,7 +34,10 @@ class Holders:
 
     def __getitem__(self, value: Value) -> list[Held]:
         """An address's key is only its street, so one in another flat or town is left out here."""
-        return [held for held in self._held[value.keys] if value.field != ADDRESS or value.is_same(held.value)]
+        places = self._held[value.keys]
+        if value.field != ADDRESS:
+            return places
+        return [held for held in places if value.is_same(held.value)]
 
     def add(self, readings: Sequence[Reading], values: Iterable[Value]) -> None:
         """Looks for the earlier values in the new records, and for the new values in all records."""

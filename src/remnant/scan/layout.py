@@ -6,10 +6,9 @@ from typing import NamedTuple
 import regex
 
 from remnant.scan.cues import NAME_WORDS, words_of
-from remnant.scan.text import Bounds, Plain
+from remnant.scan.text import BLANK_LINE, Bounds, Plain
 
 LONGEST_HEADING = 3  # words beside the name
-_BLANK_LINE = regex.compile(r"\n[^\S\n]*\n")
 _BULLET = regex.compile(r"(?m)(?<=^( *))[-*•] ")
 _LABEL = regex.compile(r"([^:\n]{1,30}):")
 
@@ -51,7 +50,7 @@ class Layout:
         label_words = set(words_of(label[1])) if label else set()
         bullet = _BULLET.match(text, start)
         indent = len(bullet[1]) if bullet else None
-        is_a_new_paragraph = _BLANK_LINE.search(text, done, start) is not None
+        is_a_new_paragraph = BLANK_LINE.search(text, done, start) is not None
 
         leaves_her_paragraph = is_a_new_paragraph and not self._is_under_her_heading
         leaves_her_item = indent is not None and self._her_indent is not None and indent <= self._her_indent
@@ -80,7 +79,8 @@ class Layout:
     def _is_a_heading(self, sentence: Bounds, names: Sequence[Mark]) -> bool:
         plain = self._plain
         start, end = sentence
-        words_beside = len(plain.words_in(start, end)) - len(plain.words_in(names[0].start, names[-1].end))
+        words_of_names = plain.count_words(names[0].start, names[-1].end)
+        words_beside = plain.count_words(start, end) - words_of_names
         return words_beside <= LONGEST_HEADING and plain.text[end - 1] not in ".>"
 
     def fields_above(self, start: int) -> Bounds | None:

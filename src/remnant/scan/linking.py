@@ -23,6 +23,7 @@ from remnant.scan.vocabulary import MAJORITY
 
 _SHORTEST_ALONE = 3  # letters of a first name or a surname, for it to be cut where it stands alone
 _SHORTEST_ALONE_IN_OTHER_SCRIPTS = 2
+_LABEL_AND_VALUE = 2  # the cells of a row that holds one field
 _FILED = "its file or its sheet is named after the subject"
 _EITHER = "it is the subject's or a namesake's"
 _NAMESAKE = "it seems to be a namesake's"
@@ -57,7 +58,7 @@ class _ByName:
         self._gender = Gender(case.subject.name, self._own_records)
 
     def _her_names(self, reading: Reading, *forms: Form) -> list[Name]:
-        return [name for name in reading.names if name.person == self._case.subject.key and name.form in forms]
+        return [name for name in reading.names_of(self._case.subject.key) if name.form in forms]
 
     def link_full_names(self) -> None:
         for cast in self._with_full_name:
@@ -103,7 +104,7 @@ class _ByName:
             return was_asked or owners.is_plainly_hers(cast) or self._case.should_cut(reading, _BY_ORDER)
         if reading.record.is_metadata or (owners.is_cued(cast) and cast.owner not in cast.hers):
             return False
-        serves = cast in self._serving or cast.role(cast.hers[0]) == STAFF
+        serves = cast in self._serving or cast.role(cast.her_name) == STAFF
         return self._case.should_cut(reading, _SERVES if serves else _NOT_ALONE, default=False)
 
     def _speaks_of_another(self, cast: Cast) -> bool:
@@ -115,8 +116,8 @@ class _ByName:
     def _lone_words_of_her_name(self, cast: Cast) -> Iterator[Name]:
         """Her first name or her surname alone, unless somebody else in the record has it too."""
         reading = cast.reading
-        words = set(self._case.subject.words).difference(reading.folded(*cast.others))
-        finder = Finder((word, word) for word in words if _can_stand_alone(word))
+        words = set(self._case.subject.words) - cast.their_words
+        finder = Finder((word, word) for word in filter(_can_stand_alone, words))
         names = []
         for cell, plain in enumerate(reading.plains):
             for first, after, word in finder.whole_words(plain):
@@ -136,10 +137,10 @@ def _require_a_person_to_a_row(cast: Cast) -> None:
     reading = cast.reading
     record = reading.record
     cells = list(reading.text_cells())
-    if len(cells) <= 1 or record.is_metadata or not isinstance(record.value, dict):
+    if len(cells) < _LABEL_AND_VALUE or record.is_metadata or not isinstance(record.value, dict):
         return
     label = reading.plains[cells[0]].folded
-    if len(label) <= LABEL_WORDS and NAME_WORDS.ending(label) and cast.fills_its_cell(cast.hers[0]):
+    if len(label) <= LABEL_WORDS and NAME_WORDS.ending(label) and cast.fills_its_cell(cast.her_name):
         raise InputError(f"{record.origin}: this table seems to have a field to a row. Give it with a person to a row.")
 
 
@@ -163,10 +164,10 @@ def _link_by_file(case: Case, named: Sequence[Reading]) -> None:
 def _without_namesakes(case: Case) -> Found:
     found = case.found
     claims = sorted(case.claims.values(), key=lambda claim: claim.reading.record.place)
-    given = list(case.subject.values)
+    given = case.subject.values.copy()
     for value in case.subject.values:  # the records may spell it so that it has more keys
         given += [held.value for held in case.holders[value]]
-    theirs, either = namesakes.apart(case.subject, claims, given, found.shared)
+    theirs, either = namesakes.apart(found, claims, given)
     theirs = [claim for claim in theirs if not case.should_cut(claim.reading, _NAMESAKE, default=False)]
     set_aside = {*theirs, *either}
     found.claims = [claim for claim in claims if claim not in set_aside]

@@ -80,6 +80,10 @@ class Parts(NamedTuple):
     def surname(self) -> str:
         return self.words[-1]
 
+    @property
+    def is_one_word(self) -> bool:
+        return len(self.words) == 1
+
 
 class Match(NamedTuple):
     first: int  # the index of its first word
@@ -96,7 +100,12 @@ def stem(word: str) -> str:
 def is_inflected(form: str, word: str, least_shared: int = 0) -> bool:
     """Whether `form` is `word` with another ending."""
     shared = Prefix.similarity(form, word)
-    return shared >= max(least_shared, len(stem(word))) and len(form) - shared <= _LONGEST_ENDING
+    has_its_stem = shared >= max(least_shared, len(stem(word)))
+    return has_its_stem and len(form) - shared <= _LONGEST_ENDING
+
+
+def _is_a_capital_letter(word: str) -> bool:
+    return len(word) == 1 and word.isupper()
 
 
 class Surroundings:
@@ -119,8 +128,8 @@ class Surroundings:
         if order == Order.REVERSED and is_one_word and len(text) < UNMISTAKABLE:
             return None
         if self.plain.has_case and _ALL_LOWER_CASE.fullmatch(text) and self._are_ordinary_words(first, after):
-            return Form.SIMILAR if len(parts.words) > 1 else None  # "the onions will brown"
-        if len(parts.words) == 1:
+            return None if parts.is_one_word else Form.SIMILAR  # "the onions will brown"
+        if parts.is_one_word:
             return Form.FULL
         if self._is_in_a_longer_name(first, after) or self._may_be_anothers(first, after, parts, order):
             return Form.SIMILAR
@@ -149,7 +158,7 @@ class Surroundings:
         return self.language().rank(self.plain.folded[word])
 
     def _are_ordinary_words(self, first: int, after: int) -> bool:
-        limit = ORDINARY if after - first > 1 else UNLISTED
+        limit = UNLISTED if after - first == 1 else ORDINARY
         return all(self._rank(word) < limit for word in range(first, after))
 
     def _is_like_a_name(self, word: int) -> bool:
@@ -192,8 +201,9 @@ class Surroundings:
         if order == Order.TAIL:
             return True
         plain = self.plain
-        follows_a_name = plain.gap_before(first) == " " and self._is_like_a_name(first - 1)
-        if follows_a_name and is_given_name(plain.folded[first - 1]) and self._rank(first - 1) > GRAMMAR:
+        before = first - 1
+        follows_a_name = plain.gap_before(first) == " " and self._is_like_a_name(before)
+        if follows_a_name and is_given_name(plain.folded[before]) and self._rank(before) > GRAMMAR:
             return True
         if order == Order.FIRST_SURNAME:
             return self._goes_on_with_a_name(after)
@@ -233,7 +243,7 @@ class Surroundings:
         is_in_a_word = not gap and first > 0 and plain.folded[before].isalpha()
         if is_in_a_word or (plain.has_case and plain.spelled(first).islower()):
             return
-        follows_an_initial = gap == ". " and len(plain.spelled(before)) == 1 and plain.spelled(before).isupper()
+        follows_an_initial = gap == ". " and _is_a_capital_letter(plain.spelled(before))
         if follows_an_initial or (gap in (" ", "-") and self._is_like_a_name(before)):
             yield Match(before, after, Form.WITH_ANOTHER)
             for word in range(max(0, first - _PARTNER_WITHIN), before):  # "Ann and Bo Lee"

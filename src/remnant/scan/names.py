@@ -22,7 +22,7 @@ from remnant.scan.name_forms import (
     is_inflected,
     stem,
 )
-from remnant.scan.text import UNSPACED, Plain, fold
+from remnant.scan.text import BLANK_LINE, UNSPACED, Plain, fold
 
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe"})
 _WORDS_OF_A_NAME = 2  # a first name and a surname
@@ -52,8 +52,13 @@ def name_words(name: str) -> list[str]:
     if comma:
         name = f"{given} {surname}"
     words = [word for word in name.split() if fold(word)]
-    has_a_title = len(words) > _WORDS_OF_A_NAME and fold(words[0]) in TITLES and len(words[0]) <= _LONGEST_TITLE
-    return words[1:] if has_a_title else words
+    if len(words) > _WORDS_OF_A_NAME and _is_a_title(words[0]):
+        return words[1:]
+    return words
+
+
+def _is_a_title(word: str) -> bool:
+    return fold(word) in TITLES and len(word) <= _LONGEST_TITLE
 
 
 def _parts_of(name: str) -> Iterator[Parts]:
@@ -71,7 +76,7 @@ def _parts_of(name: str) -> Iterator[Parts]:
 def _spellings(parts: Parts) -> Iterator[tuple[str, Order]]:
     words = parts.words
     yield "".join(words), Order.GIVEN
-    if parts.is_unspaced or len(words) == 1:
+    if parts.is_unspaced or parts.is_one_word:
         return
     for split in range(1, len(words)):
         yield "".join(words[split:] + words[:split]), Order.REVERSED
@@ -92,7 +97,7 @@ class Names:
         for name in names:
             for parts in _parts_of(name):
                 whole += [(spelling, (parts, order)) for spelling, order in _spellings(parts)]
-                if len(parts.words) > 1:
+                if not parts.is_one_word:
                     surname = parts.surname if parts.is_unspaced else stem(parts.surname)
                     stems.append((surname, parts))
         self._whole = Finder(whole)
@@ -142,15 +147,9 @@ class Names:
             first = _word_around(plain, start)
             after = _word_around(plain, end - 1) + 1
             extra_letters = sum(map(len, plain.folded[first:after])) - (end - start)
-            if extra_letters:
-                is_unmistakable = after - first == 1 and end - start >= UNMISTAKABLE and len(parts.words) > 1
-                is_a_prefix = end in plain.word_at and extra_letters <= _LONGEST_PREFIX
-                is_an_s = start in plain.word_at and extra_letters == 1 and plain.letters[end] == "s"
-                has_a_prefix = is_a_prefix and _ATTACHES_PREFIXES.match(parts.given)
-                is_a_genitive = is_an_s and surroundings.language().code != "en"
-                if not (is_unmistakable or has_a_prefix or is_a_genitive):
-                    continue
-            if not are_close(plain, first, after):
+            is_the_name = not extra_letters or _may_have_affix(surroundings, parts, start, end, extra_letters)
+            is_in_a_user_name = after - first == 1 and end - start >= UNMISTAKABLE and not parts.is_one_word
+            if not (is_the_name or is_in_a_user_name) or not are_close(plain, first, after):
                 continue
             if form := surroundings.form_of(first, after, parts, order):
                 yield Match(first, after, form), parts.key
@@ -167,6 +166,15 @@ class Names:
             if (is_exact and are_close(plain, first, after)) or is_inflected(plain.folded[first], parts.surname):
                 for match in surroundings.around_the_surname(first, after, parts, is_exact):
                     yield match, parts.key
+
+
+def _may_have_affix(surroundings: Surroundings, parts: Parts, start: int, end: int, extra_letters: int) -> bool:
+    """Whether the letters of its words that are not the name's may be an attached "and" or "to", or a genitive."""
+    plain = surroundings.plain
+    if end in plain.word_at:
+        return extra_letters <= _LONGEST_PREFIX and bool(_ATTACHES_PREFIXES.match(parts.given))
+    ends_in_s = extra_letters == 1 and plain.letters[end] == "s"
+    return ends_in_s and surroundings.language().code != "en"
 
 
 def _precedence(keyed: tuple[Match, str]) -> tuple[int, int, Match, str]:
@@ -229,4 +237,4 @@ class _Fields:
         start = min(first.end, last.end)
         end = max(first.start, last.start)
         between = self._plains[first.cell].text[start:end]
-        return between.count("\n") <= _LINES_APART and not regex.search(r"\n\s*\n", between)
+        return between.count("\n") <= _LINES_APART and not BLANK_LINE.search(between)

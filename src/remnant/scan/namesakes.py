@@ -1,14 +1,13 @@
 """Telling apart people who have one name: their records give different phones or the like, and share no value."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from remnant.errors import InputError
-from remnant.scan.claims import Claim
+from remnant.scan.claims import Claim, Found
 from remnant.scan.cues import BIRTH, CHANGES, NATIONAL_ID
 from remnant.scan.keys import is_a_persons_id
-from remnant.scan.subjects import Subject
 from remnant.scan.values import ONE_EACH, Value
 
 _SHORTEST_TELLING_WORD = 4  # letters
@@ -33,14 +32,13 @@ class _Group:
         return min(records, key=lambda record: record.place).origin
 
 
-def apart(
-    subject: Subject, claims: Sequence[Claim], given: Sequence[Value], shared: Collection[str]
-) -> tuple[list[Claim], list[Claim]]:
-    """(a namesake's claims, those that could be either's). `shared` are the keys of values that tell nobody apart."""
+def apart(found: Found, claims: Sequence[Claim], given: Sequence[Value]) -> tuple[list[Claim], list[Claim]]:
+    """(a namesake's claims, those that could be either's). `given` are the values that the user says are hers."""
+    subject = found.subject
     lasting = [value for value in given if not (subject.is_remembered and value.is_key)]  # she may have a new account
     hers = _Group(keys=_keys(given), fields=_fields(lasting))
     unmatched = []
-    for group in _groups(claims, shared):
+    for group in _groups(claims, found):
         if group.keys & hers.keys:
             hers.take(group)
         else:
@@ -112,21 +110,22 @@ def _fields(values: Iterable[Value]) -> set[str]:
     return fields
 
 
-def _group_of(claim: Claim, shared: Collection[str]) -> _Group:
-    values = [value for value in claim.values if (value.links or value.field == BIRTH) and value.key not in shared]
+def _group_of(claim: Claim, found: Found) -> _Group:
+    values = [value for value in found.unshared(claim.values) if value.links or value.field == BIRTH]
     group = _Group([claim], _keys(values))
     if claim.is_own:
         # "Her new number" is no sign of a second person.
-        group.fields = _fields(value for value in values if not CHANGES.last_in(claim.reading.lead(value)))
+        usual = [value for value in values if not CHANGES.last_in(claim.reading.lead(value))]
+        group.fields = _fields(usual)
     return group
 
 
-def _groups(claims: Sequence[Claim], shared: Collection[str]) -> list[_Group]:
+def _groups(claims: Sequence[Claim], found: Found) -> list[_Group]:
     """The claims, joined wherever two hold the same value. The largest group takes in the others, for speed."""
     by_key: dict[str, _Group] = {}
     groups: dict[_Group, None] = {}  # an ordered set
     for claim in claims:
-        new = _group_of(claim, shared)
+        new = _group_of(claim, found)
         related = [by_key[key] for key in sorted(new.keys) if key in by_key]
         by_key |= dict.fromkeys(new.keys, new)
         joining = dict.fromkeys([*related, new])

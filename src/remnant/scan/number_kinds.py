@@ -14,6 +14,7 @@ PHONE_DIGITS = range(7, 16)
 _NATIONAL_PHONE_DIGITS = range(9, 12)
 _BARE_PHONE_DIGITS = 11  # as in 07700900123
 _CARD_DIGITS = range(15, 20)
+_COUNTRY_LETTERS = 2  # with which an IBAN begins
 _FEWEST_CHECKED_DIGITS = 4
 _SHORTEST_CHECKED = 9  # characters
 _SHORTEST_BARE_ID = 11  # a shorter run of digits passes some country's check by chance
@@ -70,7 +71,7 @@ def proven_field(text: str, digits: str) -> str | None:
         return PHONE
     if len(digits) < _FEWEST_CHECKED_DIGITS or len(text) < _SHORTEST_CHECKED:
         return None
-    if text[:2].isalpha() and _checker("iban").is_valid(text, check_country=False):
+    if text[:_COUNTRY_LETTERS].isalpha() and _checker("iban").is_valid(text, check_country=False):
         return IBAN
     if digits == fold(text) and len(digits) in _CARD_DIGITS and _checker("luhn").is_valid(digits):
         return CARD

@@ -11,6 +11,7 @@ from remnant.scan.reading import Reading
 from remnant.scan.spans import Cut
 
 BESIDE = "it stands beside the subject's name"
+_SMALLEST_TABLE = 2  # both columns and rows
 _PARTS_OF_A_NAME = ("first", "last", "given", "family", "middle", "full")
 
 
@@ -47,14 +48,15 @@ def _cells_of(reading: Reading, share: _Share, their_paths: set[Path]) -> Iterat
         path = reading.cells[cell].path
         if path[: len(share.path)] != share.path:
             continue
-        if not share.prefix or (reading.label(cell)[:1] == (share.prefix,) and path not in their_paths):
+        has_the_prefix = reading.label(cell)[:1] == (share.prefix,)
+        if not share.prefix or (has_the_prefix and path not in their_paths):
             yield _whole_cell(reading, cell)
 
 
 def _row_across_lists(reading: Reading, name: Name) -> Iterator[Cut]:
     """A table by its columns: {"name": [...], "phone": [...]}, with lists of one length."""
     match reading.path_of(name):
-        case [*steps, str(her_column), int(her_row)]:
+        case [*steps, str(), int(her_row)]:
             table = tuple(steps)
         case _:
             return
@@ -66,8 +68,8 @@ def _row_across_lists(reading: Reading, name: Name) -> Iterator[Cut]:
                 last_rows[column] = row
                 if row == her_row and reading.is_text(cell):
                     her_cells.append(cell)
-    is_a_table = len(last_rows) > 1 and len(set(last_rows.values())) == 1 and last_rows[her_column] != 0
-    if is_a_table:
+    lengths = {row + 1 for row in last_rows.values()}
+    if len(lengths) == 1 and min(len(last_rows), *lengths) >= _SMALLEST_TABLE:
         for cell in her_cells:
             yield _whole_cell(reading, cell)
 

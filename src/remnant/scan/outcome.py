@@ -16,7 +16,6 @@ from remnant.scan.claims import Found
 from remnant.scan.editing import Edits
 from remnant.scan.reading import Reading
 from remnant.scan.text import fold, unescaped
-from remnant.scan.values import PERSONAL
 
 _NEAREST = 5  # names to suggest
 _LEAST_LIKENESS = 60  # of 100
@@ -40,7 +39,7 @@ def with_records(findings: Sequence[Found], corpus: Corpus, notes: Notes, is_opt
 
 def _no_record(found: Found, corpus: Corpus) -> InputError:
     name = found.subject.name
-    set_aside = found.namesakes + [claim.reading for claim in found.either]
+    set_aside = found.namesakes + found.unsure
     if set_aside:
         return InputError(
             f"the records of {name} give other values than the identifiers ({set_aside[0].record.origin}), so they "
@@ -85,18 +84,17 @@ def warnings_about(found: Found) -> Iterator[str]:
             f"{len(found.namesakes)} records are taken for those of another {name}, and are kept "
             f"({_origins(found.namesakes)}). If they are the same person's, add a value from them as --identifier."
         )
-    if found.either:
-        either = [claim.reading for claim in found.either]
+    if found.unsure:
         yield (
-            f"{len(either)} records could be about either {name} ({_origins(either)}). They are left out of keep/, "
-            "and are not tested."
+            f"{len(found.unsure)} records could be about either {name} ({_origins(found.unsure)}). They are left out "
+            "of keep/, and are not tested."
         )
     if found.near:
         yield (
             f"{len(found.near)} records hold a part of the name {name}, or one like it ({_origins(found.near)}), and "
             "are kept. If one is about the subject, say so in review.csv."
         )
-    shared = {value.key: value.field for value in found.shared.values() if value.field in PERSONAL or value.is_key}
+    shared = {value.key: value.field for value in found.shared.values() if value.is_personal}
     if shared:
         fields = ", ".join(sorted(set(shared.values())))
         yield (
@@ -110,8 +108,8 @@ def actions(findings: Sequence[Found], edits: Edits) -> Iterator[dict[str, Any]]
     for found in findings:
         kinds = {
             "own": [claim.reading for claim in found.claims if claim.is_own],
-            "mention": [claim.reading for claim in found.claims if not claim.is_own],
-            "unsure": [claim.reading for claim in found.either],
+            "mention": found.mentions,
+            "unsure": found.unsure,
             "namesake": found.namesakes,
             "surname": found.near,
         }

@@ -25,8 +25,8 @@ def is_hers_alone(cast: Cast) -> bool:
     owner = cast.owner
     if reading.record.is_metadata:
         return False
-    if owner is None:  # staff have records of their own, which begin with them and name nobody else
-        return not cast.others and cast.role(cast.hers[0]) == STAFF and _opens_the_record(reading, cast.hers[0])
+    if owner is None:
+        return _is_her_staff_record(cast)
     if owner not in cast.hers:
         return False
     cells = (reading.cells[name.cell] for name in cast.hers)
@@ -46,7 +46,7 @@ def is_plainly_hers(cast: Cast) -> bool:
     """For a record that is hers alone: whether a cue says so, or she opens it and nobody else has a stake."""
     if is_cued(cast):
         return True
-    name = cast.hers[0]
+    name = cast.her_name
     opens_it = cast.reading.plains[name.cell].is_in_the_first_sentence(name.start)
     return opens_it and not any(map(cast.has_a_stake, cast.others))
 
@@ -63,12 +63,17 @@ def genders_of_others(cast: Cast) -> set[str | None]:
     return kinds.intersection(GENDERS)
 
 
-def _opens_the_record(reading: Reading, name: Name) -> bool:
-    plain = reading.plains[name.cell]
-    if not plain.is_in_the_first_sentence(name.start) or reading.speaker_of(name) in (ASSISTANT, SYSTEM, USER):
+def _is_her_staff_record(cast: Cast) -> bool:
+    """Staff have records of their own, which begin with them and name nobody else."""
+    name = cast.her_name
+    if cast.others or cast.role(name) != STAFF:
+        return False
+    plain = cast.reading.plains[name.cell]
+    is_in_a_chat = cast.reading.speaker_of(name) in (ASSISTANT, SYSTEM, USER)
+    if is_in_a_chat or not plain.is_in_the_first_sentence(name.start):
         return False
     _, end = plain.sentence_at(name.start)
-    return len(plain.words_in(name.end, end)) >= _SHORTEST_PREDICATE
+    return plain.count_words(name.end, end) >= _SHORTEST_PREDICATE
 
 
 def _has_an_equal(cast: Cast, owner: Name) -> bool:

@@ -35,8 +35,8 @@ class PartialNames:
             self._aliases.update(_aliases(cast))
         self._relatives = set()  # their first names
         for reading in named:
-            for name in reading.names:
-                if name.person == subject.key and is_a_relatives(reading, name):
+            for name in reading.names_of(subject.key):
+                if is_a_relatives(reading, name):
                     self._relatives.add(reading.folded(name)[0])
         self._relatives -= self._aliases
         self._is_common = is_common or len(self._relatives) >= _MANY_RELATIVES
@@ -72,7 +72,8 @@ class PartialNames:
         if capital_says_nothing and reading.language.rank(self._surname) < UNLISTED:  # it may be an ordinary word
             return False
         word = plain.first_word_from(name.start)
-        if plain.gap_before(word).strip().endswith(":") or "&" in plain.gap_before(word + 1):
+        follows_a_label = plain.gap_before(word).strip().endswith(":")
+        if follows_a_label or "&" in plain.gap_before(word + 1):
             return False
         beside = plain.text[start : name.start] + plain.text[name.end : end]
         return len(beside.split()) >= _FEWEST_IN_A_SENTENCE
@@ -83,12 +84,14 @@ def is_a_relatives(reading: Reading, name: Name) -> bool:
     if name.form != Form.SURNAME:
         return name.form == Form.WITH_ANOTHER
     labelled = [other for other in reading.names if NAME_WORDS.ending(reading.lead(other))]
-    return name in labelled and any(other.form is None and start_of(other) != start_of(name) for other in labelled)
+    if name not in labelled:
+        return False
+    return any(other.form is None and start_of(other) != start_of(name) for other in labelled)
 
 
 def _aliases(cast: Cast) -> Iterator[str]:
     """Peggy, of "Margaret Lee, who goes by Peggy" and of 'Margaret Lee ("Peggy")'."""
-    name = cast.hers[0]
+    name = cast.her_name
     plain = cast.reading.plains[name.cell]
     first = plain.first_word_from(name.start)
     after = min(len(plain.words), first + _ALIAS_WITHIN)

@@ -43,7 +43,8 @@ class _Candidate:
         self._first = first
         self._lead = lead
         self._language = language
-        self._has_case = plain.has_case or (plain.spelled(first).istitle() and len(plain.words) <= LONGEST_NAME)
+        may_fill_the_cell = len(plain.words) <= LONGEST_NAME
+        self._has_case = plain.has_case or (may_fill_the_cell and plain.spelled(first).istitle())
         has_a_cue = ROLES.ending(lead) or INTRODUCTIONS.ending(lead)
         self._is_cued = bool(has_a_cue) and "." not in plain.gap_before(first)
         # Vietnamese names are everyday words. English and German give capitals to other words too.

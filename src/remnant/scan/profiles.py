@@ -21,7 +21,7 @@ from remnant.scan.remembered import identifiers_of
 from remnant.scan.search import Files, Search, recognize
 from remnant.scan.spans import Cut, inside, merged
 from remnant.scan.text import fold
-from remnant.scan.values import PERSONAL, Value
+from remnant.scan.values import Value
 from remnant.scan.vocabulary import Rarity, Vocabulary
 
 MOST_PEER_RECORDS = 1000
@@ -77,7 +77,7 @@ def of_subject(found: Found, vocabulary: Vocabulary) -> Profile:
     spelled = _usual_spelling(name, claims) if found.subject.is_named else None
     profile = Profile(name, spelled, identifiers=identifiers_of(found))
     for claim in claims:
-        secrets = _secret_values((value for value in claim.values if value.key not in found.shared), rarity)
+        secrets = _secret_values(found.unshared(claim.values), rarity)
         secrets += _rare_words(claim.reading, rarity, name)
         if claim.is_own:
             profile.records.append(Told(claim.reading.record, secrets))
@@ -87,7 +87,7 @@ def of_subject(found: Found, vocabulary: Vocabulary) -> Profile:
 
 
 def _her_name_in(claim: Claim) -> str:
-    return claim.reading.text_of(claim.cast.hers[0]) if claim.cast.hers else ""
+    return claim.reading.text_of(claim.cast.her_name) if claim.cast.hers else ""
 
 
 def _usual_spelling(name: str, claims: Iterable[Claim]) -> str:
@@ -116,11 +116,11 @@ def _mention(claim: Claim, secrets: list[Value]) -> Mention:
 def _joined_across_spaces(reading: Reading, cuts: Iterable[Cut]) -> list[Cut]:
     joined: list[Cut] = []
     for cut in merged(cuts):
-        last = joined[-1] if joined else None
-        if last and last.cell == cut.cell and reading.plains[cut.cell].text[last.end : cut.start].isspace():
-            joined[-1] = last._replace(end=cut.end)
-        else:
-            joined.append(cut)
+        if joined and joined[-1].cell == cut.cell:
+            between = Cut(cut.cell, joined[-1].end, cut.start)
+            if reading.text_of(between).isspace():
+                cut = cut._replace(start=joined.pop().start)
+        joined.append(cut)
     return joined
 
 
@@ -149,7 +149,7 @@ def of_kept_people(search: Search, findings: Sequence[Found], edits: Edits) -> l
     mentions = []
     for found in findings:
         related += found.witnesses + found.namesakes
-        mentions += [claim.reading for claim in found.claims if not claim.is_own]
+        mentions += found.mentions
     by_place = {reading.record.place: reading for reading in related + mentions + search.sample}
     subjects = {found.subject.key for found in findings}
     profiles = []
@@ -199,7 +199,7 @@ def of_peers(
 def _without_subjects(readings: Iterable[Reading], findings: Sequence[Found], notes: Notes) -> Iterator[Reading]:
     their_values = []
     for found in findings:
-        their_values += [value for value in found.wanted if value.key not in found.shared]
+        their_values += found.unshared(found.wanted)
     wanted = Wanted(their_values)
     for reading in readings:
         is_named = any(name.form not in (None, Form.WITH_ANOTHER) for name in reading.names)
@@ -216,7 +216,10 @@ def _trained_on(people: Sequence[tuple[str | None, Sequence[Cast]]], training: F
         traces = [fold(name)] if name else _traces_of(casts)
         for needle in traces:
             owners[needle].add(index)
-    needles = {needle: str(min(indices)) for needle, indices in owners.items() if len(indices) == 1}
+    needles = {}
+    for needle, indices in owners.items():
+        if len(indices) == 1:  # what two of them share says nothing of either
+            needles[needle] = str(indices.pop())
     only_counted = dict.fromkeys(needles.values(), 0)  # with a limit of 0, no record is sent back
     hits = training.search("searching for the peers", Query(needles=tuple(needles.items()), limits=only_counted))
     return set(map(int, hits.counts))
@@ -226,7 +229,7 @@ def _traces_of(casts: Sequence[Cast]) -> Iterator[str]:
     """Folded texts by which somebody with no name is known."""
     for cast in casts:
         for value in cast.reading.values:
-            if value.is_key or (value.links and value.field in PERSONAL):
+            if value.links and value.is_personal:
                 yield value.key
         longest = max((plain.letters for plain in cast.reading.plains), key=len, default="")
         if len(longest) >= _SHORTEST_COPY:

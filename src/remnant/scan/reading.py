@@ -71,8 +71,7 @@ class Reading:
 
     @cached_property
     def language(self) -> Language:
-        plains = [plain for cell, plain in zip(self.cells, self.plains, strict=True) if not cell.is_key]
-        plains.sort(key=lambda plain: -len(plain.text))
+        plains = sorted(self.without_keys().values(), key=lambda plain: -len(plain.text))
         words = chain.from_iterable(map(_words_without_names, plains))
         return language_of(islice(words, _WORDS_FOR_A_LANGUAGE))
 
@@ -125,6 +124,10 @@ class Reading:
     def text_cells(self) -> Iterator[int]:
         return filter(self.is_text, range(len(self.cells)))
 
+    def without_keys(self) -> dict[int, Plain]:
+        """The cells that are no keys, by their index."""
+        return {cell: plain for cell, plain in enumerate(self.plains) if not self.cells[cell].is_key}
+
     def label(self, cell: int) -> tuple[str, ...]:
         """The folded words of the cell's key."""
         path, _, is_key = self.cells[cell]
@@ -153,6 +156,9 @@ class Reading:
         """The field of `Pronouns` that has this word."""
         spelled = self.plains[cell].text[word.start : word.end]
         return self.language.pronouns.get(spelled.casefold())
+
+    def names_of(self, person: str) -> list[Name]:
+        return [name for name in self.names if name.person == person]
 
     def text_of(self, span: AnySpan) -> str:
         return self.plains[span.cell].text[span.start : span.end]
@@ -241,7 +247,10 @@ def _turns_in(text: str) -> list[_Turn]:
     """The turns, if the text is a chat with lines such as "Agent: " and "Caller: "."""
     if "\n" not in text:
         return []
-    turns = [_Turn(line.start(), _IN_A_TRANSCRIPT.get(line[1].lower(), "")) for line in _TURN_BEGINS.finditer(text)]
+    turns = []
+    for line in _TURN_BEGINS.finditer(text):
+        speaker = _IN_A_TRANSCRIPT.get(line[1].lower(), "")
+        turns.append(_Turn(line.start(), speaker))
     speakers = {turn.speaker for turn in turns}
     return turns if USER in speakers and ASSISTANT in speakers else []
 

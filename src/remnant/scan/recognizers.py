@@ -43,7 +43,14 @@ class Plugin:
         with users_code(self._what):
             spans = [Span(*span) for span in self._recognizer.find(texts)]
             for span in spans:
-                is_inside = 0 <= span.text < len(texts) and 0 <= span.start < span.end <= len(texts[span.text])
-                if not (is_inside and isinstance(span.field, str) and span.field.strip()):
+                if not _is_valid(span, texts):
                     raise InputError(f"{self._what} gave a span with no field, or outside its text. Mend it.")
         return spans
+
+
+def _is_valid(span: Span, texts: Sequence[str]) -> bool:
+    if not 0 <= span.text < len(texts):
+        return False
+    if not 0 <= span.start < span.end <= len(texts[span.text]):
+        return False
+    return isinstance(span.field, str) and bool(span.field.strip())

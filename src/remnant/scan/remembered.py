@@ -28,8 +28,8 @@ def identifiers_of(found: Found) -> list[str]:
 
 def _lasting(values: Iterable[Value], found: Found) -> Iterator[str]:
     """FIELD=VALUE for those that point to one person in later files too. A chat's id may be given out again."""
-    for value in values:
-        if value.links and value.key not in found.shared and (is_a_persons_id(value) or not value.is_key):
+    for value in found.unshared(values):
+        if value.links and (is_a_persons_id(value) or not value.is_key):
             yield f"{value.field}={value.text}"
 
 

@@ -64,10 +64,10 @@ def _lead(reading: Reading, name: Name) -> list[str]:
     plain = reading.plains[name.cell]
     lead = reading.lead(name)
     start, _ = plain.sentence_at(name.start)
-    words_above = len(lead) - len(plain.words_in(start, name.start))
+    words_above = len(lead) - plain.count_words(start, name.start)
     if start > 0 and words_above > 0:
-        line_above = plain.words_in(*plain.sentence_at(start - 1))
-        if len(line_above) > _LONGEST_LABEL:
+        line_above = plain.sentence_at(start - 1)
+        if plain.count_words(*line_above) > _LONGEST_LABEL:
             return lead[words_above:]
     return lead
 
@@ -100,7 +100,8 @@ def _is_speaking(reading: Reading, name: Name, lead: Sequence[str]) -> bool:
     path = reading.path_of(name)
     if path[-1:] == ("name",) and reading.is_turn(path[:-1]):
         return reading.speaker(name.cell) != TOOL
-    return bool(INTRODUCTIONS.ending(lead) or _SPEAKS.match(reading.plains[name.cell].text, name.end))
+    text = reading.plains[name.cell].text
+    return bool(INTRODUCTIONS.ending(lead) or _SPEAKS.match(text, name.end))
 
 
 def _is_signature(reading: Reading, name: Name) -> bool:

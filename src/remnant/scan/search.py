@@ -22,7 +22,7 @@ from remnant.scan.review import Review
 from remnant.scan.spans import starting_in
 from remnant.scan.subjects import People, Subject
 from remnant.scan.text import fold
-from remnant.scan.values import PERSONAL, Value
+from remnant.scan.values import Value
 from remnant.scan.vocabulary import Vocabulary
 from remnant.scan.workers import Workers
 
@@ -98,8 +98,8 @@ def recognize(readings: Sequence[Reading], recognizers: Sequence[Recognizer]) ->
         return
     places = defaultdict(list)
     for reading in readings:
-        for cell, plain in enumerate(reading.plains):
-            if not reading.cells[cell].is_key and plain.words:
+        for cell, plain in reading.without_keys().items():
+            if plain.words:
                 places[plain.text].append((reading, cell))
     if not places:
         return
@@ -228,8 +228,7 @@ def _query(who: Who, given: list[Value], learned: list[Value], share: float | No
             needles += [(needle, value.key) for needle in value.needles()]
     limits = dict.fromkeys(map(fold, who.names), _MOST_OF_A_SURNAME)
     for value in learned:
-        is_personal = value.is_key or value.field in PERSONAL
-        limits[value.key] = _MOST_OF_A_VALUE if is_personal else _MOST_OF_A_CODE
+        limits[value.key] = _MOST_OF_A_VALUE if value.is_personal else _MOST_OF_A_CODE
     for value in given:
         limits.pop(value.key, None)
     return Query(who, tuple(dict.fromkeys(needles)), limits, share)

@@ -50,7 +50,8 @@ class Walk:
 
     def _add_names(self, names: Sequence[AnySpan], is_hers: bool) -> None:
         for name in names:
-            self._names[name.cell, self._reading.sentence_of(name)].append(Mark(name.start, name.end, is_hers))
+            sentence = self._reading.sentence_of(name)
+            self._names[name.cell, sentence].append(Mark(name.start, name.end, is_hers))
 
     def cuts(self) -> Iterator[Cut]:
         follows_a_question = False
@@ -120,7 +121,7 @@ class Walk:
         """As a word of their name does, and "the customer" in somebody else's record."""
         if word.folded in self._their_words and not self._reading.plains[cell].is_lower_case(word.start):
             return True
-        return word.folded in CUSTOMERS and self._cast.owner not in (None, *self._cast.hers[:1])
+        return word.folded in CUSTOMERS and self._cast.owner not in (None, self._cast.her_name)
 
     def _resolve(self, gender: str) -> bool:
         """Whether a pronoun means her. It notes what that shows of everybody's gender."""

@@ -48,7 +48,7 @@ def suggest_many_people(values: Iterable[Value]) -> bool:
 
 def _position(cast: Cast) -> tuple[tuple[str, ...], str, str]:
     """Her column, and the word before her name, or else the one after it."""
-    name = cast.hers[0]
+    name = cast.her_name
     slot = cast.slot(name)
     _, end = cast.reading.sentence_of(name)
     following = cast.reading.plains[name.cell].folded_in(name.end, end)
@@ -58,7 +58,7 @@ def _position(cast: Cast) -> tuple[tuple[str, ...], str, str]:
 
 def _has_values_apart(cast: Cast) -> bool:
     """Whether a value comes before her name, or stands in another column."""
-    name = cast.hers[0]
+    name = cast.her_name
     for value in cast.reading.values:
         is_in_another_column = value.cell != name.cell and not cast.reading.speaker(value.cell)
         if is_in_another_column or start_of(value) < start_of(name):
@@ -71,9 +71,10 @@ def _with_a_stock_sentence(casts: Sequence[Cast]) -> Iterator[Cast]:
     by_sentence = defaultdict(list)
     for cast in casts:
         reading = cast.reading
-        plain = reading.plains[cast.hers[0].cell]
-        if len(plain.sentences) > 1 and all(reading.speaker(name.cell) == ASSISTANT for name in cast.hers):
-            start, end = reading.sentence_of(cast.hers[0])
+        plain = reading.plains[cast.her_name.cell]
+        speakers = {reading.speaker(name.cell) for name in cast.hers}
+        if speakers == {ASSISTANT} and len(plain.sentences) > 1:
+            start, end = reading.sentence_of(cast.her_name)
             by_sentence[plain.text[start:end]].append(cast)
     for alike in by_sentence.values():
         if len(alike) >= _MANY_PEOPLE:

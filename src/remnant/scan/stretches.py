@@ -55,7 +55,7 @@ def _contact_details(reading: Reading, name: Name) -> Iterator[Cut]:
 def _echoes(cast: Cast, cuts: Sequence[Cut], rarity: Rarity) -> Iterator[Cut]:
     """Her rare words in later turns, in sentences that name nobody else, as when a reply repeats them."""
     reading = cast.reading
-    said = set(reading.folded(*set(cuts))).difference(reading.folded(*cast.others))
+    said = set(reading.folded(*set(cuts))) - cast.their_words
     rare = {word for word in said if len(word) >= _SHORTEST_ECHO and rarity.is_rare(word, reading, ORDINARY)}
     their_sentences = {(name.cell, reading.sentence_of(name)) for name in cast.others}
     cut_cells = {cut.cell for cut in cuts}

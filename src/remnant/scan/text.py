@@ -14,6 +14,7 @@ import regex
 
 UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 UNSPACED = regex.compile(rf"[{UNSPACED_SCRIPTS}\p{{Hangul}}ー]")
+BLANK_LINE = regex.compile(r"\n[^\S\n]*\n")
 Bounds = tuple[int, int]
 
 _NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
@@ -95,7 +96,9 @@ def _meaning_of_backslash(match: re.Match[str]) -> str:
     letter = escape[1]
     if letter not in "unrt":
         return letter
-    if letter != "u" and _PATH.search(match.string, max(0, match.start() - _PATH_NEARBY), match.end() + _PATH_NEARBY):
+    start = max(0, match.start() - _PATH_NEARBY)
+    end = match.end() + _PATH_NEARBY
+    if letter != "u" and _PATH.search(match.string, start, end):
         return match[0]
     return str(json.loads(f'"{escape}"'))
 
@@ -221,7 +224,9 @@ class Plain:
         for start, end in pairwise([0, *ends, len(text)]):
             sentence = text[start:end]
             if sentence.strip():
-                sentences.append((end - len(sentence.lstrip()), start + len(sentence.rstrip())))
+                trimmed_start = end - len(sentence.lstrip())
+                trimmed_end = start + len(sentence.rstrip())
+                sentences.append((trimmed_start, trimmed_end))
         return sentences
 
     def bounds(self, first: int, after: int) -> Bounds:
@@ -247,6 +252,9 @@ class Plain:
 
     def words_in(self, start: int, end: int) -> list[Word]:
         return self.words[self.first_word_from(start) : self.first_word_from(end)]
+
+    def count_words(self, start: int, end: int) -> int:
+        return len(self.words_in(start, end))
 
     def folded_in(self, start: int, end: int) -> list[str]:
         return self.folded[self.first_word_from(start) : self.first_word_from(end)]

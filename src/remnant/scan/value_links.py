@@ -1,6 +1,6 @@
 """Following a subject's values to other records. A value links only if it is hers alone."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 
 from remnant.scan.cast import LABEL_WORDS, Cast
@@ -29,19 +29,23 @@ def link_by_values(case: Case) -> None:
     """Adds to the case's claims, and goes on with the values of each record that it finds to be hers."""
     if case.subject.is_remembered:
         _link_by_two_values(case)
-    queue: deque[tuple[Claim | None, Value]] = deque((None, value) for value in case.subject.values)
+    # Each source is queued with a copy of its values, as following a value can add to those of a mention.
+    queue: deque[tuple[Claim | None, list[Value]]] = deque([(None, case.subject.values)])
+    her_values = case.subject.values.copy()
     for claim in sorted(case.claims.values(), key=lambda claim: not claim.is_own):
-        queue += [(claim, value) for value in claim.values]
-    her_values = [value for source, value in queue if source is None or source.is_own]
+        queue.append((claim, claim.values.copy()))
+        if claim.is_own:
+            her_values += claim.values
     followed = set()
     while queue:
-        source, value = queue.popleft()
-        if not value.links or value.keys in followed:
-            continue
-        followed.add(value.keys)
-        case.found.wanted.append(value)
-        for claim in _Link(case, source, value, her_values).follow():
-            queue += [(claim, new_value) for new_value in claim.values]
+        source, values = queue.popleft()
+        for value in values:
+            if not value.links or value.keys in followed:
+                continue
+            followed.add(value.keys)
+            case.found.wanted.append(value)
+            for claim in _Link(case, source, value, her_values).follow():
+                queue.append((claim, claim.values.copy()))
 
 
 def _link_by_two_values(case: Case) -> None:
@@ -58,7 +62,8 @@ def _link_by_two_values(case: Case) -> None:
         if len(fields) < _IDENTIFYING_FIELDS or reading in case.claims:
             continue
         cast = case.cast(reading)
-        has_one_of_each = sorted(fields) == sorted(value.field for value in reading.values if value.field in fields)
+        counts = Counter(value.field for value in reading.values)
+        has_one_of_each = all(counts[field] == 1 for field in fields)
         are_the_owners = fields <= {value.field for value in owners_values(cast)}
         if has_one_of_each and are_the_owners and case.should_cut(reading, _BY_TWO_VALUES):
             case.claim_whole(cast, _BY_TWO_VALUES)
@@ -132,7 +137,7 @@ class _Link:
             return False
         if cast.reading not in self._case.found.near:
             return True
-        like_hers = [name for name in cast.reading.names if name.person == self._case.subject.key]
+        like_hers = cast.reading.names_of(self._case.subject.key)
         return any(apart_from([cast.owner], like_hers))
 
     def _has_anothers_value(self, reading: Reading) -> bool:
@@ -178,7 +183,7 @@ class _Link:
         """The whole record, unless it may be a log of many people, or the value is a code that may be a thing's."""
         reading = cast.reading
         spans = self._spans[reading]
-        is_personal = self._is_given or self._value.field in PERSONAL or self._value.is_key
+        is_personal = self._is_given or self._value.is_personal
         claim = Claim(cast, values=list(spans))
         if self._is_a_key_in(cast) or (is_personal and not suggest_many_people(reading.values)):
             claim.is_own = True
@@ -212,24 +217,25 @@ class _Link:
             return True
         if self._value.is_key:
             return any(map(self._is_a_key_in, self._others)) or are_of_many(self._unnamed)
-        if any(SERVICES.last_in(self._lead_in(cast, _STOCK_LEAD), _SERVICE_WITHIN) for cast in self._unnamed):
+        leads = [self._lead_in(cast.reading) for cast in self._unnamed]
+        if any(SERVICES.last_in(lead, _SERVICE_WITHIN) for lead in leads):
             return True
         if len(self._others) > _MOST_OTHERS or any(map(self._is_theirs_too, self._others)):
             return True
         if len(self._unnamed) >= _FEW_UNNAMED and not self._is_her_first():
             return True
-        return self._is_stock_text()
+        return self._is_stock_text(leads)
 
     def _her_lead(self, count: int) -> list[str]:
         return self._source.reading.lead(self._value, count) if self._source else []
 
-    def _lead_in(self, cast: Cast, count: int) -> list[str]:
-        return cast.reading.lead(self._spans[cast.reading][0], count)
+    def _lead_in(self, reading: Reading) -> list[str]:
+        return reading.lead(self._spans[reading][0], _STOCK_LEAD)
 
-    def _is_stock_text(self) -> bool:
+    def _is_stock_text(self, leads: Sequence[list[str]]) -> bool:
         """Whether the same words lead up to it in records that name nobody, and never to another value."""
         lead = self._her_lead(_STOCK_LEAD)
-        if len(lead) < _STOCK_LEAD or not any(self._lead_in(cast, _STOCK_LEAD) == lead for cast in self._unnamed):
+        if len(lead) < _STOCK_LEAD or lead not in leads:
             return False
         return not self._case.vocabulary.leads_to_other_values(lead, self._value)
 

@@ -79,6 +79,11 @@ class Value(NamedTuple):
     def key(self) -> str:
         return self.keys[0]
 
+    @property
+    def is_personal(self) -> bool:
+        """Whether it is an id in its column, or of a field that points to one person or one household."""
+        return self.is_key or self.field in PERSONAL
+
     def needles(self) -> Iterator[str]:
         """Folded texts, of which a record with this value has at least one."""
         yield from self.keys
@@ -125,7 +130,8 @@ def recognized(plain: Plain, label: Sequence[str], cell: int = NO_CELL) -> Itera
 
 def _passwords(text: str, label: Sequence[str]) -> Iterator[formats.Shape]:
     """A password has no shape, so only a cue shows where it is. One that is a bare word is left to the rare words."""
-    if len(label) == 1 and FIELDS.ending(label) == PASSWORD and len(fold(text)) in _PASSWORD_LETTERS:
+    is_its_column = len(label) == 1 and FIELDS.ending(label) == PASSWORD
+    if is_its_column and len(fold(text)) in _PASSWORD_LETTERS:
         yield 0, len(text), PASSWORD, formats.SURE
     for match in _PASSWORD.finditer(text):
         if len(fold(match["password"])) in _PASSWORD_LETTERS:
