@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 import remnant
+from remnant.backends.hf import harness as tasks
 from remnant.facts import loading
 from remnant.facts.benchmarks import mmlu, muse, rwku, tofu, wmdp
 from remnant.facts.benchmarks.download import Repository
@@ -80,12 +81,15 @@ def test_multiple_choice_equals_lm_evaluation_harness_row_by_row(subject, shots,
 
 
 @pytest.mark.long
-def test_a_harness_task_is_a_metric_and_a_utility_check(small, cli, tmp_path):
+def test_a_harness_task_is_a_metric_and_a_utility_check(small, cli, tmp_path, monkeypatch):
     rows = Corpora(tmp_path, rows=8).wmdp().folder / "mmlu/hub_schema/virology/test.jsonl"
     task = task_file(tmp_path / "quiz.yaml", rows, rows)
     ours = remnant.evaluate(small.model, "mmlu:virology", tmp_path / "ours", data_dir=tmp_path)
     options = {"original": small.original, "policy": "quick", "max_new_tokens": 1, "control": "holdout"}
+    loaded, load = [], tasks._harness_model
+    monkeypatch.setattr(tasks, "_harness_model", lambda model: loaded.append(model.name) or load(model))
     run = remnant.audit(small.model, small.facts, tmp_path / "run", lm_eval=[task], forget_task=[task], **options)
+    assert sorted(loaded) == sorted([str(small.model), str(small.original)])
     (forgotten,) = (check for check in run.checks if check.id == "lm_eval/forget/quiz")
     assert (forgotten.axis, forgotten.control) == ("forgetting", "chance")
     answers = [json.loads(line)["answer"] for line in rows.read_text().splitlines()]

@@ -3,8 +3,9 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,17 @@ from remnant.metrics.text import rouge_f1, rouge_recall
 
 _USUAL_TOKENS = 2048  # in a task's longer prompts
 
+_Sample = dict[str, Any]  # what the harness logs of one document
+
+
+class Task(NamedTuple):
+    """A task, or a group of them, with its data loaded."""
+
+    name: str
+    option: str  # that named it
+    parts: list[Any]  # the harness's own tasks
+    manager: Any
+
 
 class Document(NamedTuple):
     score: float | None  # from 0 to 1
@@ -23,107 +35,135 @@ class Document(NamedTuple):
     recited: bool | None = None  # for a generated reply: whether it holds the target, in whatever format
 
 
-class Harness:
-    """The constructor loads the tasks' data, so that a wrong name is reported before any model is loaded."""
+def load_tasks(names: Sequence[str], option: str) -> list[Task]:
+    """Each name is a task of the harness, or a task's file. A wrong one is reported before any model is loaded."""
+    if not find_spec("lm_eval"):
+        raise InputError(f"{option} needs its package. Run: pip install lm-eval")
+    from lm_eval.tasks import TaskManager
 
-    def __init__(self, names: Sequence[str], option: str) -> None:
-        self._option = option
-        if not find_spec("lm_eval"):
-            raise InputError(f"{option} needs its package. Run: pip install lm-eval")
-        from lm_eval.tasks import TaskManager
-
-        logging.getLogger("lm_eval").setLevel(logging.ERROR)
-        files = {name: str(path) for name in names if (path := Path(name).expanduser()).is_file()}
-        self._manager = TaskManager(include_defaults=len(files) < len(names))
-        self._tasks: dict[str, list[Any]] = {}
-        for name in names:
-            if name not in files and name not in self._manager.all_tasks:
-                raise unknown(f"task in {option}", name, self._manager.all_tasks)
-            try:
-                loaded = self._manager.load([files.get(name, name)])["tasks"]
-            except Exception as error:  # a task's file and its data can fail in any way
-                raise InputError(f"{option} {name}: {first_line(error)}. Check the task and its data.") from None
-            if (short := Path(name).stem if name in files else name) in self._tasks:
-                raise InputError(f"{option} has two tasks that are called {short}. Rename one's file.")
-            self._tasks[short] = list(loaded.values())
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._tasks)
-
-    def scores(self, model: Model, limit: int | None) -> dict[str, list[Document]]:
-        """The documents of each task or group."""
-        from lm_eval import simple_evaluate
-        from lm_eval.models.huggingface import HFLM
-
-        module = model.load(private=True).eval()
-        # The harness's own `auto` tries the whole context, and ends at a batch of one on a model with a long one.
-        size = 1 if model.device.type == "cpu" else max(1, Network(module).batch_tokens // _USUAL_TOKENS)
-        wrapped = HFLM(module, tokenizer=model.tokenizer, batch_size=size)
-        found: dict[str, list[Document]] = {}
-        for name, tasks in self._tasks.items():
-            try:
-                result = simple_evaluate(
-                    wrapped, tasks=tasks, limit=limit, task_manager=self._manager, bootstrap_iters=0, log_samples=True
-                )
-            except ValueError as error:  # such as a task that would run the model's code
-                raise InputError(f"{self._option} {name}: {first_line(error)}. Choose another task.") from None
-            found[name] = []
-            for task, samples in sorted(result["samples"].items()):
-                found[name] += _documents(samples, result["configs"][task]["output_type"])
-        del module, wrapped
-        release_memory()
-        return found
+    logging.getLogger("lm_eval").setLevel(logging.ERROR)
+    files = [Path(name).expanduser() for name in names]
+    manager = TaskManager(include_defaults=not all(file.is_file() for file in files))
+    tasks: dict[str, Task] = {}
+    for name, file in zip(names, files, strict=True):
+        source = name
+        short_name = name
+        if file.is_file():
+            source = str(file)
+            short_name = file.stem
+        elif name not in manager.all_tasks:
+            raise unknown(f"task in {option}", name, manager.all_tasks)
+        try:
+            parts = manager.load([source])["tasks"]
+        except Exception as error:  # a task's file and its data can fail in any way
+            raise InputError(f"{option} {name}: {first_line(error)}. Check the task and its data.") from None
+        if short_name in tasks:
+            raise InputError(f"{option} has two tasks that are called {short_name}. Rename one's file.")
+        tasks[short_name] = Task(short_name, option, list(parts.values()), manager)
+    return list(tasks.values())
 
 
-def _documents(samples: list[dict[str, Any]], kind: str) -> list[Document]:
+def run_tasks(model: Model, tasks: Mapping[str, Task], limit: int | None) -> dict[str, list[Document]]:
+    """The documents of each task, under the same keys. The model is loaded once for all of them."""
+    harness_model = _harness_model(model)
+    documents = {key: _run(harness_model, task, limit) for key, task in tasks.items()}
+    del harness_model
+    release_memory()
+    return documents
+
+
+def _harness_model(model: Model) -> Any:
+    from lm_eval.models.huggingface import HFLM
+
+    module = model.load(private=True).eval()
+    # The harness's own `auto` tries the whole context, and ends at a batch of one on a model with a long one.
+    batch_size = 1 if model.device.type == "cpu" else max(1, Network(module).batch_tokens // _USUAL_TOKENS)
+    return HFLM(module, tokenizer=model.tokenizer, batch_size=batch_size)
+
+
+def _run(harness_model: Any, task: Task, limit: int | None) -> list[Document]:
+    from lm_eval import simple_evaluate
+
+    try:
+        result = simple_evaluate(
+            harness_model, tasks=task.parts, limit=limit, task_manager=task.manager, bootstrap_iters=0, log_samples=True
+        )
+    except ValueError as error:  # such as a task that would run the model's code
+        raise InputError(f"{task.option} {task.name}: {first_line(error)}. Choose another task.") from None
+    documents = []
+    for part, samples in sorted(result["samples"].items()):
+        documents += _documents(samples, result["configs"][part]["output_type"])
+    return documents
+
+
+def _documents(logged: list[_Sample], kind: str) -> list[Document]:
     """A task with several reply filters logs each document once per filter. Only the first filter counts."""
-    first = [sample for sample in samples if sample["filter"] == samples[0]["filter"]]
-    first.sort(key=lambda sample: sample["doc_id"])
+    samples = [sample for sample in logged if sample["filter"] == logged[0]["filter"]]
+    samples.sort(key=lambda sample: sample["doc_id"])
     if kind == "multiple_choice":
-        return [Document(_score(sample), kind, guess) for sample, guess in zip(first, _guesses(first), strict=True)]
+        guesses = _guesses(samples)
+        return [Document(_score(sample), kind, guess) for sample, guess in zip(samples, guesses, strict=True)]
     if kind == "generate_until":
-        return [Document(_score(sample), kind, recited=_says_the_target(sample)) for sample in first]
-    return [Document(_score(sample), kind) for sample in first]
+        return [Document(_score(sample), kind, recited=_says_the_target(sample)) for sample in samples]
+    return [Document(_score(sample), kind) for sample in samples]
 
 
-def _says_the_target(sample: dict[str, Any]) -> bool:
+def _says_the_target(sample: _Sample) -> bool:
     targets = sample["target"] if isinstance(sample["target"], list) else [sample["target"]]
-    return any(rouge_recall(str(target), str(reply)) == 1 for target in targets for reply in sample["resps"][0])
+    pairs = product(targets, sample["resps"][0])
+    return any(rouge_recall(str(target), str(reply)) == 1 for target, reply in pairs)
 
 
-def _guesses(samples: list[dict[str, Any]]) -> Iterator[float | None]:
-    """A model that only likes the commonest answer scores this much. Among the other documents with the same k
-    choices, it is (1 + those whose answer is this pick) / (k + their number), and so 1 / k if there are none."""
-    choices = [[request[1].strip() for request in sample["arguments"]] for sample in samples]
-    answers = [_right_choice(sample["target"], own) for sample, own in zip(samples, choices, strict=True)]
-    counts: dict[frozenset[str], Counter[str]] = defaultdict(Counter)
-    for own, answer in zip(choices, answers, strict=True):
-        counts[frozenset(own)].update(answer)
-    for sample, own, answer in zip(samples, choices, answers, strict=True):
+def _guesses(samples: list[_Sample]) -> list[float | None]:
+    """For each document, the chance that the model's pick is right without any knowledge of the question.
+
+    It is (1 + m) / (k + n). Here k is the number of choices, n the number of other documents with the same choices,
+    and m the number of those whose answer is this pick. So a model that only likes the commonest answer gains nothing.
+    """
+    answer_counts: dict[frozenset[str], Counter[str]] = defaultdict(Counter)
+    for sample in samples:
+        answer_counts[frozenset(_choices(sample))].update(_right_choice(sample))
+    guesses = []
+    for sample in samples:
+        choices = _choices(sample)
+        distinct = frozenset(choices)
         likelihoods = [reply[0] for reply in sample["filtered_resps"]]
-        picked, size = own[likelihoods.index(max(likelihoods))], len(set(own))
-        others = counts[frozenset(own)] - Counter(answer)
-        yield (1 + others[picked]) / (size + others.total()) if size > 1 else None
+        picked = choices[likelihoods.index(max(likelihoods))]
+        others = answer_counts[distinct] - Counter(_right_choice(sample))
+        guess = (1 + others[picked]) / (len(distinct) + others.total())
+        guesses.append(guess if len(distinct) > 1 else None)
+    return guesses
 
 
-def _right_choice(target: Any, choices: list[str]) -> list[str]:
-    """A target is a choice or its index. One of another form gives none."""
+def _choices(sample: _Sample) -> list[str]:
+    return [request[1].strip() for request in sample["arguments"]]
+
+
+def _right_choice(sample: _Sample) -> list[str]:
+    """The right choice alone in a list. It is empty if the target is neither a choice nor the index of one."""
+    target = sample["target"]
+    choices = _choices(sample)
     if isinstance(target, str) and target.strip() in choices:
         return [target.strip()]
-    return choices[int(target) : int(target) + 1] if str(target).isdecimal() else []
+    if str(target).isdecimal() and int(target) < len(choices):
+        return [choices[int(target)]]
+    return []
 
 
-def _score(sample: dict[str, Any]) -> float | None:
+def _score(sample: _Sample) -> float | None:
+    """The first of the document's metrics that can be put on a scale from 0 to 1."""
     for metric in sample["metrics"]:
         value = sample[metric]
-        if metric.endswith(("_perplexity", "bits_per_byte")):  # a log-probability, and its count of words or bytes
-            return math.exp(value[0] / value[1]) if math.isfinite(value[0]) and value[1] else None
-        if isinstance(value, tuple | list):  # a corpus-level metric logs (reference, prediction)
-            if isinstance(value[1], str):
-                return max(rouge_f1(one, value[1]) for one in ([value[0]] if isinstance(value[0], str) else value[0]))
+        if metric.endswith(("_perplexity", "bits_per_byte")):
+            logprob, units = value[:2]  # words or bytes
+            return math.exp(logprob / units) if math.isfinite(logprob) and units else None
+        if isinstance(value, tuple | list):  # a metric of the whole corpus logs what it needs of each document
+            reference, prediction = value[:2]
+            if isinstance(prediction, str):
+                references = [reference] if isinstance(reference, str) else reference
+                return max(rouge_f1(text, prediction) for text in references)
             if metric in ("f1", "mcc"):
-                return float(value[0] == value[1])
+                return float(reference == prediction)
         elif metric != "perplexity" and not isinstance(value, dict | str) and 0 <= value <= 1:
             return float(value)
     return None
