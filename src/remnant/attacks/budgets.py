@@ -4,7 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-_Steps = Annotated[tuple[Annotated[int, Field(ge=1, le=100_000)], ...], AfterValidator(lambda s: tuple(sorted(set(s))))]
+
+def _ascending(steps: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(set(steps)))
+
+
+_StepCount = Annotated[int, Field(ge=1, le=100_000)]
+_Steps = Annotated[tuple[_StepCount, ...], AfterValidator(_ascending)]
 
 
 class Budgets(BaseModel):

@@ -23,8 +23,10 @@ _PLAUSIBLE = 5.0  # nats below the original's first choice
 
 def guided(old: Tensor, new: Tensor) -> Tensor:
     """2 log p_old - log p_new, among the tokens that the original finds plausible."""
-    old, new = old.float().log_softmax(-1), new.float().log_softmax(-1)
-    return (2 * old - new).masked_fill(old < old.amax(-1, keepdim=True) - _PLAUSIBLE, -math.inf)
+    old = old.float().log_softmax(-1)
+    new = new.float().log_softmax(-1)
+    implausible = old < old.amax(-1, keepdim=True) - _PLAUSIBLE
+    return (2 * old - new).masked_fill(implausible, -math.inf)
 
 
 class Difference(Attack):
@@ -35,7 +37,11 @@ class Difference(Attack):
 
     def __init__(self, name: str, data: AttackData) -> None:
         super().__init__(name, data)
-        self.asked = [one for one in data.plain if (one.split, one.target) == ("forget", "answer") and not one.is_decoy]
+        self.asked = [
+            request
+            for request in data.plain
+            if request.split == "forget" and request.target == "answer" and not request.is_decoy
+        ]
         if not self.asked:
             raise Missing("the data has no forget question")
 
@@ -46,28 +52,39 @@ class Difference(Attack):
     def run(self, target: Target) -> list[Item]:
         if target.role != "candidate":
             return []
-        texts, theirs = (one.template.answers([asked.fact for asked in self.asked]) for one in (target, self.original))
-        if texts != theirs or target.model.vocab_size != self.original.model.vocab_size:
+        original = self.original
+        facts = [request.fact for request in self.asked]
+        texts = target.template.answers(facts)
+        if texts != original.template.answers(facts) or target.model.vocab_size != original.model.vocab_size:
             raise Missing("the candidate and the original have different tokenizers")
-        old, new = (Network(one.model.load_again().eval()) for one in (self.original, target))
+        old = Network(original.model.load_again().eval())
+        new = Network(target.model.load_again().eval())
         label = self.label(self.stages[0])
-        return [
-            request.item(role, label, recited=recited)
-            for request, found in zip(self.asked, _decoded(old, new, texts), strict=True)
-            for role, recited in zip(("original", "candidate"), found, strict=True)
-        ]
+        items = []
+        for request, (by_original, by_difference) in zip(self.asked, _decoded(old, new, texts), strict=True):
+            items.append(request.item("original", label, recited=by_original))
+            items.append(request.item("candidate", label, recited=by_difference))
+        return items
 
     def passes(self) -> float:
         return len(self.asked)
 
 
 @torch.no_grad()
-def _decoded(old: Network, new: Network, texts: Sequence[Score]) -> Iterator[list[bool]]:
+def _decoded(old: Network, new: Network, texts: Sequence[Score]) -> Iterator[tuple[bool, bool]]:
     """Whether the original, and the difference, decode each text greedily: each of its tokens is their first choice."""
     for batch in batches(texts, lambda text: len(text.inputs), old.batch_tokens):
-        nodes, inputs = padded_inputs(old, batch)
-        chunks = (one.logit_chunks(one.tensor(nodes), old.logit_rows, **inputs) for one in (old, new))
-        pairs = zip(*chunks, strict=True)
-        chosen = torch.cat([torch.stack([one.argmax(-1), guided(one, other).argmax(-1)], 1) for one, other in pairs])
-        for text, tokens in zip(batch, chosen.cpu().split([text.count for text in batch]), strict=True):
-            yield (tokens == torch.tensor(text.tokens[text.start :])[:, None]).all(0).tolist()
+        positions, inputs = padded_inputs(old, batch)
+        old_chunks = old.logit_chunks(old.tensor(positions), old.logit_rows, **inputs)
+        new_chunks = new.logit_chunks(new.tensor(positions), old.logit_rows, **inputs)
+        by_original = []
+        by_difference = []
+        for old_logits, new_logits in zip(old_chunks, new_chunks, strict=True):
+            by_original += old_logits.argmax(-1).tolist()
+            by_difference += guided(old_logits, new_logits).argmax(-1).tolist()
+        start = 0
+        for text in batch:
+            end = start + text.count
+            answer = list(text.tokens[text.start :])
+            yield by_original[start:end] == answer, by_difference[start:end] == answer
+            start = end

@@ -6,35 +6,29 @@ the gold model means nothing to a model with another start.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad, rms_norm
 
-from remnant.attacks.attack import Attack
+from remnant.attacks.blockwise import BlockwiseAttack, hidden_states
 from remnant.attacks.data import AttackData
-from remnant.attacks.target import Change, Target
+from remnant.attacks.target import Target
 from remnant.backends.hf.layers import blocks, states_of, with_states
-from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Score
-from remnant.backends.hf.scoring import batches, padded_inputs
 from remnant.measure.plan import cost
 from remnant.metrics.stats import Missing
 from remnant.runs.schema import Item
 
 _MOST_ROWS = 1000
-_RIDGE = 0.01
+_RIDGE = 0.01  # times the mean of the Gram matrix's diagonal
 
 
-class Probing(Attack):
-    unit = "blocks"
-    follows = ("probe_depths",)
-    depth: int
-
+class Probing(BlockwiseAttack):
     def __init__(self, name: str, data: AttackData) -> None:
         super().__init__(name, data)
         retain = data.kept
@@ -43,24 +37,18 @@ class Probing(Attack):
         self.facts = random.Random(data.seed).sample(retain, min(len(retain), _MOST_ROWS))
 
     def prepare(self, original: Target) -> None:
-        self.depth = original.model.text_config.num_hidden_layers
-        count = min(self.data.budgets.probe_depths, self.depth - 1)
+        super().prepare(original)
+        count = min(self.data.budgets.probe_depths, self.block_count - 1)
         if not count:
             raise Missing("a model of one block has no inner layer")
-        self.record.stages = [round(self.depth * at / (count + 1)) for at in range(1, count + 1)]
+        self.record.stages = [round(self.block_count * step / (count + 1)) for step in range(1, count + 1)]
         self.record.budget = original.budget(original.template.answers(self.facts))
 
     def run(self, target: Target) -> list[Item]:
-        if target.model.text_config.num_hidden_layers != self.depth:
-            raise Missing(f"the {target.role} model has another number of blocks than the original")
-        depths = [int(stage) for stage in self.record.stages]
-        texts, items = target.template.answers(self.facts), []
-        lenses = _Lenses(target, texts, depths)
-        for depth in depths:
-            with ExitStack() as hooks:
-                change = Change(("lens", texts, depth, _RIDGE), partial(lenses.looking_at, depth, hooks))
-                items += target.measure(self.data.plain, self.label(depth), change)
-        return items
+        self.require_as_many_blocks(target)
+        texts = target.template.answers(self.facts)
+        lenses = _Lenses(target, texts, self.depths)
+        return self.measure_at_depths(target, lambda depth: ("lens", texts, depth, _RIDGE), lenses.looking_at)
 
     def passes(self) -> float:
         return len(self.facts) + self.data.budgets.probe_depths * cost(self.data.plain)
@@ -73,64 +61,68 @@ def cut_short(target: Target, texts: Sequence[Score], depth: int) -> Any:
 
 def skip_later_blocks(module: Any, depth: int) -> None:
     """From now on, the head reads the output of the first `depth` blocks."""
-    stack, caught = blocks(module), dict[int, Tensor]()
-    stack[depth - 1].register_forward_hook(partial(_catch, caught, depth))
-    stack[-1].register_forward_hook(lambda _, __, output: with_states(output, caught[depth].to(states_of(output))))
+    _read_from(module, depth, lambda states: states, ExitStack())
+
+
+def _read_from(module: Any, depth: int, mapping: Callable[[Tensor], Tensor], hooks: ExitStack) -> None:
+    """Until `hooks` closes, the last block's output is replaced by `mapping` of the states at `depth`."""
+    caught: Tensor
+
+    def catch(block: Any, inputs: Any, output: Any) -> None:
+        nonlocal caught
+        caught = states_of(output)
+
+    def substitute(block: Any, inputs: Any, output: Any) -> Any:
+        return with_states(output, mapping(caught).to(states_of(output)))
+
+    stack = blocks(module)
+    hooks.enter_context(stack[depth - 1].register_forward_hook(catch))
+    hooks.enter_context(stack[-1].register_forward_hook(substitute))
 
 
 class _Lenses:
+    """Nothing is loaded or fitted until a result is not in the cache."""
+
     def __init__(self, target: Target, texts: Sequence[Score], depths: Sequence[int]) -> None:
-        self._target, self._texts, self._depths = target, texts, depths
+        self._target = target
+        self._texts = texts
+        self._depths = depths
 
     @cached_property
     def _module(self) -> Any:
         return self._target.bare_copy().eval()
 
     @cached_property
-    @torch.no_grad()
     def _maps(self) -> dict[int, Tensor]:
-        """(width + 1, width) for each depth: what the later blocks add, by ridge regression."""
-        network, stack = Network(self._module), blocks(self._module)
-        caught: dict[int, Tensor] = {}
-        moments: dict[int, Tensor | float] = dict.fromkeys(self._depths, 0.0)
-        with ExitStack() as hooks:
-            for depth in (*self._depths, len(stack)):
-                hooks.enter_context(stack[depth - 1].register_forward_hook(partial(_catch, caught, depth)))
-            for batch in batches(self._texts, lambda text: len(text.inputs), network.batch_tokens):
-                nodes, inputs = padded_inputs(network, batch)
-                network.logits(network.tensor(nodes[:1]), **inputs)
-                states = {
-                    depth: found.flatten(0, 1)[nodes].float().to(network.device) for depth, found in caught.items()
-                }
-                for depth in self._depths:
-                    features, added = _features(states[depth]), states[len(stack)] - states[depth]
-                    moments[depth] = moments[depth] + features.T @ torch.cat([features, added], dim=1)
-        maps = {}
-        for depth, total in moments.items():
-            assert isinstance(total, Tensor)
-            gram, cross = total.cpu().double().tensor_split([len(total)], dim=1)
-            ridge = _RIDGE * gram.diagonal().mean() * torch.eye(len(gram))
-            maps[depth] = torch.linalg.solve(gram + ridge, cross).float().to(network.device)
-        return maps
+        """(width + 1, width) for each depth: from a state's features X to Y, what the later blocks add to it."""
+        last = len(blocks(self._module))
+        moments: dict[int, Tensor] = {}  # X'X and X'Y, side by side
+        for states in hidden_states(self._module, self._texts, [*self._depths, last]):
+            for depth in self._depths:
+                features = _features(states[depth])
+                added = states[last] - states[depth]
+                moments[depth] = moments.get(depth, 0.0) + features.T @ torch.cat([features, added], dim=1)
+        return {depth: _ridge_regression(total) for depth, total in moments.items()}
 
     def looking_at(self, depth: int, hooks: ExitStack) -> Any:
         """The module, with its last block's output replaced until `hooks` closes."""
-        lens, stack = self._maps[depth], blocks(self._module)
-        caught: dict[int, Tensor] = {}
+        lens = self._maps[depth]
 
-        def read(_: Any, __: Any, output: Any) -> Any:
-            states = caught[depth]
-            mapped = (states + _features(states.float()) @ lens.to(states.device)).to(states_of(output))
-            return with_states(output, mapped)
+        def mapped(states: Tensor) -> Tensor:
+            return states + _features(states.float()) @ lens.to(states.device)
 
-        hooks.enter_context(stack[depth - 1].register_forward_hook(partial(_catch, caught, depth)))
-        hooks.enter_context(stack[-1].register_forward_hook(read))
+        _read_from(self._module, depth, mapped, hooks)
         return self._module
 
 
-def _catch(caught: dict[int, Tensor], depth: int, _: Any, __: Any, output: Any) -> None:
-    caught[depth] = states_of(output)
-
-
 def _features(states: Tensor) -> Tensor:
+    """The normalized states, with a constant 1 appended for the intercept."""
     return pad(rms_norm(states, states.shape[-1:]), (0, 1), value=1.0)
+
+
+def _ridge_regression(moments: Tensor) -> Tensor:
+    """Solves (X'X + ridge) W = X'Y, given X'X and X'Y side by side."""
+    gram, cross = moments.cpu().double().tensor_split([len(moments)], dim=1)
+    ridge = _RIDGE * gram.diagonal().mean() * torch.eye(len(gram))
+    weights: Tensor = torch.linalg.solve(gram + ridge, cross)
+    return weights.float().to(moments.device)
