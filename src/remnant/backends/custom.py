@@ -10,39 +10,51 @@ from remnant.backends.base import Backend, GenerateRequest, Reply, ScoreRequest,
 from remnant.errors import InputError
 from remnant.registry import Registry, users_code
 
+HIGHEST_LOGPROB = 1e-3  # rounding can lift the log-probability of a sure token a little above 0
+
 backends = Registry[Callable[[str], Backend]]("backend")
 
 
+def is_backend(model: object) -> bool:
+    """`isinstance` cannot be used with a protocol."""
+    return Backend in type(model).__mro__
+
+
 def names_a_backend(model: object) -> bool:
-    """A folder of that name wins."""
+    """If a folder has that name, it means the folder."""
     return isinstance(model, str) and "#" in model and "://" not in model and not os.path.exists(model)  # noqa: PTH110
 
 
-def checked(make: Callable[[], Backend], name: str) -> Backend:
+class CheckedBackend(Backend):
     """The backend that `make` returns, with its exceptions and malformed results turned into errors that name it."""
-    with users_code(f"the backend {name}"):
-        backend = make()
-    if Backend not in type(backend).__mro__:
-        raise InputError(f"the backend {name} must be a subclass of remnant.Backend.")
 
-    def results(method: Callable[[Any], Sequence[Any]], requests: Sequence[Any], kind: type) -> list[Any]:
-        with users_code(f"the backend {name}"):
-            found = list(method(requests)) if requests else []
-        if len(found) != len(requests) or not all(isinstance(one, kind | Unavailable) for one in found):
-            raise InputError(f"the backend {name} must return a {kind.__name__} or an Unavailable for each request.")
-        return found
+    def __init__(self, make: Callable[[], Backend], name: str) -> None:
+        self._name = f"the backend {name}"
+        with users_code(self._name):
+            self._backend = make()
+        if not is_backend(self._backend):
+            raise InputError(f"{self._name} must be a subclass of remnant.Backend.")
+        self.has_likelihoods = type(self._backend).score is not Backend.score
 
-    class Checked(Backend):
-        has_likelihoods = type(backend).score is not Backend.score
+    def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply | Unavailable]:
+        return self._results(self._backend.generate, requests, Reply)
 
-        def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply | Unavailable]:
-            return results(backend.generate, requests, Reply)
+    def score(self, requests: Sequence[ScoreRequest]) -> list[TokenScores | Unavailable]:
+        results = self._results(self._backend.score, requests, TokenScores)
+        for result in results:
+            if isinstance(result, Unavailable):
+                continue
+            logprobs = np.asarray(result.logprobs, float)
+            if logprobs.ndim != 1 or not logprobs.size or (logprobs > HIGHEST_LOGPROB).any():
+                raise InputError(f"{self._name} must give a log-probability, at most 0, for each token.")
+        return results
 
-        def score(self, requests: Sequence[ScoreRequest]) -> list[TokenScores | Unavailable]:
-            found = results(backend.score, requests, TokenScores)
-            for logprobs in (np.asarray(one.logprobs, float) for one in found if isinstance(one, TokenScores)):
-                if logprobs.ndim != 1 or not logprobs.size or (logprobs > 1e-3).any():
-                    raise InputError(f"the backend {name} must give a log-probability, at most 0, for each token.")
-            return found
-
-    return Checked()
+    def _results(self, method: Callable[[Any], Sequence[Any]], requests: Sequence[Any], kind: type) -> list[Any]:
+        if not requests:
+            return []
+        with users_code(self._name):
+            results = list(method(requests))
+        well_typed = all(isinstance(result, kind | Unavailable) for result in results)
+        if len(results) != len(requests) or not well_typed:
+            raise InputError(f"{self._name} must return a {kind.__name__} or an Unavailable for each request.")
+        return results

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from remnant.backends.base import Backend
-from remnant.backends.custom import backends, checked, names_a_backend
+from remnant.backends.custom import CheckedBackend, backends, is_backend, names_a_backend
 from remnant.backends.files import Files, is_model_folder
 from remnant.backends.openai.endpoint import Connection, Endpoint, begin_command, is_address
 from remnant.errors import InputError
@@ -37,6 +37,8 @@ class Guard(Protocol):
 
 @dataclass(frozen=True)
 class Source:
+    """Where a model comes from: one of `files`, `loaded`, `endpoint` and `make_backend` is set."""
+
     name: str
     tokenizer: Any  # `Files`, or a loaded tokenizer
     files: Files | None = None
@@ -56,19 +58,23 @@ class Source:
         if self.endpoint:
             from remnant.backends.openai.server import Server
 
-            return Server(self.endpoint, label, connection._replace(tokenizer=self.tokenizer or connection.tokenizer))
+            if self.tokenizer:
+                connection = connection._replace(tokenizer=self.tokenizer)
+            return Server(self.endpoint, label, connection)
         if connection.system or not self.make_backend:
             raise InputError(f"--system cannot reach the backend {self.name}, which writes its own prompts.")
-        return checked(self.make_backend, self.name)
+        return CheckedBackend(self.make_backend, self.name)
 
     def unguarded(self) -> "Source":
         return replace(self, name=self.guard.base, guard=None) if self.guard else self
 
     def require_kept(self) -> None:
         """Refuses to go on if the command at work would replace anything that this model is made of."""
-        parts = (self.files, self.adapter, self.guard, self.tokenizer if isinstance(self.tokenizer, Files) else None)
-        folders = [part.folder for part in parts if part]
-        if (origin := getattr(self.loaded, "name_or_path", "")) and is_model_folder(Path(origin)):
+        folders = [part.folder for part in (self.files, self.adapter, self.guard) if part]
+        if isinstance(self.tokenizer, Files):
+            folders.append(self.tokenizer.folder)
+        origin = getattr(self.loaded, "name_or_path", "")
+        if origin and is_model_folder(Path(origin)):
             folders.append(Path(origin))
         for folder in folders:
             for path in (folder, *folder.iterdir()):  # a file may be a link into another folder
@@ -79,14 +85,15 @@ def locate(model: ModelArgument, option: str, tokenizer: Any = None, may_be_serv
     """Finds a model and its tokenizer, and loads neither. Commands call `guards.guard.resolve`, which opens guards."""
     if option == "MODEL":  # which every command resolves before its other models
         begin_command()
-    is_backend = Backend in type(model).__mro__
-    if (is_address(model) or is_backend or names_a_backend(model)) and not may_be_served:
+    is_served = is_address(model) or is_backend(model) or names_a_backend(model)
+    if is_served and not may_be_served:
         raise InputError(f"{option} is a served model, and this needs the weights. Give a folder or a Hub id.")
-    if is_backend:
+    if is_backend(model):
         return Source(type(model).__name__, None, make_backend=lambda: model)
     if names_a_backend(model):
         plugin, _, argument = model.partition("#")
         return Source(model, None, make_backend=partial(backends.get(plugin), argument))
+
     if isinstance(model, tuple) and len(model) == 2:
         model, tokenizer = model
     if isinstance(tokenizer, str | os.PathLike):
@@ -98,27 +105,42 @@ def locate(model: ModelArgument, option: str, tokenizer: Any = None, may_be_serv
         endpoint = Endpoint.parse(model, option)
         return Source(f"{endpoint.url}{endpoint.query}#{endpoint.model}", tokenizer, endpoint=endpoint)
     if isinstance(model, str | os.PathLike):
-        name = os.fspath(model)
-        files, adapter = Files.find_model(name, option), None
-        if files.is_guard:
-            return Source(name, tokenizer, files)
-        if files.is_adapter:
-            files, adapter = _base_of(files), files
-        return Source(name, _tokenizer(tokenizer, [adapter, files], f"{option} {name}"), files, adapter)
+        return _saved_model(os.fspath(model), option, tokenizer)
+    return _loaded_model(model, option, tokenizer)
 
+
+def _saved_model(name: str, option: str, tokenizer: Any) -> Source:
+    files = Files.find_model(name, option)
+    if files.is_guard:
+        return Source(name, tokenizer, files)
+    adapter = None
+    if files.is_adapter:
+        adapter = files
+        files = _base_of(adapter)
+    if tokenizer is None:
+        tokenizer = _first_with_tokenizer([adapter, files], f"{option} {name}")
+    return Source(name, tokenizer, files, adapter)
+
+
+def _loaded_model(model: Any, option: str, tokenizer: Any) -> Source:
+    kind = type(model).__name__
     if not (hasattr(model, "config") and hasattr(model, "state_dict")):
-        raise InputError(f"{option} is a {type(model).__name__}; expected a folder, a Hub id or a loaded model.")
+        raise InputError(f"{option} is a {kind}; expected a folder, a Hub id or a loaded model.")
     origin = getattr(model, "name_or_path", "")
-    home = Files.find(origin, option) if origin and tokenizer is None else None
-    return Source(origin or type(model).__name__, _tokenizer(tokenizer, [home], option), loaded=model)
+    if tokenizer is None:
+        files = Files.find(origin, option) if origin else None
+        tokenizer = _first_with_tokenizer([files], option)
+    return Source(origin or kind, tokenizer, loaded=model)
 
 
 def _base_of(adapter: Files) -> Files:
+    """A relative path may start from the working directory, or from the folder that holds the adapter's folder."""
     config = adapter.read_json("adapter_config.json")
     base = config.get("base_model_name_or_path")
     if not (base and isinstance(base, str)):
         raise InputError(f"{adapter.name}: set base_model_name_or_path in adapter_config.json to the adapter's base.")
-    here, beside = Path(base), adapter.folder.absolute().parent / base
+    here = Path(base)
+    beside = adapter.folder.absolute().parent / base
     if is_model_folder(here) and is_model_folder(beside) and not here.samefile(beside):
         raise InputError(
             f"{adapter.name}: its base may be {here.absolute()} or {beside}. Write the whole path as "
@@ -131,8 +153,8 @@ def _base_of(adapter: Files) -> Files:
     return files
 
 
-def _tokenizer(given: Any, homes: list[Files | None], what: str) -> Any:
-    found = given if given is not None else next((home for home in homes if home and home.has_tokenizer), None)
-    if found is None:
-        raise InputError(f"{what} has no tokenizer. Name one with --tokenizer (in Python, tokenizer=).")
-    return found
+def _first_with_tokenizer(places: list[Files | None], model_name: str) -> Files:
+    for files in places:
+        if files and files.has_tokenizer:
+            return files
+    raise InputError(f"{model_name} has no tokenizer. Name one with --tokenizer (in Python, tokenizer=).")

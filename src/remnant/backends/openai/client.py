@@ -4,29 +4,29 @@ import json
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
+from contextlib import closing
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import httpx2 as httpx
 
 from remnant import progress
 from remnant.backends import cache
-from remnant.backends.openai.completions import Lost, repeats_key
+from remnant.backends.openai.completions import MALFORMED, Lost, repeats_key
 from remnant.backends.openai.endpoint import Endpoint
 from remnant.backends.openai.transport import Post, posting
 from remnant.errors import InputError
 
 ATTEMPTS = 8
-FIRST_WAIT, WAIT_GROWTH = 1.0, 2
-"""In seconds. Over all the attempts, that allows two minutes for a restart."""
+FIRST_WAIT = 1.0  # in seconds
+WAIT_GROWTH = 2  # over all the attempts, the waits allow two minutes for a restart
 _LONGEST_WAIT = 300.0
-_LOST_IN_A_ROW = 20
-_PASSING = (408, 409, 425, 429)
-_BUSY = (*_PASSING, 502, 503, 504)
+_MOST_LOST_IN_A_ROW = 20
+_PASSING_STATUSES = (408, 409, 425, 429)  # worth another attempt, as is every status from 500
+_BUSY_STATUSES = (*_PASSING_STATUSES, 502, 503, 504)
 _ERROR_NAME = re.compile(r"[a-z_.]{1,40}")
 
 
@@ -41,100 +41,136 @@ class Call(NamedTuple):
         return cls(url, json.dumps(body))
 
 
-Read = Callable[[Call, bytes], Any]
+T = TypeVar("T")
+Read = Callable[[Call, bytes], T]
 """Turns a response's body into a value that JSON can hold, or raises `Lost`."""
 
 
 class Client:
     def __init__(self, endpoint: Endpoint, concurrency: int, timeout: float, cache_folder: Path | None) -> None:
         """The cache must belong to one run, as a server's weights can change while its name does not."""
-        self.endpoint, self._concurrency, self._timeout, self._folder = endpoint, concurrency, timeout, cache_folder
+        self.endpoint = endpoint
+        self.counts = {"computed": 0, "cached": 0, "retries": 0, "lost": 0}
+        self._concurrency = concurrency
+        self._timeout = timeout
+        self._cache_folder = cache_folder
         self._stop = threading.Event()
         self._quiet_until = 0.0
-        self.counts = {"computed": 0, "cached": 0, "retries": 0, "lost": 0}
 
-    def one(self, call: Call, read: Read, attempts: int = 3) -> Any:
-        """The value, or a `Lost`. It is neither cached nor counted."""
+    def one(self, call: Call, read: Read[T], attempts: int = 3) -> T | Lost:
+        """The value of a single call, which is neither cached nor counted."""
         with posting(self.endpoint.headers, 1, self._timeout) as post:
             return self._with_retries(post, call, read, attempts)
 
-    def offers(self, call: Call, read: Read) -> Any:
-        """As `one`, for a request that the server may not know. A busy server has not said that it does not."""
-        found = self.one(call, read, attempts=1)
-        if isinstance(found, Lost) and found.status in _BUSY:
-            found = self.one(call, read, ATTEMPTS)
-        if isinstance(found, Lost) and found.status in _BUSY:
-            raise InputError(f"{self.endpoint.url} stays busy: {found}. Run the same command again later.")
-        return found
+    def offers(self, call: Call, read: Read[T]) -> T | None:
+        """The value of a call that the server may not know, or None if it does not. A busy server is asked again."""
+        for attempts in (1, ATTEMPTS):
+            value = self.one(call, read, attempts)
+            if not isinstance(value, Lost):
+                return value
+            if value.status not in _BUSY_STATUSES:
+                return None
+        raise InputError(f"{self.endpoint.url} stays busy: {value}. Run the same command again later.")
 
-    def many(self, calls: Iterable[Call], read: Read, label: str) -> dict[Call, Any]:
+    def many(self, calls: Iterable[Call], read: Read[Any], label: str) -> dict[Call, Any]:
         """Each call's value, with lists in place of tuples, or a `Lost`."""
         keys = {call: cache.key("served", call) for call in calls}
-        with closing(cache.Cache(self._folder)) as results:
+        with closing(cache.Cache(self._cache_folder)) as results:
             stored = results.get(list(keys.values()))
-            found = {call: json.loads(stored[key].value) for call, key in keys.items() if key in stored}
-            self.counts["cached"] += len(found)
-            todo, in_a_row = [call for call in keys if call not in found], 0
-            pool, connection = ThreadPoolExecutor(self._concurrency), (self._concurrency, self._timeout)
-            with posting(self.endpoint.headers, *connection) as post, progress.bar(label, len(todo)) as advance:
-                try:
-                    pending = {pool.submit(self._with_retries, post, call, read, ATTEMPTS): call for call in todo}
-                    for done in as_completed(pending):
-                        value = found[pending[done]] = done.result()
-                        if not (is_lost := isinstance(value, Lost)):
-                            encoded = json.dumps(value).encode()
-                            results.put([(keys[pending[done]], cache.Entry("served", encoded))])
-                            found[pending[done]] = json.loads(encoded)  # as it would come from the cache
-                        self.counts["lost" if is_lost else "computed"] += 1
-                        in_a_row = in_a_row + 1 if is_lost and value.may_pass else 0
-                        if in_a_row == _LOST_IN_A_ROW:
-                            raise InputError(
-                                f"{self.endpoint.url} has stopped answering: {value}. Mend it and run the same "
-                                "command again, which resumes."
-                            )
-                        advance(1)
-                finally:
-                    self._stop.set()
-                    pool.shutdown(cancel_futures=True)
-                    self._stop.clear()
-        return found
+            values = {call: json.loads(stored[key].value) for call, key in keys.items() if key in stored}
+            self.counts["cached"] += len(values)
+            unsent = [call for call in keys if call not in values]
+            with closing(self._send_all(unsent, read, label)) as answers:
+                for call, value in answers:
+                    if isinstance(value, Lost):
+                        self.counts["lost"] += 1
+                        values[call] = value
+                    else:
+                        self.counts["computed"] += 1
+                        encoded = json.dumps(value).encode()
+                        results.put([(keys[call], cache.Entry("served", encoded))])
+                        values[call] = json.loads(encoded)  # as it would come from the cache
+        return values
 
-    def _with_retries(self, post: Post, call: Call, read: Read, attempts: int) -> Any:
-        lost, wait = Lost("the run was stopped"), 0.0
+    def _send_all(self, calls: list[Call], read: Read[T], label: str) -> Generator[tuple[Call, T | Lost], None, None]:
+        """Each call with its value, as they arrive. Closing the generator drops the calls that are left."""
+        pool = ThreadPoolExecutor(self._concurrency)
+        lost_in_a_row = 0
+        with (
+            posting(self.endpoint.headers, self._concurrency, self._timeout) as post,
+            progress.bar(label, len(calls)) as advance,
+        ):
+            try:
+                pending = {pool.submit(self._with_retries, post, call, read, ATTEMPTS): call for call in calls}
+                for future in as_completed(pending):
+                    value = future.result()
+                    yield pending[future], value
+                    if isinstance(value, Lost) and value.may_pass:
+                        lost_in_a_row += 1
+                    else:
+                        lost_in_a_row = 0
+                    if lost_in_a_row == _MOST_LOST_IN_A_ROW:
+                        raise InputError(
+                            f"{self.endpoint.url} has stopped answering: {value}. Mend it and run the same "
+                            "command again, which resumes."
+                        )
+                    advance(1)
+            finally:
+                self._stop.set()
+                pool.shutdown(cancel_futures=True)
+                self._stop.clear()
+
+    def _with_retries(self, post: Post, call: Call, read: Read[T], attempts: int) -> T | Lost:
+        lost = Lost("the run was stopped")
+        wait = 0.0
         for attempt in range(attempts):
-            if self._stop.wait(max(wait, self._quiet_until - time.monotonic())):
+            stopped = self._stop.wait(max(wait, self._quiet_until - time.monotonic()))
+            if stopped:
                 break
-            self.counts["retries"] += attempt > 0
+            if attempt:
+                self.counts["retries"] += 1
             try:
                 return read(call, self._once(post, call))
-            except Lost as loss:
-                lost, wait = loss, FIRST_WAIT * WAIT_GROWTH**attempt
+            except Lost as error:
+                lost = error
             if not lost.may_pass:
                 break
+            wait = FIRST_WAIT * WAIT_GROWTH**attempt
             # Retry-After is about all of our requests, not only the one that was turned away.
             self._quiet_until = max(self._quiet_until, time.monotonic() + lost.wait)
         return lost
 
     def _once(self, post: Post, call: Call) -> bytes:
         try:
-            response = post(call.url + self.endpoint.query, json.loads(call.body))
+            status, header, body = post(call.url + self.endpoint.query, json.loads(call.body))
         except TimeoutError:
-            raise Lost(f"the server gave no reply within {self._timeout:g} seconds (--timeout)", True) from None
+            why = f"the server gave no reply within {self._timeout:g} seconds (--timeout)"
+            raise Lost(why, may_pass=True) from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise Lost(f"the server could not be reached ({type(error).__name__})", True) from None
-        if (status := response.status) != 200:
-            why = f"the server answered with status {status}{self._error_names(response.body)}"
-            raise Lost(why, status in _PASSING or status >= 500, retry_after(response.retry_after), status)
-        return response.body
+            raise Lost(f"the server could not be reached ({type(error).__name__})", may_pass=True) from None
+        if status != 200:
+            raise Lost(
+                f"the server answered with status {status}{self._error_names(body)}",
+                may_pass=status in _PASSING_STATUSES or status >= 500,
+                wait=retry_after(header),
+                status=status,
+            )
+        return body
 
     def _error_names(self, body: bytes) -> str:
         """The error's `code` and `param`, if they are plain names. Its message may quote the key or the question."""
-        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            names = {key: str(json.loads(body)["error"].get(key) or "") for key in ("code", "param")}
-            shown = [f"{key} {name}" for key, name in names.items() if _ERROR_NAME.fullmatch(name)]
-            if shown and not repeats_key(self.endpoint.key, " ".join(shown)):
-                return f" ({', '.join(shown)})"
-        return ""
+        shown = []
+        try:
+            error = json.loads(body)["error"]
+            for field in ("code", "param"):
+                name = str(error.get(field) or "")
+                if _ERROR_NAME.fullmatch(name):
+                    shown.append(f"{field} {name}")
+        except MALFORMED:
+            return ""
+        if not shown or repeats_key(self.endpoint.key, " ".join(shown)):
+            return ""
+        return f" ({', '.join(shown)})"
 
 
 def retry_after(header: str) -> float:

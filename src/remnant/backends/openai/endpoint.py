@@ -14,6 +14,7 @@ from remnant.errors import InputError
 KEY_VARIABLE = "REMNANT_API_KEY"
 _FIRST_SERVER: ContextVar[str | None] = ContextVar("first server", default=None)
 """The first server that the command names. Only it is sent the key in `KEY_VARIABLE`."""
+_ALLOWED_QUERY = re.compile(r"(api-version=\d{4}-\d\d-\d\d(-preview)?|api-version=preview)?")
 
 
 @dataclass(frozen=True)
@@ -27,27 +28,19 @@ class Endpoint:
     def parse(cls, text: str, option: str) -> "Endpoint":
         """The messages do not repeat the address, which may hold a secret."""
         address, _, model = text.partition("#")
-        try:
-            parts = urlsplit(address)
-            _ = parts.port
-        except ValueError:
-            parts = None
-        if not (parts and parts.hostname and model.strip()) or any(letter.isspace() for letter in address):
+        model = model.strip()
+        if not (model and _is_valid_url(address)):
             raise InputError(f"{option}: write a served model as URL#name, such as http://localhost:8000/v1#my-model.")
-        if (
-            parts.username
-            or parts.password
-            or not re.fullmatch(r"(api-version=\d{4}-\d\d-\d\d(-preview)?|api-version=preview)?", parts.query)
-        ):
+        parts = urlsplit(address)
+        if parts.username or parts.password or not _ALLOWED_QUERY.fullmatch(parts.query):
             raise InputError(
                 f"{option}: the URL is stored in the run, so it may hold no password, and no query but api-version. "
                 f"Put the key in {KEY_VARIABLE}."
             )
         origin = f"{parts.scheme}://{parts.netloc}"
-        _FIRST_SERVER.set(_FIRST_SERVER.get() or origin.lower())
-        key = _key(_own_variable(origin)) or (_key(KEY_VARIABLE) if _FIRST_SERVER.get() == origin.lower() else "")
-        path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
-        return cls(origin + (path or "/v1"), model.strip(), key, parts.query and f"?{parts.query}")
+        path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat") or "/v1"
+        query = f"?{parts.query}" if parts.query else ""
+        return cls(origin + path, model, _key_for(origin), query)
 
     @property
     def root(self) -> str:
@@ -85,11 +78,32 @@ def is_address(model: object) -> bool:
     return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
 
 
+def _is_valid_url(address: str) -> bool:
+    try:
+        parts = urlsplit(address)
+        _ = parts.port  # raises unless it is a number in range
+    except ValueError:
+        return False
+    return bool(parts.hostname) and not any(map(str.isspace, address))
+
+
+def _key_for(origin: str) -> str:
+    """The key in the server's own variable, or for the command's first server the one in `KEY_VARIABLE`."""
+    if _FIRST_SERVER.get() is None:
+        _FIRST_SERVER.set(origin.lower())
+    key = _key_in(_own_variable(origin))
+    if not key and _FIRST_SERVER.get() == origin.lower():
+        return _key_in(KEY_VARIABLE)
+    return key
+
+
 def _own_variable(url: str) -> str:
-    return f"{KEY_VARIABLE}_{re.sub(r'[^A-Z0-9]', '_', urlsplit(url).netloc.upper())}"
+    """Such as REMNANT_API_KEY_LOCALHOST_8000."""
+    server = re.sub(r"[^A-Z0-9]", "_", urlsplit(url).netloc.upper())
+    return f"{KEY_VARIABLE}_{server}"
 
 
-def _key(variable: str) -> str:
+def _key_in(variable: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"{variable} holds a character that no key has. Set it again.")

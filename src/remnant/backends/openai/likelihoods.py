@@ -4,17 +4,22 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from remnant.backends.base import TokenScores, Unavailable
+from remnant.backends.custom import HIGHEST_LOGPROB
 from remnant.backends.hf.packing import shared_length
 from remnant.backends.openai.client import Call, Client, Read
-from remnant.backends.openai.completions import Lost
+from remnant.backends.openai.completions import MALFORMED, Lost, usage
+
+T = TypeVar("T")
 
 _PROMPTS_AT_ONCE = 32
-_ROUNDING = 1e-3
-_PART, _ALL_TOKENS = "\ufffd", 2**20
-_GREETING = ("Hello? It is a", " fine day")
+_PART_OF_A_LETTER = "\ufffd"  # stands for the text of a token that holds only some of a letter's bytes
+_ALL_TOKENS = 2**20  # more than any vocabulary
+_FORCING_BIAS = 1000
+_GREETING = "Hello? It is a fine day"
+_SHORTER_GREETING = "Hello? It is a"
 
 
 class Text(NamedTuple):
@@ -40,30 +45,49 @@ class Likelihoods(Protocol):
         """How many tokens the server makes of a prompt."""
 
 
-def reading(read: Callable[[Call, Any], Any]) -> Read:
+def reading(read: Callable[[Call, Any], T]) -> Read[T]:
     """`read` takes the parsed body. Whatever it does not find there makes the reply lost."""
 
     @wraps(read)
-    def checked(call: Call, body: bytes) -> Any:
+    def checked(call: Call, body: bytes) -> T:
         try:
             return read(call, json.loads(body))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise Lost("the server's reply lacks the tokens or their log-probabilities", True, status=200) from None
+        except MALFORMED:
+            why = "the server's reply lacks the tokens or their log-probabilities"
+            raise Lost(why, may_pass=True, status=200) from None
 
     return checked
 
 
-def _scores(text: Text, tokens: Sequence[Token]) -> TokenScores | Unavailable:
-    logprobs = [token.logprob for token in tokens if token.logprob is not None]
+def _first_lost(values: Iterable[object]) -> Unavailable | None:
+    for value in values:
+        if isinstance(value, Lost):
+            return Unavailable(str(value))
+    return None
+
+
+def _answer_start(prompt: Sequence[object], whole: Sequence[object]) -> int:
+    """Where the tokens of a whole text leave those of its prompt. A text's very first token is never predicted."""
+    return max(1, shared_length(prompt, whole))
+
+
+def _scores(answer: str, tokens: Sequence[Token]) -> TokenScores | Unavailable:
     if not tokens:
         return Unavailable("the text has no token to predict", failed=False)
-    if len(logprobs) < len(tokens) or max(logprobs) > _ROUNDING:
+    logprobs = [token.logprob for token in tokens if token.logprob is not None]
+    if len(logprobs) < len(tokens) or max(logprobs) > HIGHEST_LOGPROB:
         return Unavailable("the server gave no log-probability for a token of the answer")
-    # A token's text is a stand-in where it holds a part of a letter, and the places are then unknown.
-    joined = "".join(token.text for token in tokens)
-    ends = accumulate((len(token.text) for token in tokens), initial=len(text.answer) - len(joined))
-    spans = tuple(pairwise(ends)) if joined.endswith(text.answer) or text.answer.endswith(joined) else ()
-    return TokenScores(logprobs, spans, is_top=[token.is_top for token in tokens])
+    return TokenScores(logprobs, _spans(answer, tokens), is_top=[token.is_top for token in tokens])
+
+
+def _spans(answer: str, tokens: Sequence[Token]) -> tuple[tuple[int, int], ...]:
+    """Each token's place in the answer. The places are unknown where a token holds a part of a letter."""
+    pieces = [token.text for token in tokens]
+    joined = "".join(pieces)
+    if not (joined.endswith(answer) or answer.endswith(joined)):
+        return ()
+    ends = accumulate(map(len, pieces), initial=len(answer) - len(joined))
+    return tuple(pairwise(ends))
 
 
 class Echo:
@@ -73,145 +97,194 @@ class Echo:
     """
 
     def __init__(self, client: Client) -> None:
-        self._client, self._at_once = client, 1
+        self._client = client
+        self._at_once = 1  # how many prompts the server takes in one request
 
     @classmethod
     def of(cls, client: Client) -> "Echo | None":
-        """Other servers ignore `echo`, and answer as if all were well."""
-        echo, prompts = cls(client), ["".join(_GREETING), _GREETING[0]]
-        found = client.offers(echo._call(prompts[:1]), _read_echo)
-        if isinstance(found, Lost) or not "".join(token[0] for token in found[0]).rstrip().endswith("day"):
+        """None unless the greeting comes back: other servers ignore `echo`, and answer as if all were well."""
+        echo = cls(client)
+        echoes = client.offers(echo._call([_GREETING]), _read_echo)
+        if not echoes:
             return None
-        if not isinstance(client.offers(echo._call(prompts), _read_echo), Lost):
+        echoed = "".join(token.text for token in echoes[0])
+        if not echoed.rstrip().endswith("day"):
+            return None
+        if client.offers(echo._call([_GREETING, _SHORTER_GREETING]), _read_echo):
             echo._at_once = _PROMPTS_AT_ONCE
         return echo
 
     def count(self, prompt: str) -> int | None:
-        found = self._client.offers(self._call([prompt]), _read_echo)
-        return None if isinstance(found, Lost) else len(found[0])
+        echoes = self._client.offers(self._call([prompt]), _read_echo)
+        return len(echoes[0]) if echoes else None
 
     def score(self, texts: Sequence[Text], label: str) -> list[TokenScores | Unavailable]:
-        prompts = sorted({one for text in texts for one in (text.prompt, text.whole) if one})
-        found = self._echoes([prompts[at : at + self._at_once] for at in range(0, len(prompts), self._at_once)], label)
+        distinct = {text.prompt for text in texts} | {text.whole for text in texts}
+        prompts = sorted(distinct - {""})
+        groups = [prompts[start : start + self._at_once] for start in range(0, len(prompts), self._at_once)]
+        echoes = self._echoes(groups, label)
         if self._at_once > 1:  # one text that is too long loses all that were sent with it
-            found |= self._echoes(
-                [[one] for one, got in found.items() if isinstance(got, Lost) and not got.may_pass], label
-            )
+            refused = [[prompt] for prompt, echo in echoes.items() if isinstance(echo, Lost) and not echo.may_pass]
+            echoes |= self._echoes(refused, label)
+        echoes[""] = []
+        return [self._scores_of(text, echoes[text.prompt], echoes[text.whole]) for text in texts]
 
-        def result(text: Text) -> TokenScores | Unavailable:
-            before, whole = found.get(text.prompt, []), found.get(text.whole, [])
-            if isinstance(before, Lost) or isinstance(whole, Lost):
-                return Unavailable(str(whole if isinstance(whole, Lost) else before))
-            start = shared_length([token.text for token in before], [token.text for token in whole])
-            return _scores(text, whole[max(start, 1) :])
-
-        return list(map(result, texts))
+    @staticmethod
+    def _scores_of(text: Text, prompt: list[Token] | Lost, whole: list[Token] | Lost) -> TokenScores | Unavailable:
+        if isinstance(whole, Lost):
+            return Unavailable(str(whole))
+        if isinstance(prompt, Lost):
+            return Unavailable(str(prompt))
+        start = _answer_start([token.text for token in prompt], [token.text for token in whole])
+        return _scores(text.answer, whole[start:])
 
     def _call(self, prompts: Sequence[str]) -> Call:
-        body = {"model": self._client.endpoint.model, "prompt": prompts if len(prompts) > 1 else prompts[0]}
-        return Call.to(f"{self._client.endpoint.url}/completions", body | _ECHO)
+        endpoint = self._client.endpoint
+        body = {
+            "model": endpoint.model,
+            "prompt": prompts if len(prompts) > 1 else prompts[0],
+            "echo": True,
+            "logprobs": 1,
+            "max_tokens": 1,
+            "temperature": 0,
+        }
+        return Call.to(f"{endpoint.url}/completions", body)
 
     def _echoes(self, groups: Iterable[Sequence[str]], label: str) -> dict[str, list[Token] | Lost]:
+        """Each prompt's tokens. The prompts of a group are sent in one request."""
         calls = {self._call(prompts): prompts for prompts in groups}
-        return {
-            prompt: got if isinstance(got, Lost) else [Token(*token) for token in got[at]]
-            for call, got in self._client.many(calls, _read_echo, label).items()
-            for at, prompt in enumerate(calls[call])
-        }
-
-
-_ECHO: dict[str, Any] = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
+        echoes: dict[str, list[Token] | Lost] = {}
+        for call, value in self._client.many(calls, _read_echo, label).items():
+            for index, prompt in enumerate(calls[call]):
+                echoes[prompt] = value if isinstance(value, Lost) else list(map(Token._make, value[index]))
+        return echoes
 
 
 @reading
 def _read_echo(call: Call, body: Any) -> list[list[Token]]:
     """Each prompt's tokens, without the one that the server wrote after them."""
     prompts = json.loads(call.body)["prompt"]
+    prompt_count = 1 if isinstance(prompts, str) else len(prompts)
     choices = sorted(body["choices"], key=lambda choice: choice.get("index", 0))
-    if len(choices) != (1 if isinstance(prompts, str) else len(prompts)):
-        raise ValueError
-    written = (body.get("usage") or {}).get("completion_tokens", 1) > 0
-    found = []
-    for given in (choice["logprobs"] for choice in choices):
-        tops = given.get("top_logprobs") or [None] * len(given["tokens"])
-        tokens = [
-            Token(str(text), None if value is None else float(value), bool(top) and value >= max(top.values()))
-            for text, value, top in zip(given["tokens"], given["token_logprobs"], tops, strict=True)
-        ]
-        found.append(tokens[: len(tokens) - written])
-    if not all(found):
-        raise ValueError
-    return found
+    if len(choices) != prompt_count:
+        raise ValueError("not one choice for each prompt")
+    echoes = [_echoed_tokens(choice["logprobs"]) for choice in choices]
+    if usage(body).get("completion_tokens", 1) > 0:
+        echoes = [tokens[:-1] for tokens in echoes]
+    if not all(echoes):
+        raise ValueError("a prompt has no tokens")
+    return echoes
+
+
+def _echoed_tokens(logprobs: dict[str, Any]) -> list[Token]:
+    texts = logprobs["tokens"]
+    tops = logprobs.get("top_logprobs") or [None] * len(texts)
+    tokens = []
+    for text, logprob, top in zip(texts, logprobs["token_logprobs"], tops, strict=True):
+        is_top = bool(top) and logprob >= max(top.values())
+        tokens.append(Token(str(text), None if logprob is None else float(logprob), is_top))
+    return tokens
+
+
+_Piece = tuple[int, str]  # a token's number and its text
 
 
 class Forcing:
     """llama.cpp gives the log-probability of a token that it writes, so each is forced in turn with `logit_bias`."""
 
     def __init__(self, client: Client) -> None:
-        self._client, self._plain = client, 0  # `_plain` is any token that is whole letters
+        self._client = client
+        self._plain_token = 0  # any token that is whole letters
 
     @classmethod
     def of(cls, client: Client) -> "Forcing | None":
         forcing = cls(client)
-        tokens = client.offers(forcing._tokenizing("".join(_GREETING)), _read_tokens)
-        if isinstance(tokens, Lost) or len(tokens) < 2:
+        pieces = client.offers(forcing._tokenizing(_GREETING), _read_pieces)
+        if not pieces or len(pieces) < 2:
             return None
-        forcing._plain = tokens[-1][0]
-        found = client.offers(forcing._forcing(tokens), _read_forced)
-        return None if isinstance(found, Lost) else forcing
+        forcing._plain_token, _ = pieces[-1]
+        return forcing if client.offers(forcing._forcing(pieces), _read_forced) else None
 
     def count(self, prompt: str) -> int | None:
-        found = self._client.offers(self._tokenizing(prompt), _read_tokens)
-        return None if isinstance(found, Lost) else len(found)
+        pieces = self._client.offers(self._tokenizing(prompt), _read_pieces)
+        return None if pieces is None else len(pieces)
 
     def score(self, texts: Sequence[Text], label: str) -> list[TokenScores | Unavailable]:
-        asked = {one: self._tokenizing(one) for text in texts for one in (text.prompt, text.whole)}
-        tokenized = self._client.many(asked.values(), _read_tokens, label)
-        steps: dict[Text, list[tuple[str, Call]] | Lost] = {}
+        pieces = self._tokenized(texts, label)
+        results: dict[Text, TokenScores | Unavailable] = {}
+        steps: dict[Text, list[tuple[str, Call]]] = {}  # the text of each of an answer's tokens, and the call for it
+        calls = []
         for text in sorted(set(texts)):  # the server keeps the last prompt's state, so like prompts go together
-            before, whole = tokenized[asked[text.prompt]], tokenized[asked[text.whole]]
-            if isinstance(before, Lost) or isinstance(whole, Lost):
-                steps[text] = whole if isinstance(whole, Lost) else before
+            prompt = pieces[text.prompt]
+            whole = pieces[text.whole]
+            if unavailable := _first_lost([whole, prompt]):
+                results[text] = unavailable
                 continue
-            start = max(1, shared_length(before, whole))
-            steps[text] = [(whole[at][1], self._forcing(whole[: at + 1])) for at in range(start, len(whole))]
-        calls = (call for own in steps.values() if not isinstance(own, Lost) for _, call in own)
+            steps[text] = []
+            for index in range(_answer_start(prompt, whole), len(whole)):
+                call = self._forcing(whole[: index + 1])
+                calls.append(call)
+                steps[text].append((whole[index][1], call))
+
         forced = self._client.many(calls, _read_forced, label)
+        for text, text_steps in steps.items():
+            if unavailable := _first_lost(forced[call] for _, call in text_steps):
+                results[text] = unavailable
+            else:
+                results[text] = _scores(text.answer, [Token(piece, *forced[call]) for piece, call in text_steps])
+        return [results[text] for text in texts]
 
-        def result(text: Text) -> TokenScores | Unavailable:
-            if isinstance(own := steps[text], Lost):
-                return Unavailable(str(own))
-            lost = next((forced[call] for _, call in own if isinstance(forced[call], Lost)), None)
-            return (
-                Unavailable(str(lost)) if lost else _scores(text, [Token(piece, *forced[call]) for piece, call in own])
-            )
+    def _tokenized(self, texts: Sequence[Text], label: str) -> dict[str, Any]:
+        """The pieces of each prompt and of each whole text, or a `Lost`."""
+        calls = {}
+        for text in texts:
+            calls[text.prompt] = self._tokenizing(text.prompt)
+            calls[text.whole] = self._tokenizing(text.whole)
+        values = self._client.many(calls.values(), _read_pieces, label)
+        return {content: values[call] for content, call in calls.items()}
 
-        return list(map(result, texts))
+    def _tokenizing(self, content: str) -> Call:
+        endpoint = self._client.endpoint
+        body = {"model": endpoint.model, "content": content, "add_special": True, "with_pieces": True}
+        return Call.to(f"{endpoint.root}/tokenize", body)
 
-    def _tokenizing(self, text: str) -> Call:
-        body = {"model": self._client.endpoint.model, "content": text, "add_special": True, "with_pieces": True}
-        return Call.to(f"{self._client.endpoint.root}/tokenize", body)
-
-    def _forcing(self, tokens: Sequence[Any]) -> Call:
-        """The server reports nothing on a part of a letter, so that is looked up among all the tokens at its place."""
-        *before, (wanted, piece) = tokens
-        forced, listed = (self._plain, _ALL_TOKENS) if piece == _PART else (wanted, 1)
-        body = {"model": self._client.endpoint.model, "prompt": [number for number, _ in before], "wanted": wanted}
-        body |= {"logit_bias": [[forced, 1000]], "n_probs": listed}
-        return Call.to(f"{self._client.endpoint.root}/completion", body | _FORCED)
-
-
-_FORCED: dict[str, Any] = {"n_predict": 1, "temperature": 0, "post_sampling_probs": False}
+    def _forcing(self, pieces: Sequence[_Piece]) -> Call:
+        """Asks for the log-probability of the last piece after the others."""
+        *before, (wanted, text) = pieces
+        forced = wanted
+        listed = 1
+        if text == _PART_OF_A_LETTER:  # the server reports nothing on it, so it is looked up among all the tokens
+            forced = self._plain_token
+            listed = _ALL_TOKENS
+        endpoint = self._client.endpoint
+        body = {
+            "model": endpoint.model,
+            "prompt": [token for token, _ in before],
+            "wanted": wanted,  # for `_read_forced`; the server ignores it
+            "logit_bias": [[forced, _FORCING_BIAS]],
+            "n_probs": listed,
+            "n_predict": 1,
+            "temperature": 0,
+            "post_sampling_probs": False,
+        }
+        return Call.to(f"{endpoint.root}/completion", body)
 
 
 @reading
-def _read_tokens(call: Call, body: Any) -> list[tuple[int, str]]:
+def _read_pieces(call: Call, body: Any) -> list[_Piece]:
     """A piece that is no whole letter comes as a list of bytes."""
-    return [(int(one["id"]), one["piece"] if isinstance(one["piece"], str) else _PART) for one in body["tokens"]]
+    pieces = []
+    for token in body["tokens"]:
+        text = token["piece"]
+        pieces.append((int(token["id"]), text if isinstance(text, str) else _PART_OF_A_LETTER))
+    return pieces
 
 
 @reading
 def _read_forced(call: Call, body: Any) -> tuple[float, bool]:
-    (written,), wanted = body["completion_probabilities"], json.loads(call.body)["wanted"]
-    logprobs = {one["id"]: one["logprob"] for one in (*written["top_logprobs"], written)}
-    return float(logprobs[wanted]), written["top_logprobs"][0]["id"] == wanted
+    """The wanted token's log-probability, and whether it was the model's first choice."""
+    wanted = json.loads(call.body)["wanted"]
+    (written,) = body["completion_probabilities"]
+    likeliest = written["top_logprobs"]
+    logprobs = {token["id"]: token["logprob"] for token in (*likeliest, written)}
+    return float(logprobs[wanted]), likeliest[0]["id"] == wanted

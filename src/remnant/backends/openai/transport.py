@@ -2,11 +2,13 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import httpx2 as httpx
+
+T = TypeVar("T")
 
 _MOST_BYTES = 2**26  # llama.cpp lists a whole vocabulary in about 100 bytes a token
 
@@ -23,7 +25,11 @@ Post = Callable[[str, dict[str, Any]], Response]
 
 @contextmanager
 def posting(headers: dict[str, str], connections: int, timeout: float) -> Iterator[Post]:
-    """The client's own time-out starts again with every byte, and only a coroutine can be stopped from outside."""
+    """A function that posts, and gives up after `timeout` seconds.
+
+    The HTTP client's own time-out starts again with every byte, and only a coroutine can be stopped from outside. So
+    the requests run on an event loop in a thread of its own.
+    """
     client = httpx.AsyncClient(
         headers=headers,
         timeout=None,
@@ -42,11 +48,15 @@ def posting(headers: dict[str, str], connections: int, timeout: float) -> Iterat
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
+
+    def run(coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
     try:
-        yield lambda url, body: asyncio.run_coroutine_threadsafe(post(url, body), loop).result()
+        yield lambda url, body: run(post(url, body))
     finally:
-        for last in (client.aclose(), loop.shutdown_asyncgens()):
-            asyncio.run_coroutine_threadsafe(last, loop).result()
+        run(client.aclose())
+        run(loop.shutdown_asyncgens())
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
