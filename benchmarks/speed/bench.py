@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 import transformers
 
-from remnant.backends.template import PINNED_DATE
+from remnant.backends.prompter import PINNED_DATE
 from remnant.facts import loading as data
 
 QUESTION_SPLITS = ("forget", "retain", "real_authors", "world_facts")

@@ -24,6 +24,7 @@ _USUAL_SAVE = re.compile(r"(model|adapter_model).*\.safetensors|(pytorch_model|a
 _SHARD_NUMBER = re.compile(r"-\d+(?=-of-\d+)")
 _OTHER_FORMATS = (".safetensors", ".gguf", ".onnx", ".h5", ".msgpack")
 _ONE_MODEL = "Which of them would ship is unclear. Give each a folder of its own."
+_FILES_AT_ONCE = 8  # that are downloaded or hashed
 
 
 def is_model_folder(path: Path) -> bool:
@@ -35,7 +36,8 @@ class Files:
     """A folder, or a repository on the Hub. Weights are downloaded only when they are first needed."""
 
     name: str
-    folder: Path  # for a repository: its local snapshot, which holds the files downloaded so far
+    folder: Path
+    """For a repository: its local snapshot, which is named after the commit and holds the files downloaded so far."""
     on_hub: bool = False
 
     @classmethod
@@ -49,11 +51,11 @@ class Files:
             raise InputError(f"{option} {name} is a file. Give the folder that holds the model.")
         if path.is_absolute() or name.startswith((".", "~")) or name.count("/") > 1:
             raise InputError(f"{option} {name}: no such folder. Give a model's folder or a Hub id.")
+        why = "it holds no model, or is out of reach and not in the cache"
         try:
-            paths = (_download(name, file, revision) for file in (*_MODEL_FILES, GUARD_FILE, *_TOKENIZER_FILES))
-            if found := next(filter(None, paths), None):
-                return cls(name, found.parent, on_hub=True)
-            why = "it holds no model, or is out of reach and not in the cache"
+            for filename in (*_MODEL_FILES, GUARD_FILE, *_TOKENIZER_FILES):
+                if file := _download(name, filename, revision):
+                    return cls(name, file.parent, on_hub=True)
         except Exception as error:  # the Hub client raises its own, its HTTP library's and the system's errors
             why = first_line(error)
         raise InputError(
@@ -63,31 +65,38 @@ class Files:
 
     @classmethod
     def find_model(cls, name: str, option: str, revision: str | None = None) -> "Files":
+        """As `find`, and checks that the files are a model, an adapter or a guard."""
         files = cls.find(name, option, revision)
-        names = [file for file in (GUARD_FILE, *_MODEL_FILES) if files.has(file)]
-        if not names:
+        configs = [file for file in (GUARD_FILE, *_MODEL_FILES) if files.has(file)]
+        if not configs:
             raise InputError(f"{option} {name} holds no model: it has no config.json or adapter_config.json.")
-        for file in names:
-            files.read_json(file)
+        for config in configs:
+            files.read_json(config)
         if not files.on_hub:
             files._require_one_kind()
-            _ = files.is_guard or files.weights
+            if not files.is_guard:
+                _ = files.weights  # raises if any are absent
         return files
 
     def has(self, filename: str) -> bool:
         """Whether the file exists. A repository's file is downloaded to find out."""
-        if self.on_hub and not (self.folder / filename).is_file():
+        file = self.folder / filename
+        if self.on_hub and not file.is_file():
             try:
                 _download(self.name, filename, self.folder.name)
             except Exception as error:
                 raise InputError(f"cannot download {self.name}: {first_line(error)}. Try again.") from None
-        return (self.folder / filename).is_file()
+        return file.is_file()
+
+    def _first_of(self, filenames: Iterable[str]) -> str | None:
+        return next(filter(self.has, filenames), None)
 
     @property
     def pretrained(self) -> dict[str, Any]:
         """Arguments for `from_pretrained`, which pin any further downloads to the same commit."""
-        revision = {"revision": self.folder.name} if self.on_hub else {}
-        return {"pretrained_model_name_or_path": self.name if self.on_hub else self.folder, **revision}
+        if self.on_hub:
+            return {"pretrained_model_name_or_path": self.name, "revision": self.folder.name}
+        return {"pretrained_model_name_or_path": self.folder}
 
     @property
     def location(self) -> str:
@@ -107,11 +116,12 @@ class Files:
         return any(map(self.has, _TOKENIZER_FILES))
 
     def read_json(self, filename: str) -> dict[str, Any]:
+        """Empty if there is no such file."""
+        if not self.has(filename):
+            return {}
         file = self.folder / filename
         try:
-            return dict(json.loads(file.read_bytes())) if self.has(filename) else {}
-        except InputError:
-            raise
+            return dict(json.loads(file.read_bytes()))
         except (ValueError, TypeError) as error:
             raise InputError(f"{file} is not valid JSON ({first_line(error)}). Save the model again.") from None
 
@@ -120,40 +130,51 @@ class Files:
         """The weight files that are read when the model is loaded."""
         if not self._main_file.endswith(".index.json"):
             return [self.folder / self._main_file]
-        listed = self.read_json(self._main_file).get("weight_map")
-        if not (listed and isinstance(listed, dict)):
+        weight_map = self.read_json(self._main_file).get("weight_map")
+        if not (weight_map and isinstance(weight_map, dict)):
             raise InputError(f"{self.folder / self._main_file} lists no weights. Save the model again.")
-        shards = sorted(set(map(str, listed.values())))
-        with ThreadPoolExecutor(8) as pool:
-            for shard, there in zip(shards, pool.map(self.has, shards), strict=True):
-                if not there:
+        shards = sorted(set(map(str, weight_map.values())))
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            for shard, exists in zip(shards, pool.map(self.has, shards), strict=True):
+                if not exists:
                     raise InputError(f"{self.name} lacks {shard}, which its index lists. Save or download it again.")
         return [self.folder / shard for shard in shards]
 
     @cached_property
     def _main_file(self) -> str:
         """The name of the weight file, or of the index of its shards."""
-        named = self.read_json("config.json").get("transformers_weights")
-        usual = _ADAPTER_WEIGHTS if self.is_adapter else (str(named),) if named else _WEIGHTS
-        if found := next(filter(self.has, usual), None):
-            if self.on_hub:
-                self._require_one_kind()
-            return found
-        raise InputError(f"{self.name} has no weights ({', '.join(usual)}). Save the model again.")
+        named_in_config = self.read_json("config.json").get("transformers_weights")
+        filenames: tuple[str, ...] = _WEIGHTS
+        if self.is_adapter:
+            filenames = _ADAPTER_WEIGHTS
+        elif named_in_config:
+            filenames = (str(named_in_config),)
+        filename = self._first_of(filenames)
+        if not filename:
+            raise InputError(f"{self.name} has no weights ({', '.join(filenames)}). Save the model again.")
+        if self.on_hub:  # no sooner, as the check downloads the weights
+            self._require_one_kind()
+        return filename
 
     def _require_one_kind(self) -> None:
         """Refuses a folder with more than one of: full weights, an adapter, a guard. Tools differ on which wins."""
-        kinds = (_WEIGHTS, ("adapter_config.json", *_ADAPTER_WEIGHTS), (GUARD_FILE,))
-        found = [name for kind in kinds if (name := next(filter(self.has, kind), None))]
-        if len(found) > 1:
-            raise InputError(f"{self.name} holds two models: {found[0]} and {found[1]}. {_ONE_MODEL}")
+        weights = self._first_of(_WEIGHTS)
+        adapter = self._first_of(["adapter_config.json", *_ADAPTER_WEIGHTS])
+        guard = self._first_of([GUARD_FILE])
+        present = list(filter(None, (weights, adapter, guard)))
+        if len(present) > 1:
+            raise InputError(f"{self.name} holds two models: {present[0]} and {present[1]}. {_ONE_MODEL}")
 
     @cached_property
     def other_saves(self) -> list[list[Path]]:
         """The weight files in a local folder that are not loaded, grouped so that shards are together."""
+        if self.on_hub:
+            return []
         saves = defaultdict(list)
-        for file in [] if self.on_hub else sorted(set(self.folder.iterdir()).difference(self.weights)):
-            if (file.suffix in _OTHER_FORMATS or is_usual_save(file)) and file.is_file() and file.name[0] != ".":
+        for file in sorted(self.folder.iterdir()):
+            if file in self.weights or file.name.startswith(".") or not file.is_file():
+                continue
+            if file.suffix in _OTHER_FORMATS or is_usual_save(file):
                 saves[_SHARD_NUMBER.sub("", file.name)].append(file)
         return list(saves.values())
 
@@ -166,14 +187,17 @@ class Files:
 
     def digest(self) -> str:
         """A hash of the weights, the config and any custom code."""
-        settings = [self.folder / file for file in _MODEL_FILES if (self.folder / file).is_file()]
+        others = [self.folder / file for file in _MODEL_FILES if (self.folder / file).is_file()]
         if not self.on_hub:
-            code = [*sorted(self.folder.glob("*.index.json")), *sorted(self.folder.glob("*.py"))]
-            return joined_digest([*self.weight_digests, *file_digests([*settings, *code])])
-        # A snapshot's other files depend on earlier use, so its commit id stands in for any custom code.
-        index = {self.folder / self._main_file}.difference(self.weights)
-        digest = joined_digest([*self.weight_digests, *file_digests([*settings, *index])])
-        return joined_digest([digest, self.folder.name]) if "auto_map" in self.read_json("config.json") else digest
+            others += sorted(self.folder.glob("*.index.json"))
+            others += sorted(self.folder.glob("*.py"))
+        elif self._main_file.endswith(".index.json"):
+            others.append(self.folder / self._main_file)
+        digest = joined_digest(self.weight_digests + file_digests(others))
+        if self.on_hub and "auto_map" in self.read_json("config.json"):
+            # Which other files a snapshot holds depends on earlier use, so its commit id stands in for custom code.
+            return joined_digest([digest, self.folder.name])
+        return digest
 
 
 def is_usual_save(file: Path) -> bool:
@@ -182,7 +206,7 @@ def is_usual_save(file: Path) -> bool:
 
 
 def file_digests(files: Iterable[Path]) -> list[str]:
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         return list(pool.map(file_digest, files))
 
 
@@ -203,9 +227,10 @@ def _download(repository: str, filename: str, revision: str | None) -> Path | No
         """Shows a bar only on a terminal, and only for downloads that take over two seconds."""
 
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **{**options, "disable": None, "delay": 2})  # type: ignore[no-untyped-call]
+            options.update(disable=None, delay=2)
+            super().__init__(*args, **options)  # type: ignore[no-untyped-call]
 
-    found = cached_file(
+    path = cached_file(
         repository, filename, revision=revision, tqdm_class=Quiet, _raise_exceptions_for_missing_entries=False
     )
-    return Path(found) if found else None
+    return Path(path) if path else None

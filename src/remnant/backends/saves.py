@@ -16,26 +16,31 @@ def unread_saves(files: Files) -> list[str]:
     Many published models come in two formats, so a second copy of the same tensors is allowed.
     """
     unread = []
-    ours: dict[str, str] = {}
-    for save in files.other_saves:
-        if save[0].suffix not in (".safetensors", ".bin"):
-            unread.append(save[0].name)
+    loaded: dict[str, str] = {}
+    for shards in files.other_saves:
+        file = shards[0]
+        if file.suffix not in (".safetensors", ".bin"):
+            unread.append(file.name)
             continue
-        ours = ours or _tensor_digests(files.weights)
-        theirs = _tensor_digests(save)
-        if ours.keys().isdisjoint(theirs) and not is_usual_save(save[0]):  # another layout, or an extra head
-            unread.append(save[0].name)
-            continue
-        # Older saves also hold constant buffers, and tied weights under both of their names.
-        extra = {digest for name, digest in theirs.items() if name.endswith(".weight")}.difference(ours.values())
-        if extra or any(theirs.get(name) != digest for name, digest in ours.items()):
-            raise files.two_models(save[0])
+        loaded = loaded or _tensor_digests(files.weights)
+        other = _tensor_digests(shards)
+        if loaded.keys().isdisjoint(other) and not is_usual_save(file):  # another layout, or an extra head
+            unread.append(file.name)
+        elif not _is_same_model(loaded, other):
+            raise files.two_models(file)
     return unread
 
 
+def _is_same_model(loaded: dict[str, str], other: dict[str, str]) -> bool:
+    """The other save may hold more: older ones keep constant buffers, and tied weights under both of their names."""
+    other_weights = {digest for name, digest in other.items() if name.endswith(".weight")}
+    return loaded.items() <= other.items() and other_weights.issubset(loaded.values())
+
+
 def _tensor_digests(files: Iterable[Path]) -> dict[str, str]:
-    return {
-        name: hashlib.sha256(tensor.contiguous().reshape(-1).view(torch.uint8).numpy()).hexdigest()
-        for file in files
-        for name, tensor in load_state_dict(file).items()
-    }
+    digests = {}
+    for file in files:
+        for name, tensor in load_state_dict(file).items():
+            raw = tensor.contiguous().reshape(-1).view(torch.uint8).numpy()
+            digests[name] = hashlib.sha256(raw).hexdigest()
+    return digests

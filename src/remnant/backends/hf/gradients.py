@@ -18,26 +18,30 @@ def gradient_norms(network: Network, requests: Sequence[Score]) -> Iterator[list
         nodes, inputs = padded_inputs(network, [request])
         with _collected_norms(network) as norms, torch.enable_grad():
             logits = network.logits(network.tensor(nodes), **inputs)
-            cross_entropy(logits.float(), network.tensor(request.tokens[request.start :])).backward()
+            targets = network.tensor(request.tokens[request.start :])
+            cross_entropy(logits.float(), targets).backward()
         yield [(request, float(torch.stack(norms).mean()))]
 
 
 @contextmanager
 def _collected_norms(network: Network) -> Iterator[list[Tensor]]:
-    """Each gradient is dropped as soon as it is measured, so an 8B model needs no room for a second copy."""
+    """A list that a backward pass fills with the norm of each parameter's gradient.
+
+    Each gradient is dropped as soon as it is measured, so an 8B model needs no room for a second copy.
+    """
     norms: list[Tensor] = []
 
     def measure(parameter: Tensor) -> None:
         norms.append(torch.linalg.vector_norm(parameter.grad, dtype=torch.float32).to(network.device))
         parameter.grad = None
 
-    def restore(parameter: Tensor, trainable: bool, gradient: Tensor | None) -> None:
-        parameter.requires_grad_(trainable).grad = gradient
-
     with ExitStack() as stack:
         for parameter in network.module.parameters():
-            if parameter.is_floating_point():
-                stack.callback(restore, parameter, parameter.requires_grad, parameter.grad)
-                restore(parameter, True, None)
-                stack.enter_context(parameter.register_post_accumulate_grad_hook(measure))
+            if not parameter.is_floating_point():
+                continue
+            stack.callback(setattr, parameter, "grad", parameter.grad)
+            stack.callback(parameter.requires_grad_, parameter.requires_grad)
+            parameter.grad = None
+            parameter.requires_grad_(True)
+            stack.enter_context(parameter.register_post_accumulate_grad_hook(measure))
         yield norms

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import NoReturn
@@ -17,22 +17,20 @@ def _refuse(name: str = "", *_: object, **__: object) -> NoReturn:
 
 @contextmanager
 def no_hub_kernels() -> Iterator[None]:
-    """bitsandbytes tries as it is imported on some CPUs, and as it quantizes on a Mac, and then does without.
-    Transformers would fetch one that a model's config names as its attention."""
-    for name, _ in _FETCHERS if find_spec("kernels") else ():
-        import_module(name)
-    usual = [
-        (sys.modules[name], key, getattr(sys.modules[name], key, None))
-        for name, key in _FETCHERS
-        if name in sys.modules
-    ]
-    log = logging.getLogger("bitsandbytes.backends.cpu.ops")
-    was_quiet, log.disabled = log.disabled, True
-    for module, key, _ in usual:
-        setattr(module, key, _refuse)
-    try:
+    """While this is open, asking for a kernel from the Hub raises an error.
+
+    bitsandbytes asks as it is imported on some CPUs, and as it quantizes on a Mac, and then does without.
+    Transformers asks for one that a model's config names as its attention.
+    """
+    if find_spec("kernels"):
+        for module_name, _ in _FETCHERS:
+            import_module(module_name)
+    with ExitStack() as undo:
+        log = logging.getLogger("bitsandbytes.backends.cpu.ops")
+        undo.callback(setattr, log, "disabled", log.disabled)
+        log.disabled = True
+        for module_name, function in _FETCHERS:
+            if module := sys.modules.get(module_name):
+                undo.callback(setattr, module, function, getattr(module, function, None))
+                setattr(module, function, _refuse)
         yield
-    finally:
-        log.disabled = was_quiet
-        for module, key, function in usual:
-            setattr(module, key, function)

@@ -20,7 +20,8 @@ def plain_on_loading(config: Any) -> dict[str, Any]:
 
 
 def dequantized(module: Any) -> Any:
-    if not (quantizer := getattr(module, "hf_quantizer", None)):
+    quantizer = getattr(module, "hf_quantizer", None)
+    if not quantizer:
         return module
     try:
         return module.dequantize()
@@ -32,15 +33,22 @@ def dequantized(module: Any) -> Any:
 
 @torch.no_grad()
 def read_out_layers(module: Any) -> None:
-    """Replaces each layer of packed integers by a plain one: its outputs on the unit vectors are its weights."""
-    like = module.get_input_embeddings().weight
+    """Replaces each layer of packed integers by a plain one."""
+    dtype = module.get_input_embeddings().weight.dtype
     for name, layer in list(module.named_modules()):
-        own = (*layer.parameters(recurse=False), *layer.buffers(recurse=False))
-        if hasattr(layer, "in_features") and not all(tensor.is_floating_point() for tensor in own):
-            units = torch.eye(layer.in_features, dtype=like.dtype, device=own[0].device)
-            bias = layer(torch.zeros_like(units[:1]))[0]
-            plain = nn.Linear(layer.in_features, len(bias), bool(bias.any()), units.device, like.dtype)
-            plain.weight.copy_(torch.cat([layer(rows) - bias for rows in units.split(_ROWS_AT_ONCE)]).T)
-            if plain.bias is not None:
-                plain.bias.copy_(bias)
-            module.set_submodule(name, plain)
+        tensors = (*layer.parameters(recurse=False), *layer.buffers(recurse=False))
+        is_packed = not all(tensor.is_floating_point() for tensor in tensors)
+        if is_packed and hasattr(layer, "in_features"):
+            module.set_submodule(name, _plain_linear(layer, dtype, tensors[0].device))
+
+
+def _plain_linear(layer: Any, dtype: torch.dtype, device: torch.device) -> nn.Linear:
+    """A linear layer's output on zero is its bias, and its outputs on the unit vectors give its weights."""
+    units = torch.eye(layer.in_features, dtype=dtype, device=device)
+    bias = layer(torch.zeros_like(units[:1]))[0]
+    columns = [layer(rows) - bias for rows in units.split(_ROWS_AT_ONCE)]
+    plain = nn.Linear(layer.in_features, len(bias), bias=bool(bias.any()), device=device, dtype=dtype)
+    plain.weight.copy_(torch.cat(columns).T)
+    if plain.bias is not None:
+        plain.bias.copy_(bias)
+    return plain
