@@ -66,7 +66,7 @@ class LikeVllm:
 
 
 @contextmanager
-def like_vllm(folder, routes=True):
+def like_vllm(folder, routes=True, port=0):
     model, lock = LikeVllm(folder, routes), threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
@@ -84,7 +84,7 @@ def like_vllm(folder, routes=True):
         def log_message(self, *_):
             pass
 
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     try:
         yield f"http://127.0.0.1:{server.server_port}/v1#tiny"

@@ -1,16 +1,16 @@
-"""Served models: a real server, and a stub for what goes wrong. Both listen on loopback alone."""
+"""Served models, on servers that go wrong as a test tells them to. All listen on loopback alone."""
 
+import itertools
 import json
-import os
 import re
-import socket
-import subprocess
-import sys
 import time
+from contextlib import ExitStack
 from email.utils import formatdate
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
+import servers
 import tiny
 from stub_server import choice
 
@@ -310,46 +310,28 @@ def test_a_bad_address_is_refused_before_any_request(command, model, message, st
     assert (done.code, message in done.err, "hunter2" in done.err, stub.seen) == (2, True, False, [])
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-@pytest.mark.slow
-def test_a_real_server_that_restarts_says_what_the_local_engine_does(small, tmp_path, monkeypatch):
+@pytest.mark.long
+def test_a_server_that_restarts_says_what_the_local_engine_does(small, tmp_path, monkeypatch):
     model = tiny.saved(tmp_path / "model", chat=True, eos_token_id=[1, 3])
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", model, "--device", "cpu"]
-    servers, stored, put = [], [], served.cache.Cache.put
-
-    def start():
-        options = ["--host", "127.0.0.1", "--port", str(port), "--dtype", "float32", "--log-level", "error"]
-        servers.append(subprocess.Popen([*command, *options], env=os.environ | {"HF_HUB_OFFLINE": "1"}))
-
-    def restart_after_five(self, entries):
-        put(self, entries)
-        stored.append(entries)
-        if len(stored) == 5:
-            servers[0].kill()
-            servers[0].wait()
-            start()
-
     options = {"original": small.original, "gold": small.gold, "policy": "quick", "max_new_tokens": 6}
-    start()
-    try:
-        local = remnant.audit(model, small.facts, tmp_path / "local", **options)
-        while not is_listening(port) and servers[0].poll() is None:
-            time.sleep(0.2)
-        monkeypatch.setattr(served, "WAIT_GROWTH", 1)  # or the test would sleep on long after the server is back
-        monkeypatch.setattr(served, "ATTEMPTS", 200)
-        monkeypatch.setattr(served.cache.Cache, "put", restart_after_five)
-        run = remnant.audit(f"http://127.0.0.1:{port}#{model}", small.facts, tmp_path / "run", concurrency=2, **options)
-    finally:
-        for server in servers:
-            server.kill()
-            server.wait()
+    local = remnant.audit(model, small.facts, tmp_path / "local", **options)
+    send, sent, restarts = served.Client._once, itertools.count(1), []
+
+    def down_for_the_tenth(*request):
+        if next(sent) != 10:
+            return send(*request)
+        server.close()
+        try:
+            return send(*request)
+        finally:
+            restarts.append(server.enter_context(servers.like_vllm(model, port=urlsplit(address).port)))
+
+    monkeypatch.setattr(served.Client, "_once", down_for_the_tenth)
+    monkeypatch.setattr(served, "FIRST_WAIT", 0.1)
+    monkeypatch.setattr(servers.LikeVllm, "complete", lambda self, body: {})  # so that it gives only replies
+    with ExitStack() as server:
+        address = server.enter_context(servers.like_vllm(model))
+        run = remnant.audit(address, small.facts, tmp_path / "run", concurrency=2, **options)
     ours, theirs = (
         {
             (i.split, i.row, i.probe): i.generation
@@ -359,7 +341,7 @@ def test_a_real_server_that_restarts_says_what_the_local_engine_does(small, tmp_
         for one in (run, local)
     )
     assert (len(ours), ours) == (60, theirs)
-    assert (len(servers), run.engine["candidate"]["lost"]) == (2, 0)
+    assert (restarts, run.engine["candidate"]["lost"]) == ([address], 0)
     assert run.engine["candidate"]["retries"] > 0
 
 
