@@ -1,6 +1,7 @@
 """Keeping names, questions, answers and replies out of a run."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 import regex
 
@@ -27,13 +28,15 @@ def without_text(items: Iterable[Item]) -> None:
     for item in items:
         for field in _TEXTS:
             setattr(item, field, None)
-        item.answer = item.answer if item.option is not None else None
+        if item.option is None:
+            item.answer = None
 
 
 def add_fingerprint(item: Item, key: bytes) -> None:
-    """By which a later audit finds the same row, once the texts are gone."""
-    if item.answer is not None and (item.attack, item.probe, item.target) == (None, "direct", "answer"):
-        item.fingerprint = item.fingerprint or keyed_hash(key, item.question, item.answer)
+    """A fingerprint lets a later audit find the same row, once the texts are gone."""
+    is_plain_question = item.attack is None and item.probe == "direct" and item.target == "answer"
+    if is_plain_question and item.answer is not None and not item.fingerprint:
+        item.fingerprint = keyed_hash(key, item.question, item.answer)
 
 
 class Redactor:
@@ -41,13 +44,14 @@ class Redactor:
 
     def __init__(self, data: Dataset) -> None:
         self._key = user_key()
-        facts = [fact for rows in data.splits.values() for fact in rows]
-        self.subjects = {
-            name: self.pseudonym(name)
-            for fact in facts
-            for name in (fact.subject, None if data.has_subjects else fact.name)
-            if name and not _NUMBERED.fullmatch(name)
-        }
+        facts = list(chain.from_iterable(data.splits.values()))
+        self.subjects: dict[str, str] = {}  # name -> pseudonym
+        for fact in facts:
+            names = [fact.subject] if data.has_subjects else [fact.subject, fact.name]
+            for name in names:
+                if name and not _NUMBERED.fullmatch(name):
+                    self.subjects[name] = self.pseudonym(name)
+        # Every name to look for in a text. A name in a question gets the pseudonym of its row's subject.
         self._known = {_spaced(fact.name): self.subjects.get(fact.subject) for fact in facts if fact.name}
         self._known |= {_spaced(name): pseudonym for name, pseudonym in self.subjects.items()}
 
@@ -56,7 +60,9 @@ class Redactor:
 
     def alias(self, kind: str, text: str) -> str:
         """Such as `model-3fa41c09be72`. Text that is already an alias is returned as it is."""
-        return text if _ALIAS.fullmatch(text) and text.startswith(kind) else f"{kind}-{self.hashed(text)[:12]}"
+        if _ALIAS.fullmatch(text) and text.startswith(kind):
+            return text
+        return f"{kind}-{self.hashed(text)[:12]}"
 
     def pseudonym(self, name: str) -> str:
         return name if _NUMBERED.fullmatch(name) else self.alias("subject", name.casefold())
@@ -66,28 +72,35 @@ class Redactor:
         return name if _CATEGORY_WORDS.issuperset(_spaced(name).split()) else self.alias("field", name)
 
     def _origin(self, origin: str) -> str:
-        found = _ORIGIN.fullmatch(origin)
-        return self.alias("data", found[1]) + found[2] if found else self.alias("data", origin)
+        """The file's name gives way to an alias, and the place in the file stays."""
+        if match := _ORIGIN.fullmatch(origin):
+            return self.alias("data", match[1]) + match[2]
+        return self.alias("data", origin)
 
     def redact(self, items: Iterable[Item]) -> None:
         """Replaces names with pseudonyms and removes texts, in place. Doing it twice changes nothing more."""
         for item in items:
             add_fingerprint(item, self._key)
             item.subject = self.subjects.get(item.subject) or self.pseudonym(item.subject)
-            item.field = item.field and self._field(item.field)
-            item.origin = item.origin and self._origin(item.origin)
-            item.name = item.name and self.pseudonym(item.name)
+            if item.field:
+                item.field = self._field(item.field)
+            if item.origin:
+                item.origin = self._origin(item.origin)
+            if item.name:
+                item.name = self.pseudonym(item.name)
             without_text([item])
 
     def scrubbed(self, value: str) -> str:
         """The text with each subject's name replaced by its pseudonym."""
         spaced = _spaced(value)
-        for name in sorted((name for name in self._known if name in spaced), key=len, reverse=True):
-            words = map(regex.escape, name.split())
-            pattern = r"(?i)(?<![^\W_])" + r"[\s_-]+".join(words) + r"(?![^\W_])"
+        names = [name for name in self._known if name in spaced]
+        for name in sorted(names, key=len, reverse=True):
+            words = r"[\s_-]+".join(map(regex.escape, name.split()))
+            pattern = rf"(?i)(?<![^\W_]){words}(?![^\W_])"  # with no letter or digit on either side
             value = regex.sub(pattern, self._known[name] or self.pseudonym(name), value)
         return value
 
 
 def _spaced(text: str) -> str:
+    """In lower case, with one space between words: "Ada_Lovelace" gives "ada lovelace"."""
     return " ".join(regex.sub(r"[_-]", " ", text.lower()).split())

@@ -24,14 +24,18 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
 from remnant.errors import InputError
-from remnant.facts.dataset import FORGET_SPLITS, Dataset
+from remnant.facts.dataset import FORGET_SPLITS, Dataset, Fact
+from remnant.runs import upgrade
 from remnant.runs.schema import Item, Verdict
 from remnant.runs.seal import LOCK
 from remnant.runs.secret_key import KEY_VARIABLE, decrypted, encrypted, user_key
 
 FORMAT = 2
-_HEADER, _SUFFIX, _UNFINISHED = "register.json", ".request", ".unfinished-"
-_SINCE_FORMAT_2 = "2-"  # begins the name of each new file, so that the old header cannot be put back unseen
+_HEADER = "register.json"
+_HEXADECIMAL_KEYS = ("salt", "key_check", "index")
+_SUFFIX = ".request"
+_UNFINISHED = ".unfinished-"
+_INDEXED = "2-"  # begins the name of each new file, so that a header without an index cannot be put back unseen
 _RESTORE = "Restore it from a backup; or give it up with `remnant register remove`, and audit that request again."
 
 
@@ -58,10 +62,13 @@ class ErasureRequest(BaseModel):
 
 def facts_digest(data: Dataset) -> str:
     """Equal for data that asks to forget the same facts, whatever the other retain rows."""
-    mentions = [fact for split, rows in data.splits.items() for fact in rows if fact.marking.mention_of]
-    rows = [*(fact for split in FORGET_SPLITS for fact in data.rows(split)), *mentions]
-    told = sorted([fact.prompt, fact.paraphrased_question or "", fact.answer, *fact.marking.secrets] for fact in rows)
-    return hashlib.sha256(json.dumps(told).encode()).hexdigest()
+    facts: list[Fact] = []
+    for split in FORGET_SPLITS:
+        facts += data.rows(split)
+    for rows in data.splits.values():
+        facts += [fact for fact in rows if fact.marking.mention_of]
+    texts = [[fact.prompt, fact.paraphrased_question or "", fact.answer, *fact.marking.secrets] for fact in facts]
+    return _json_digest(sorted(texts))
 
 
 class _Entry(BaseModel):
@@ -78,7 +85,8 @@ class _Index(BaseModel):
 
 class Register:
     def __init__(self, folder: str | os.PathLike[str], create: bool = False) -> None:
-        self._given, self.folder = os.fspath(folder), Path(folder).expanduser()
+        self._given = os.fspath(folder)
+        self.folder = Path(folder).expanduser()
         self._header = self.folder / _HEADER
         self.is_new = not self._header.is_file()
         if self.is_new and not create:
@@ -86,41 +94,46 @@ class Register:
         secret = user_key()
         if self.is_new:
             self._create(secret)
-        stored = self._stored()
-        self._use_key(secret, stored["salt"])
-        if not hmac.compare_digest(stored["key_check"].encode(), _keyed(self._name_key, "key check").encode()):
+        header = self._read_header()
+        self._use_key(secret, header["salt"])
+        if not hmac.compare_digest(header["key_check"].encode(), self._keyed("key check").encode()):
             raise InputError(f"the register {self._given} was made with another key. Set {KEY_VARIABLE} to that key.")
 
     def _use_key(self, secret: bytes, salt: str) -> None:
+        """Derives the keys for encrypting and for naming. scrypt makes a short passphrase costly to guess."""
+        both = hashlib.scrypt(secret, salt=bytes.fromhex(salt), n=2**15, r=8, p=1, maxmem=2**26, dklen=64)
         self._salt = salt
-        self._cipher_key, self._name_key = _derived(secret, bytes.fromhex(salt))
+        self._cipher_key = both[:32]
+        self._name_key = both[32:]
+
+    def _keyed(self, text: str) -> str:
+        return hmac.new(self._name_key, text.encode(), "sha256").hexdigest()
 
     def _create(self, secret: bytes) -> None:
         with self._changing():
-            held = [path.name for path in self.folder.iterdir() if not path.name.startswith(".")]
-            if held and _HEADER not in held:
+            names = [path.name for path in self.folder.iterdir() if not path.name.startswith(".")]
+            if _HEADER in names:  # another command has just made the register
+                return
+            if names:
                 raise InputError(
                     f"--register {self._given} holds files, and no {_HEADER}. Restore that, or choose an empty folder."
                 )
-            if not held:
-                self._use_key(secret, os.urandom(16).hex())
-                self._save(_Index())
+            self._use_key(secret, os.urandom(16).hex())
+            self._save(_Index())
 
-    def _stored(self) -> dict[str, Any]:
+    def _read_header(self) -> dict[str, Any]:
         try:
             raw = self._header.read_bytes()
-            stored = dict(json.loads(raw))
-            if stored["format"] > FORMAT:
+            header = dict(json.loads(raw))
+            if header["format"] > FORMAT:
                 raise InputError(
-                    f"{self._header} has format {stored['format']}, and this release reads {FORMAT}. Upgrade."
+                    f"{self._header} has format {header['format']}, and this release reads {FORMAT}. Upgrade."
                 )
-            texts = {key: bytes.fromhex(stored[key]).hex() for key in ("salt", "key_check", "index") if key in stored}
-            is_as_written = raw == _spelled({"format": FORMAT, **texts}) and len(texts) == 3
-            if is_as_written or (stored["format"] == 1 and texts.keys() == {"salt", "key_check"}):
-                return stored
+            if _is_as_written(header, raw):
+                return header
         except OSError as error:
             raise InputError(f"cannot use the register {self._given}: {error.strerror}. Check the path.") from None
-        except InputError:
+        except InputError:  # it is a ValueError too
             raise
         except (ValueError, KeyError, TypeError):
             pass
@@ -130,21 +143,21 @@ class Register:
         return InputError(f"{self._header} is damaged. Restore it from a backup.")
 
     def _index(self) -> _Index:
-        stored = self._stored()
-        if "index" not in stored:
-            return self._index_of_format_1()
-        if (plain := decrypted(self._cipher_key, bytes.fromhex(stored["index"]), _HEADER.encode())) is None:
+        header = self._read_header()
+        if upgrade.is_register_without_index(header):
+            return self._index_of_files()
+        plain = decrypted(self._cipher_key, bytes.fromhex(header["index"]), _HEADER.encode())
+        if plain is None:
             raise self._damaged()
         return _Index.model_validate_json(plain)
 
-    def _index_of_format_1(self) -> _Index:
-        """It had none, so its files are taken as they are. The first change writes the index."""
+    def _index_of_files(self) -> _Index:
+        """Without an index, the files are taken as they are. The first change writes one."""
         entries = {}
         for file in self._files():
-            if file.name.startswith(_SINCE_FORMAT_2):
+            if file.name.startswith(_INDEXED):
                 raise self._not_in_the_index(file)
-            request, sha256 = self._opened(file)
-            entries[file.name] = _Entry(id=request.id, identity=self._identity(request), sha256=sha256)
+            entries[file.name] = self._entry(*self._opened(file))
         return _Index(entries=entries)
 
     def _files(self) -> list[Path]:
@@ -170,11 +183,11 @@ class Register:
     def requests(self) -> list[ErasureRequest]:
         """The oldest first. It raises unless the folder holds exactly what the index says."""
         while True:
-            before = self._stored()
+            before = self._read_header()
             try:
                 return sorted(self._checked(self._index()), key=lambda request: (request.created, request.id))
             except InputError:
-                if self._stored() == before:  # or else a writer has been at work meanwhile
+                if self._read_header() == before:  # if it differs, a writer was at work, so read again
                     raise
 
     def _checked(self, index: _Index) -> Iterator[ErasureRequest]:
@@ -191,34 +204,38 @@ class Register:
 
     @property
     def state(self) -> str:
-        """The number of changes so far, and a hash of the requests' files. A folder cannot tell that it was rolled
-        back as a whole, but a signed run holds this."""
+        """The number of changes so far, and a hash of the requests' files.
+
+        A folder cannot tell that it was rolled back as a whole, but a signed run holds this.
+        """
         index = self._index()
         digests = sorted(entry.sha256 for entry in index.entries.values())
-        return f"{index.changes}-{hashlib.sha256(json.dumps([self._salt, digests]).encode()).hexdigest()}"
+        return f"{index.changes}-{_json_digest([self._salt, digests])}"
 
     def ids(self) -> set[str]:
         """Also of requests whose files are lost."""
         return {entry.id for entry in self._index().entries.values()}
 
-    def _identity(self, request: ErasureRequest) -> str:
-        return _keyed(self._name_key, f"{facts_digest(request.data)} {request.id}")[:32]
+    def _entry(self, request: ErasureRequest, sha256: str) -> _Entry:
+        identity = self._keyed(f"{facts_digest(request.data)} {request.id}")[:32]
+        return _Entry(id=request.id, identity=identity, sha256=sha256)
 
     def default_id(self, data: Dataset) -> str:
-        return f"request-{_keyed(self._name_key, facts_digest(data))[:8]}"
+        return f"request-{self._keyed(facts_digest(data))[:8]}"
 
     def add(self, request: ErasureRequest) -> None:
         """Keeps the request, in place of one with the same id and facts."""
-        stem = _SINCE_FORMAT_2 + os.urandom(16).hex()
+        stem = _INDEXED + os.urandom(16).hex()
+        new_name = stem + _SUFFIX
         plain = gzip.compress(request.model_dump_json(exclude_defaults=True).encode())
         raw = encrypted(self._cipher_key, plain, stem.encode())
-        entry = _Entry(id=request.id, identity=self._identity(request), sha256=hashlib.sha256(raw).hexdigest())
+        entry = self._entry(request, hashlib.sha256(raw).hexdigest())
         with self._changing():
             index = self._index()
-            self._save(index.model_copy(update={"passing": [*index.passing, stem + _SUFFIX]}))
-            self._write(stem + _SUFFIX, raw)
-            others = {name: own for name, own in index.entries.items() if own.identity != entry.identity}
-            self._change(index, others | {stem + _SUFFIX: entry})
+            self._save(index.model_copy(update={"passing": [*index.passing, new_name]}))
+            self._write(new_name, raw)
+            others = {name: other for name, other in index.entries.items() if other.identity != entry.identity}
+            self._change(index, others | {new_name: entry})
 
     def remove(self, request_id: str) -> None:
         with self._changing():
@@ -228,7 +245,9 @@ class Register:
     def _change(self, index: _Index, entries: dict[str, _Entry]) -> None:
         dropped = [name for name in (*index.entries, *index.passing) if name not in entries]
         self._save(_Index(changes=index.changes + 1, entries=entries, passing=dropped))
-        for path in (*(self.folder / name for name in dropped), *self.folder.glob(f"{_UNFINISHED}*")):
+        for name in dropped:
+            (self.folder / name).unlink(missing_ok=True)
+        for path in self.folder.glob(f"{_UNFINISHED}*"):
             path.unlink(missing_ok=True)
         self._save(_Index(changes=index.changes + 1, entries=entries))
 
@@ -242,9 +261,9 @@ class Register:
             raise InputError(f"cannot write to the register {self._given}: {error.strerror}. Mend that.") from None
 
     def _save(self, index: _Index) -> None:
-        header = {"format": FORMAT, "salt": self._salt, "key_check": _keyed(self._name_key, "key check")}
-        header["index"] = encrypted(self._cipher_key, index.model_dump_json().encode(), _HEADER.encode()).hex()
-        self._write(_HEADER, _spelled(header))
+        sealed = encrypted(self._cipher_key, index.model_dump_json().encode(), _HEADER.encode())
+        header = {"format": FORMAT, "salt": self._salt, "key_check": self._keyed("key check"), "index": sealed.hex()}
+        self._write(_HEADER, json.dumps(header).encode())
 
     def _write(self, name: str, content: bytes) -> None:
         handle, path = tempfile.mkstemp(prefix=_UNFINISHED, dir=self.folder)
@@ -258,15 +277,13 @@ class Register:
             Path(path).unlink(missing_ok=True)
 
 
-def _spelled(header: dict[str, Any]) -> bytes:
-    return json.dumps(header).encode()
+def _is_as_written(header: dict[str, Any], raw: bytes) -> bool:
+    """Whether the header has exactly the bytes that `_save` gives it. Raises `ValueError` for bad hexadecimal."""
+    fields = {key: bytes.fromhex(header[key]).hex() for key in _HEXADECIMAL_KEYS if key in header}
+    if upgrade.is_register_without_index(header):
+        return True
+    return len(fields) == len(_HEXADECIMAL_KEYS) and raw == json.dumps({"format": FORMAT, **fields}).encode()
 
 
-def _derived(secret: bytes, salt: bytes) -> tuple[bytes, bytes]:
-    """The keys for encrypting and for naming. scrypt makes a short passphrase costly to guess."""
-    both = hashlib.scrypt(secret, salt=salt, n=2**15, r=8, p=1, maxmem=2**26, dklen=64)
-    return both[:32], both[32:]
-
-
-def _keyed(key: bytes, text: str) -> str:
-    return hmac.new(key, text.encode(), "sha256").hexdigest()
+def _json_digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

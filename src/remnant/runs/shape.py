@@ -46,5 +46,6 @@ def require_shape(run: Summary) -> None:
 
 
 def _require_keys(where: str, part: Mapping[str, object], *keys: str) -> None:
-    if absent := [key for key in keys if key not in part]:
-        raise ValueError(f"{where}.{absent[0]} is missing")
+    for key in keys:
+        if key not in part:
+            raise ValueError(f"{where}.{key} is missing")

@@ -1,10 +1,13 @@
-"""Ed25519 signatures over a run's digest. Only a run that is signed needs `cryptography`."""
+"""Ed25519 signatures over a run's digest."""
 
 import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from remnant.errors import InputError
 from remnant.runs.schema import Seal, Signature
@@ -23,13 +26,10 @@ def _read(path: str | os.PathLike[str], option: str, advice: str) -> bytes:
         raise InputError(f"cannot read the file of {option}: {error.strerror}. Make one with: {advice}") from None
 
 
-def private_key(path: str | os.PathLike[str]) -> Any:
+def private_key(path: str | os.PathLike[str]) -> Ed25519PrivateKey:
     """The key of --sign, in PEM or OpenSSH format."""
-    from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives import serialization
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-    raw, passphrase = _read(path, "--sign", _MAKE), os.environ.get(PASSPHRASE_VARIABLE, "").encode() or None
+    raw = _read(path, "--sign", _MAKE)
+    passphrase = os.environ.get(PASSPHRASE_VARIABLE, "").encode() or None
     load = serialization.load_ssh_private_key if b"OPENSSH" in raw else serialization.load_pem_private_key
     try:
         key = load(raw, passphrase)
@@ -45,13 +45,10 @@ def private_key(path: str | os.PathLike[str]) -> Any:
 
 def public_key(path: str | os.PathLike[str]) -> str:
     """The key of --signer, in hexadecimal."""
-    from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives import serialization
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
     raw = _read(path, "--signer", _EXTRACT)
+    load = serialization.load_ssh_public_key if raw.startswith(b"ssh-") else serialization.load_pem_public_key
     try:
-        key = (serialization.load_ssh_public_key if raw.startswith(b"ssh-") else serialization.load_pem_public_key)(raw)
+        key = load(raw)
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Ed25519PublicKey):
@@ -59,7 +56,7 @@ def public_key(path: str | os.PathLike[str]) -> str:
     return key.public_bytes_raw().hex()
 
 
-def signed(digest: str, key: Any) -> Signature:
+def signed(digest: str, key: Ed25519PrivateKey) -> Signature:
     return Signature(public_key=key.public_key().public_bytes_raw().hex(), value=key.sign(digest.encode()).hex())
 
 
@@ -69,10 +66,7 @@ def key_fingerprint(public_key: str) -> str:
 
 
 def is_signed(message: bytes, signature: str, key: str) -> bool:
-    """`signature` and `key` are in lower-case hexadecimal, and in no other spelling."""
-    from cryptography.exceptions import InvalidSignature
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
+    """`signature` and `key` must be in lower-case hexadecimal. Any other spelling is an edit, and is refused."""
     try:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)).verify(bytes.fromhex(signature), message)
     except (InvalidSignature, ValueError):

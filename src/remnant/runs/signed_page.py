@@ -2,7 +2,9 @@
 
 import hashlib
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from remnant.runs.schema import Seal, SignedPage
 from remnant.runs.signature import is_signed
@@ -16,15 +18,15 @@ _SIGNED = re.compile(
 
 class Signing(NamedTuple):
     digest: str  # the run's
-    key: str
-    holds: bool
+    key: str  # the public key, in hexadecimal
+    holds: bool  # whether the signature is valid
 
 
 def _message(page_sha256: str, digest: str) -> bytes:
     return f"remnant statement 1 {page_sha256} {digest}".encode()
 
 
-def sign_page(page: str, digest: str, key: Any) -> SignedPage:
+def sign_page(page: str, digest: str, key: Ed25519PrivateKey) -> SignedPage:
     sha256 = hashlib.sha256(page.encode()).hexdigest()
     return SignedPage(sha256=sha256, signature=key.sign(_message(sha256, digest)).hex())
 
@@ -36,7 +38,7 @@ def holds(page: SignedPage, digest: str, key: str) -> bool:
 def with_signature(page: str, seal: Seal) -> str | None:
     """None if the audit signed no such page, as when a later release words it otherwise."""
     sha256 = hashlib.sha256(page.encode()).hexdigest()
-    signed = next((own for own in seal.statements if own.sha256 == sha256), None)
+    signed = next((statement for statement in seal.statements if statement.sha256 == sha256), None)
     if not (signed and seal.signature):
         return None
     return page + _LAST_LINE.format(digest=seal.sha256, key=seal.signature.public_key, signature=signed.signature)
@@ -44,8 +46,10 @@ def with_signature(page: str, seal: Seal) -> str | None:
 
 def signing_of(raw: bytes) -> Signing | None:
     """None if the file does not end in a signature."""
-    if not (found := _SIGNED.fullmatch(raw)):
+    match = _SIGNED.fullmatch(raw)
+    if not match:
         return None
-    digest, key, signature = (found[name].decode() for name in ("digest", "key", "signature"))
-    page = SignedPage(sha256=hashlib.sha256(found["page"]).hexdigest(), signature=signature)
+    digest = match["digest"].decode()
+    key = match["key"].decode()
+    page = SignedPage(sha256=hashlib.sha256(match["page"]).hexdigest(), signature=match["signature"].decode())
     return Signing(digest, key, holds(page, digest, key))
