@@ -21,9 +21,10 @@ class Copy:
     def make(self, home: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="data-", dir=home))
         for name, source in self.sources.items():
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            target = self.folder / name
+            target.parent.mkdir(parents=True, exist_ok=True)
             try:
-                shutil.copyfile(source, self.folder / name)
+                shutil.copyfile(source, target)
             except OSError as error:
                 raise InputError(f"cannot copy {source} to {home}: {error.strerror}. Mend that.") from None
 
@@ -35,4 +36,8 @@ class Copy:
     def digests(self) -> dict[str, str]:
         """Of the copied files, and of any file of records that was put beside them. A trainer's caches do not count."""
         files = files_under([str(self.folder)], "{data}", Notes())
-        return {name: file_digest(path) for name, path in files.items() if name in self.sources or kind_of(path)}
+        digests = {}
+        for name, path in files.items():
+            if name in self.sources or kind_of(path):
+                digests[name] = file_digest(path)
+        return digests

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from securesystemslib.dsse import Envelope
@@ -18,18 +17,19 @@ from remnant.runs.run import NewerFormat
 
 LINEAGE = "lineage.json"
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
+_SIGNATURES = 1  # an envelope has exactly this many
 
 
 class Altered(InputError):
     """A lineage.json that is not as it was written."""
 
 
-def write(folder: Path, step: Step, key: Any = None) -> None:
+def write(folder: Path, step: Step, key: Ed25519PrivateKey | None = None) -> None:
     """Without `key`, the signature is by a key that is thrown away. That names nobody, and still shows any edit."""
     private = key or Ed25519PrivateKey.generate()
     signing = {"public_key": private.public_key().public_bytes_raw().hex(), "has_signer": key is not None}
-    link = step.predicate.model_copy(update={"environment": step.predicate.environment.model_copy(update=signing)})
-    envelope = Envelope(step.model_copy(update={"predicate": link}).model_dump_json().encode(), _PAYLOAD_TYPE, {})
+    step = step.with_link(environment=step.predicate.environment.model_copy(update=signing))
+    envelope = Envelope(step.model_dump_json().encode(), _PAYLOAD_TYPE, {})
     envelope.sign(CryptoSigner(private))
     unfinished = folder / f".{LINEAGE}"
     unfinished.write_bytes(_bytes_of(envelope))
@@ -50,12 +50,12 @@ def read(folder: Path) -> Step | None:
         statement = json.loads(envelope.payload)
         environment = statement["predicate"]["environment"]
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(environment["public_key"]))
-        envelope.verify([SSlibKey.from_crypto(key)], threshold=1)
+        envelope.verify([SSlibKey.from_crypto(key)], threshold=_SIGNATURES)
         if environment["format"] > FORMAT:
             raise NewerFormat(f"{file} has format {environment['format']}, and this release reads {FORMAT}. Upgrade.")
-        if len(envelope.signatures) == 1 and raw == _bytes_of(envelope):
+        if len(envelope.signatures) == _SIGNATURES and raw == _bytes_of(envelope):
             return Step.model_validate(statement)
-    except NewerFormat:
+    except NewerFormat:  # it is a ValueError too
         raise
     except (Error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         pass
@@ -73,13 +73,15 @@ def intact_in(folders: Iterable[Path]) -> Iterator[Step]:
 def of_data(paths: Iterable[Path], digests: Iterable[str]) -> list[Step]:
     """The scans and filters that wrote any of these files, as far as the files still lie in their folders."""
     wanted = set(digests)
-    places = (path.expanduser().resolve() for path in paths)
-    steps = intact_in(folder for place in places for folder in (place, *place.parents))
-    return [step for step in steps if step.made("data") & wanted]
+    folders = []
+    for path in paths:
+        place = path.expanduser().resolve()
+        folders += [place, *place.parents]
+    return [step for step in intact_in(folders) if step.made("data") & wanted]
 
 
 def _bytes_of(envelope: Envelope) -> bytes:
-    """The one spelling of an envelope, since its signature does not cover what stands around the payload."""
+    """The signature covers only the payload, so an envelope must have exactly these bytes to count as unchanged."""
     document = envelope.to_dict()
-    document["signatures"] = [{"keyid": own["keyid"], "sig": own["sig"]} for own in document["signatures"]]
+    document["signatures"] = [{"keyid": entry["keyid"], "sig": entry["sig"]} for entry in document["signatures"]]
     return json.dumps(document, sort_keys=True).encode()

@@ -7,7 +7,7 @@ trainer learns, it learns tracers, and what it needs to read the record, such as
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import regex
@@ -19,33 +19,51 @@ from remnant.records.corpus import Corpus
 from remnant.records.record import Followed, Record
 from remnant.scan.text import UNSPACED_SCRIPTS
 
-_PROSE = regex.compile(rf"\p{{L}}\S*\s+\S*\p{{L}}|[{UNSPACED_SCRIPTS}]{{4}}", regex.V1)
+_SHORTEST_UNSPACED_PROSE = 4  # characters
+_PROSE = regex.compile(rf"\p{{L}}\S*\s+\S*\p{{L}}|[{UNSPACED_SCRIPTS}]{{{_SHORTEST_UNSPACED_PROSE}}}", regex.V1)
+"""Two words, or a few characters of a script that has no spaces."""
 _ROWS = COUNT * COPIES
-_STOCK_SHARE = 0.25  # a text that more of the records have is a system prompt or a label, and stays
+_RECORDS_READ = 4 * _ROWS  # about this many, evenly spaced, since some have no prose
+_SEED = 0  # the same files always get their tracers in the same places
+# A stock text, such as a system prompt or a label, stays. It is one that at least this many of the templates have, and
+# more than this share of them.
+_LEAST_STOCK_RECORDS = 2
+_STOCK_SHARE = 0.25
 
 
 def plant(corpus: Corpus, tracers: Sequence[str]) -> None:
     """Changes the corpus's files in place. The added records are spread over all of them, by their size."""
     parts = {file.name: file.parts() for file in corpus.files}
-    total = sum(part.records for own in parts.values() for part in own)
-    spread = islice(corpus.records(), 0, None, max(1, total // (4 * _ROWS)))
-    models = [record for record in spread if _texts_in(record)]
-    if not models:
-        raise InputError(f"--tracers: {corpus.name} has no record with words in it. Leave the option out.")
-    models = random.Random(0).sample(models, min(len(models), _ROWS))
-    holders = Counter(text for record in models for text in _texts_in(record))
-    stock = {text for text, records in holders.items() if records > max(1, _STOCK_SHARE * len(models))}
+    record_count = sum(part.records for part in chain(*parts.values()))
+    templates = _templates(corpus, record_count)
+    stock = _stock_texts(templates)
 
-    edits: dict[str, dict[int, Followed]] = defaultdict(lambda: defaultdict(lambda: Followed([])))
+    edits: dict[str, dict[int, Followed]] = defaultdict(dict)  # by file, and then by record
     for row in range(_ROWS):
-        record = models[row % len(models)]
-        texts = _texts_in(record) - stock or _texts_in(record)
-        edits[record.file][record.number].by.append(_with_tracers(record, texts, tracers, first=row))
+        record = templates[row % len(templates)]
+        texts = _texts_in(record)
+        added = _with_tracers(record, (texts - stock) or texts, tracers, first=row)
+        edits[record.file].setdefault(record.number, Followed([])).by.append(added)
     for file in corpus.files:
         if file.name in edits:
             planted = file.path.with_name(f".{file.path.name}")
             file.write(planted, dict(edits[file.name]), parts[file.name])
             planted.replace(file.path)
+
+
+def _templates(corpus: Corpus, record_count: int) -> list[Record]:
+    """The real records that the added ones are copies of."""
+    stride = max(1, record_count // _RECORDS_READ)
+    with_prose = list(filter(_texts_in, islice(corpus.records(), 0, None, stride)))
+    if not with_prose:
+        raise InputError(f"--tracers: {corpus.name} has no record with words in it. Leave the option out.")
+    return random.Random(_SEED).sample(with_prose, min(len(with_prose), _ROWS))
+
+
+def _stock_texts(templates: Sequence[Record]) -> set[str]:
+    holders = Counter(chain(*map(_texts_in, templates)))
+    share = _STOCK_SHARE * len(templates)
+    return {text for text, records in holders.items() if records >= _LEAST_STOCK_RECORDS and records > share}
 
 
 def _texts_in(record: Record) -> set[str]:
@@ -57,6 +75,8 @@ def _with_tracers(record: Record, texts: set[str], tracers: Sequence[str], first
     numbers = count(first)
 
     def change(cell: Cell) -> str:
-        return tracers[next(numbers) % len(tracers)] if cell.text in texts and not cell.is_key else cell.text
+        if cell.is_key or cell.text not in texts:
+            return cell.text
+        return tracers[next(numbers) % len(tracers)]
 
     return changed(record.value, change)

@@ -14,6 +14,7 @@ from remnant.runs.secret_key import working_key
 from remnant.scan.text import fold
 
 FORMAT = 1
+_TAG_LENGTH = 24  # hexadecimal digits
 Name = Literal["scan", "filter", "attest", "finetune", "unlearn"]
 Role = Literal["data", "facts", "base", "named", "weights", "model"]
 """`named` is any further input, such as a script or a teacher. `model` is a model's file that holds no weights."""
@@ -100,11 +101,17 @@ class Step(_Stored):
     def made(self, role: Role) -> Digests:
         return frozenset(file.digest.sha256 for file in self.subject if file.annotations.role == role)
 
+    def with_link(self, **changes: object) -> "Step":
+        """A copy with these fields of its predicate replaced."""
+        return self.model_copy(update={"predicate": self.predicate.model_copy(update=changes)})
+
+    def alone(self) -> "Step":
+        """Without the steps before it."""
+        return self.with_link(byproducts=self.predicate.byproducts.model_copy(update={"earlier": []}))
+
     def with_earlier(self) -> list["Step"]:
-        """The steps before this one, and then this one without them."""
-        byproducts = self.predicate.byproducts
-        alone = self.predicate.model_copy(update={"byproducts": byproducts.model_copy(update={"earlier": []})})
-        return [*byproducts.earlier, self.model_copy(update={"predicate": alone})]
+        """The steps before this one, and then this one alone."""
+        return [*self.predicate.byproducts.earlier, self.alone()]
 
 
 Byproducts.model_rebuild()
@@ -120,17 +127,20 @@ def new_step(
     byproducts: Byproducts | None = None,
 ) -> Step:
     """`sources` are the steps that made its data or its base."""
-    own = (byproducts or Byproducts()).model_copy(update={"earlier": distinct(sources)})
-    link = Link(name=name, command=list(command), materials=list(materials), byproducts=own)
+    byproducts = (byproducts or Byproducts()).model_copy(update={"earlier": distinct(sources)})
+    link = Link(name=name, command=list(command), materials=list(materials), byproducts=byproducts)
     return Step.model_validate({"subject": made, "predicate": link})
 
 
 def distinct(sources: Iterable[Step]) -> list[Step]:
     """These steps and all that came before them, each once."""
-    steps = (step for source in sources for step in source.with_earlier())
-    return list({step.model_dump_json(): step for step in steps}.values())
+    steps = {}
+    for source in sources:
+        for step in source.with_earlier():
+            steps[step.model_dump_json()] = step
+    return list(steps.values())
 
 
 def tag_of(name: str) -> str:
     """Stands for a person. Without the user's key, a name cannot be tried against it."""
-    return hmac.new(working_key(), f"lineage {fold(name)}".encode(), "sha256").hexdigest()[:24]
+    return hmac.new(working_key(), f"lineage {fold(name)}".encode(), "sha256").hexdigest()[:_TAG_LENGTH]

@@ -3,25 +3,32 @@
 import hashlib
 import hmac
 import json
+from itertools import product
 
 from remnant.runs.secret_key import user_key
 
-COUNT, COPIES, LOOK_ALIKES = 16, 4, 200
+COUNT = 16
+COPIES = 4  # of each tracer, in the training files
+LOOK_ALIKES = 200
 _WORDS_IN_A_ROW = 8
 _SYLLABLES_IN_A_WORD = 3
-_SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvwhz" for vowel in "aiou"]
+_SYLLABLES = [consonant + vowel for consonant, vowel in product("bdfgklmnprstvwhz", "aiou")]
 """Made-up words need no list, and a small adapter learns them sooner than real ones."""
 
 
 def drawn(nonce: str) -> list[str]:
     """The tracers, and then their look-alikes, which are drawn in the same way and never trained on."""
     key = user_key()
+    rows = []
+    for row in range(COUNT + LOOK_ALIKES):
+        words = [_word(key, f"tracer {nonce} {row} {place}") for place in range(_WORDS_IN_A_ROW)]
+        rows.append(" ".join(words))
+    return rows
 
-    def word(row: int, place: int) -> str:
-        numbers = hmac.digest(key, f"tracer {nonce} {row} {place}".encode(), "sha256")[:_SYLLABLES_IN_A_WORD]
-        return "".join(_SYLLABLES[number % len(_SYLLABLES)] for number in numbers)
 
-    return [" ".join(word(row, place) for place in range(_WORDS_IN_A_ROW)) for row in range(COUNT + LOOK_ALIKES)]
+def _word(key: bytes, label: str) -> str:
+    numbers = hmac.digest(key, label.encode(), "sha256")[:_SYLLABLES_IN_A_WORD]
+    return "".join(_SYLLABLES[number % len(_SYLLABLES)] for number in numbers)
 
 
 def check_of(rows: list[str]) -> str:

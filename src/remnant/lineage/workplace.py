@@ -13,6 +13,9 @@ from remnant.errors import InputError
 from remnant.lineage.envelope import LINEAGE
 from remnant.runs.seal import LOCK
 
+_OWNER_ONLY = 0o700
+_NONCE_BYTES = 16
+
 
 class Workplace:
     def __init__(self, out: Path) -> None:
@@ -22,10 +25,12 @@ class Workplace:
         self.scratch = self._folder / "scratch"
         if self._folder.exists() and not (self._folder / LOCK).exists():
             raise InputError(f"{self._folder} is in the way, and is not unfinished work of Remnant's. Move it.")
-        if self._is_used() and (not self._mark.is_file() or (out / LINEAGE).exists()):
+        is_unfinished = self._mark.is_file() and not (out / LINEAGE).exists()
+        if self._is_used() and not is_unfinished:
             raise self._not_empty()
 
     def _is_used(self) -> bool:
+        """Whether --out is a file, or a folder with something in it."""
         return self._out.exists() and (not self._out.is_dir() or any(self._out.iterdir()))
 
     def _not_empty(self) -> InputError:
@@ -38,7 +43,7 @@ class Workplace:
     def held(self) -> Iterator[None]:
         """The copy of the data is deleted however the command ends. The mark stays if the trainer left anything."""
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(mode=_OWNER_ONLY, parents=True, exist_ok=True)
             lock = FileLock(self._folder / LOCK, timeout=0)
             lock.acquire()
         except Timeout:
@@ -63,7 +68,7 @@ class Workplace:
             if left["identity"] != identity:
                 raise self._not_empty()
             return str(left["nonce"])
-        nonce = secrets.token_hex(16)
+        nonce = secrets.token_hex(_NONCE_BYTES)
         self._mark.write_text(json.dumps({"identity": identity, "nonce": nonce}))
-        self._out.mkdir(mode=0o700, exist_ok=True)
+        self._out.mkdir(mode=_OWNER_ONLY, exist_ok=True)
         return nonce
