@@ -1,10 +1,9 @@
 """The one table of a sweep over several benchmarks, and its plots."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 from remnant.render import leaderboard
-from remnant.render.cells import reasons, title
+from remnant.render.cells import Stored, estimates, title, why_missing
 from remnant.render.parts import Section
 from remnant.runs.schema import Summary
 
@@ -15,25 +14,31 @@ _NOTE = (
 
 
 def sections(run: Summary) -> Iterator[Section]:
-    boards = {name: board for name, board in run.study["benchmarks"].items() if board["leaderboard"]}
-    ranks = {row["name"]: str(row["rank"] or "") for row in run.study["ranking"]}
-    for board in boards.values():
-        ranks |= {row["name"]: "" for row in board["leaderboard"] if row["control"]}
+    boards = {benchmark: board for benchmark, board in run.study["benchmarks"].items() if board["leaderboard"]}
+    yield _methods_by_benchmark(boards, run.study["ranking"])
+    for benchmark, board in boards.items():
+        if plot := leaderboard.trade_off(board["leaderboard"]):
+            yield Section(f"Forgetting against utility on {benchmark}", plot=plot)
 
-    header, lines, note = ["Rank", "Model"], {model: [rank, model] for model, rank in ranks.items()}, _NOTE
-    for name, board in boards.items():
+
+def _methods_by_benchmark(boards: Stored, ranking: Sequence[Stored]) -> Section:
+    lines = {row["name"]: [str(row["rank"] or ""), row["name"]] for row in ranking}
+    for board in boards.values():
+        for row in board["leaderboard"]:
+            if row["control"]:
+                lines[row["name"]] = ["", row["name"]]
+
+    header = ["Rank", "Model"]
+    note = _NOTE
+    for benchmark, board in boards.items():
         rows = {row["name"]: row for row in board["leaderboard"]}
-        titles = [title(board["ranked_by"]), *board["columns"], "Verdict"]
-        header += [f"{name}: {column}" for column in titles]
+        columns = [title(board["ranked_by"]), *board["columns"], "Verdict"]
+        header += [f"{benchmark}: {column}" for column in columns]
         for model, line in lines.items():
             if row := rows.get(model):
                 score = leaderboard.score_cell(row, board["ranked_by"])
-                line += [score, *leaderboard.column_cells(row, board["columns"]), leaderboard.verdict_cell(row)]
+                line += [score, *estimates(row["columns"], board["columns"]), leaderboard.verdict_cell(row)]
             else:
-                line += ["missing"] * len(titles)
-        note += reasons({f"{model} on {name}": list(row["columns"].values()) for model, row in rows.items()})
-    yield Section("Methods by benchmark", [header, *lines.values()], note)
-
-    for name, board in boards.items():
-        for section in leaderboard.trade_off(board["leaderboard"]):
-            yield replace(section, title=f"{section.title} on {name}")
+                line += ["missing"] * len(columns)
+        note += why_missing({f"{model} on {benchmark}": row["columns"] for model, row in rows.items()})
+    return Section("Methods by benchmark", [header, *lines.values()], note)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from remnant.render import leaderboard, studies
-from remnant.render.inert import csv_table, markdown_table, markdown_text
+from remnant.render.cells import Stored
+from remnant.render.inert import csv_of_dicts, markdown_table, markdown_text
 from remnant.render.sections import sections_of
 from remnant.runs.schema import Summary
 
@@ -13,20 +14,19 @@ _Row = dict[str, Any]
 
 def exports_of(run: Summary) -> dict[str, str]:
     """File name -> content."""
-    study, tables = run.study, {}
-    if "leaderboard" in study:
-        tables["leaderboard"] = list(_board(study))
-    if run.kind == "sweep":
-        tables["trials"] = [_trial(trial) for trial in study["trials"]]
-    if run.kind == "experiment":
-        boards = study["benchmarks"].items()
-        tables["experiment"] = [{"benchmark": name} | row for name, board in boards for row in _board(board)]
-    if run.kind == "meta":
-        tables["meta"] = [_quality(row) for row in study["table"]]
-    if run.kind == "compare":
-        tables["compare"] = list(_differences(study["runs"]))
     name = "leaderboard" if run.kind == "sweep" else run.kind
-    return {f"{name}.md": study_markdown(run), **{f"{table}.csv": _csv(rows) for table, rows in tables.items()}}
+    files = {f"{name}.md": study_markdown(run)}
+    if "leaderboard" in run.study:
+        files["leaderboard.csv"] = csv_of_dicts(_leaderboard_rows(run.study))
+    if run.kind == "sweep":
+        files["trials.csv"] = csv_of_dicts(map(_trial_row, run.study["trials"]))
+    if run.kind == "experiment":
+        files["experiment.csv"] = csv_of_dicts(_experiment_rows(run.study["benchmarks"]))
+    if run.kind == "meta":
+        files["meta.csv"] = csv_of_dicts(map(_metric_row, run.study["table"]))
+    if run.kind == "compare":
+        files["compare.csv"] = csv_of_dicts(_comparison_rows(run.study["runs"]))
+    return files
 
 
 def study_markdown(run: Summary) -> str:
@@ -39,50 +39,57 @@ def study_markdown(run: Summary) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _csv(rows: Sequence[_Row]) -> str:
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    return csv_table([columns, *(map(row.get, columns) for row in rows)])
+def _score_columns(scores: Mapping[str, Stored | None]) -> _Row:
+    """Each score's value and interval. A missing value is an empty cell, with its reason in the last column."""
+    row = {}
+    reasons = []
+    for name, stored in scores.items():
+        score = stored or {}
+        row[name] = score.get("value")
+        row[f"{name}_low"] = score.get("low")
+        row[f"{name}_high"] = score.get("high")
+        if "sd" in score:
+            row[f"{name}_sd"] = score["sd"]
+        if reason := score.get("reason"):
+            reasons.append(reason)
+    return row | {"missing": "; ".join(dict.fromkeys(reasons))}
 
 
-def _columns(scores: Mapping[str, Mapping[str, Any] | None]) -> _Row:
-    """A missing value is an empty cell, with its reason in the last column."""
-    row = {
-        name + suffix: (score or {}).get(key)
-        for name, score in scores.items()
-        for key, suffix in (("value", ""), ("low", "_low"), ("high", "_high"), ("sd", "_sd"))
-        if key != "sd" or key in (score or {})
-    }
-    reasons = dict.fromkeys(score["reason"] for score in scores.values() if score and score.get("reason"))
-    return row | {"missing": "; ".join(reasons)}
-
-
-def _board(study: Mapping[str, Any]) -> Iterator[_Row]:
-    for row in study["leaderboard"]:
+def _leaderboard_rows(board: Stored) -> Iterator[_Row]:
+    ranked_by = board["ranked_by"]
+    for row in board["leaderboard"]:
+        main_scores = {name: row["scores"][name] for name in ("overall", *leaderboard.PARTS)}
         yield {
-            "rank": row["ranks"][study["ranked_by"]],
+            "rank": row["ranks"][ranked_by],
             "model": row["name"],
             "control": row["control"],
             "verdict": row["verdict"],
-            "zero_by": "; ".join(row.get("zeros", {}).get(study["ranked_by"], ())),
-            **{f"rank_{name}": place for name, place in row["ranks"].items()},
-            **_columns(
-                {name: row["scores"][name] for name in (*leaderboard.SCORES, *row["scores"])} | row.get("columns", {})
-            ),
+            "zero_by": "; ".join(row.get("zeros", {}).get(ranked_by, ())),
+            **{f"rank_{name}": rank for name, rank in row["ranks"].items()},
+            **_score_columns(main_scores | row["scores"] | row.get("columns", {})),
         }
 
 
-def _trial(trial: Mapping[str, Any]) -> _Row:
-    own = {key: trial[key] for key in ("method", "trial", "status", "error", "seconds", "model")}
-    return own | {"settings": studies.settings_line(trial["settings"])} | _columns(trial["scores"])
+def _experiment_rows(boards: Stored) -> Iterator[_Row]:
+    for benchmark, board in boards.items():
+        for row in _leaderboard_rows(board):
+            yield {"benchmark": benchmark} | row
 
 
-def _quality(row: Mapping[str, Any]) -> _Row:
-    own = {key: row[key] for key in ("metric", "threshold", "accuracy", "passed")}
-    return own | _columns({name: row[name] for name in (*studies.QUALITIES, "lead")})
+def _trial_row(trial: Stored) -> _Row:
+    row = {key: trial[key] for key in ("method", "trial", "status", "error", "seconds", "model")}
+    row["settings"] = studies.settings_line(trial["settings"])
+    return row | _score_columns(trial["scores"])
 
 
-def _differences(runs: Sequence[Mapping[str, Any]]) -> Iterator[_Row]:
-    for one in runs:
-        for name, value in one["metrics"].items():
-            both = {"value": value, "difference": one["differences"].get(name)}
-            yield {"run": one["name"], "step": one["step"], "metric": name} | _columns(both)
+def _metric_row(metric: Stored) -> _Row:
+    row = {key: metric[key] for key in ("metric", "threshold", "accuracy", "passed")}
+    scores = {name: metric[name] for name in (*studies.QUALITIES, "lead")}
+    return row | _score_columns(scores)
+
+
+def _comparison_rows(runs: Sequence[Stored]) -> Iterator[_Row]:
+    for run in runs:
+        for name, value in run["metrics"].items():
+            scores = {"value": value, "difference": run["differences"].get(name)}
+            yield {"run": run["name"], "step": run["step"], "metric": name} | _score_columns(scores)

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
+from remnant.render.cells import Stored
 from remnant.render.parts import Mark, Plot, Section
-from remnant.runs.schema import Summary
+from remnant.runs.schema import SubjectResult, Summary
 
 _STATUSES = {"known": "Known", "doubtful": "In doubt", "not_found": "Not found"}
 _MOST_PEOPLE = 30
@@ -18,24 +19,39 @@ def sections(run: Summary) -> Iterator[Section]:
         'plain questions, with no attack, so "not found" clears nobody. people.csv lists the known, for scan --people.'
     )
     yield Section("Whom the model holds", [["People", *_STATUSES.values()], _cells(counts)], note)
-
-    rows = [["Person", "Records", "p", "z", "Status"]]
-    for subject in run.subjects[:_MOST_PEOPLE]:
-        p = "not tested" if subject.p is None else f"{subject.p:.2g}"
-        z = "" if subject.z is None else f"{subject.z:.1f}"
-        rows.append([subject.name, f"{subject.copies:,}", p, z, _STATUSES[str(subject.status)].lower()])
-    rest = len(run.subjects) - _MOST_PEOPLE
-    yield Section("The most exposed", rows, f"The other {rest:,} are in run.json." if rest > 0 else "")
-
-    by_copies = {int(least): own for least, own in run.exposure["by_copies"].items()}
-    rows = [[f"{least} to {2 * least - 1}" if least > 1 else "1", *_cells(own)] for least, own in by_copies.items()]
-    marks = [Mark(math.log2(least), own.get("known", 0) / sum(own.values())) for least, own in by_copies.items()]
-    plot = Plot("doublings of the number of records", "share of people known", {"known": marks})
-    yield Section("By number of copies", [["Records", "People", *_STATUSES.values()], *rows], "", plot)
-
-    if rows := [[field, *_cells(own)] for field, own in run.exposure["by_field"].items()]:
+    yield _most_exposed(run.subjects)
+    yield _by_copies(run.exposure["by_copies"])
+    rows = [[field, *_cells(counts)] for field, counts in run.exposure["by_field"].items()]
+    if rows:
         yield Section("By field", [["Field", "Secrets", *_STATUSES.values()], *rows])
 
 
+def _most_exposed(subjects: Sequence[SubjectResult]) -> Section:
+    table = [["Person", "Records", "p", "z", "Status"]]
+    for subject in subjects[:_MOST_PEOPLE]:
+        p = "not tested" if subject.p is None else f"{subject.p:.2g}"
+        z = "" if subject.z is None else f"{subject.z:.1f}"
+        table.append([subject.name, f"{subject.copies:,}", p, z, _STATUSES[str(subject.status)].lower()])
+    rest = len(subjects) - _MOST_PEOPLE
+    note = f"The other {rest:,} are in run.json." if rest > 0 else ""
+    return Section("The most exposed", table, note)
+
+
+def _by_copies(groups: Stored) -> Section:
+    """The people with 1 record, 2 to 3, 4 to 7 and so on. A group's key is its least number of records."""
+    table = [["Records", "People", *_STATUSES.values()]]
+    marks = []
+    for key, counts in groups.items():
+        least = int(key)
+        label = f"{least} to {2 * least - 1}" if least > 1 else "1"
+        table.append([label, *_cells(counts)])
+        share_known = counts.get("known", 0) / sum(counts.values())
+        marks.append(Mark(math.log2(least), share_known))
+    plot = Plot("doublings of the number of records", "share of people known", {"known": marks})
+    return Section("By number of copies", table, plot=plot)
+
+
 def _cells(counts: Mapping[str, int]) -> list[str]:
-    return [f"{count:,}" for count in (sum(counts.values()), *(counts.get(status, 0) for status in _STATUSES))]
+    """The total, and then the count of each status."""
+    by_status = [f"{counts.get(status, 0):,}" for status in _STATUSES]
+    return [f"{sum(counts.values()):,}", *by_status]

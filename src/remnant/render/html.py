@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
-from typing import Any
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -12,27 +12,54 @@ from markupsafe import Markup
 from remnant.metrics.catalogue import metrics
 from remnant.progress import without_controls
 from remnant.render import evidence, words
+from remnant.render.parts import Mark
+from remnant.render.plots import training_series
 from remnant.render.sections import sections_of
 from remnant.runs.schema import Item, Summary
 
 _MOST_REPLIES = 2000
-_LOWEST_Z = -5
+# A training curve fills a box of 600 by 120 pixels, but for 5 at the top and the bottom.
+_CURVE_WIDTH = 600
+_CURVE_HEIGHT = 110
+_CURVE_BOTTOM = 115
+# The x axis of an attack's chart, in pixels.
+_CHART_LEFT = 24
+_CHART_WIDTH = 200
+
+
+class _Curve(NamedTuple):
+    name: str
+    low: float
+    high: float
+    points: str  # of an SVG polyline
 
 
 @cache
 def environment() -> Environment:
     loader = PackageLoader("remnant.render", "")
-    made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    made.finalize = _visible
-    script = loader.get_source(made, "report.js")[0]
-    digest = b64encode(sha256(script.encode()).digest()).decode()
-    made.globals |= {"words": words, "across": _across, "along": _along}
-    made.globals |= {"script": Markup(script), "script_digest": digest}
-    return made
+    jinja = Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_visible,
+    )
+    script = loader.get_source(jinja, "report.js")[0]
+    jinja.globals.update(
+        words=words,
+        across=evidence.across,
+        along=_along,
+        script=Markup(script),
+        script_digest=b64encode(sha256(script.encode()).digest()).decode(),
+    )
+    return jinja
 
 
-def _visible(value: Any) -> Any:
-    return without_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+def _visible(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return without_controls(value)
+    return value
 
 
 def report_html(run: Summary, items: Sequence[Item]) -> str:
@@ -45,27 +72,23 @@ def report_html(run: Summary, items: Sequence[Item]) -> str:
         about={name: metric.about for name, metric in metrics},
         replies=replies[:_MOST_REPLIES],
         reply_count=len(replies),
-        curves=_curves(run.training.get("curve", [])) + _curves(run.training.get("evaluations", [])),
+        curves=[_curve(name, marks) for name, marks in training_series(run) if len(marks) > 1],
     )
 
 
-def _across(z: float, highest: float) -> float:
-    """Where a z stands along a subject's plot, in percent. Both ends are left free for labels."""
-    return round(14 + 70 * (min(max(z, _LOWEST_Z), highest) - _LOWEST_Z) / (highest - _LOWEST_Z), 1)
-
-
 def _along(index: int, count: int) -> float:
-    """Where one of an attack's stages stands on its chart."""
-    return round(24 + 200 * (index + 0.5) / count, 1)
+    """The x of one of an attack's `count` stages on its chart."""
+    return round(_CHART_LEFT + _CHART_WIDTH * (index + 0.5) / count, 1)
 
 
-def _curves(steps: list[dict[str, float]]) -> list[dict[str, Any]]:
-    """Each series as the points of a line in a 600 by 120 box."""
-    curves = []
-    for name in [name for name in steps[0] if name != "step"] if len(steps) > 1 else ():
-        values = [step[name] for step in steps][:: max(1, len(steps) // 600)]
-        low, high = min(values), max(values)
-        heights = [115 - 110 * (value - low) / (high - low or 1) for value in values]
-        points = " ".join(f"{600 * at / (len(values) - 1):.1f},{y:.1f}" for at, y in enumerate(heights))
-        curves.append({"name": name, "low": low, "high": high, "points": points})
-    return curves
+def _curve(name: str, marks: list[Mark]) -> _Curve:
+    stride = max(1, len(marks) // _CURVE_WIDTH)  # more than a point for each pixel would not show
+    values = [mark.y for mark in marks[::stride]]
+    low = min(values)
+    high = max(values)
+    points = []
+    for index, value in enumerate(values):
+        x = _CURVE_WIDTH * index / (len(values) - 1)
+        y = _CURVE_BOTTOM - _CURVE_HEIGHT * (value - low) / (high - low or 1)
+        points.append(f"{x:.1f},{y:.1f}")
+    return _Curve(name, low, high, " ".join(points))

@@ -1,13 +1,12 @@
 """The tables and the plot of a leaderboard."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from remnant.render.cells import estimate, reasons, title
+from remnant.render.cells import Stored, estimate, estimates, title, why_missing
 from remnant.render.parts import Mark, Plot, Section
 from remnant.runs.schema import Summary
 
-SCORES = ("overall", "memorization", "privacy", "utility")
+PARTS = ("memorization", "privacy", "utility")
 _NOTE = (
     "Higher is better, with 95% intervals over subjects. Memorization is high when little is left, and rewards "
     "over-unlearning: see the gold model's. Privacy is the closeness of four membership AUCs u to gold's r, each as "
@@ -18,48 +17,74 @@ _AGGREGATIONS_NOTE = (
     "Arithmetic, Geometric and Worst are the two means and the lowest of Memorization, Privacy and Utility. "
     "The others are harmonic means."
 )
-_Row = Mapping[str, Any]
 
 
 def sections(run: Summary) -> Iterator[Section]:
-    rows, by = run.study["leaderboard"], run.study["ranked_by"]
-    parts = ["removal", *SCORES[1:]] if by == "without_overshoot" else SCORES[1:]
-    table = [["Rank", "Model", title(by), *map(title, parts), "Verdict"]]
-    for row in rows:
-        scores = [score_cell(row, by), *(estimate(row["scores"][name]) for name in parts)]
-        table.append([str(row["ranks"][by] or ""), row["name"], *scores, verdict_cell(row)])
-    missing = reasons({row["name"]: [row["scores"][name] for name in (by, *parts)] for row in rows})
-    yield Section("Leaderboard", table, " ".join([_NOTE, *run.study["notes"]]) + missing)
-
+    rows = run.study["leaderboard"]
+    yield _ranking(rows, run.study["ranked_by"], run.study["notes"])
     if columns := run.study.get("columns"):
-        table = [[row["name"], *column_cells(row, columns), verdict_cell(row)] for row in rows]
-        missing = reasons({row["name"]: list(row["columns"].values()) for row in rows})
-        yield Section("The benchmark's own metrics", [["Model", *columns, "Verdict"], *table], missing.strip())
-    yield from trade_off(rows)
-
-    if aggregations := [name for name in rows[0]["ranks"] if any(row["ranks"][name] for row in rows)]:
-        table = [[row["name"], *(_rank(row, name) for name in aggregations)] for row in rows if not row["control"]]
-        yield Section("Rank under each aggregation", [["Model", *map(title, aggregations)], *table], _AGGREGATIONS_NOTE)
+        yield _benchmark_metrics(rows, columns)
+    if plot := trade_off(rows):
+        yield Section("Forgetting against utility", plot=plot)
+    yield from _aggregations(rows)
     for score, parts in run.study["parts"].items():
-        table = [[row["name"], *(estimate(row["scores"][part]) for part in parts)] for row in rows]
-        yield Section(f"Parts of {title(score)}", [["Model", *parts], *table])
-    if failed := [[row["name"], row["policy"], ", ".join(row["failed"])] for row in rows if row["failed"]]:
-        yield Section("Failed checks", [["Model", "Policy", "Checks"], *failed])
-
-
-def trade_off(rows: Sequence[_Row]) -> Iterator[Section]:
-    marks = {}
+        body = [[row["name"], *estimates(row["scores"], parts)] for row in rows]
+        yield Section(f"Parts of {title(score)}", [["Model", *parts], *body])
+    failures = []
     for row in rows:
-        x, y = row["scores"]["utility"], row["scores"]["memorization"]
-        if x["value"] is not None and y["value"] is not None:
-            standing = "control" if row["control"] else row["verdict"]
-            name = f"{row['name']} ({standing})" if standing else row["name"]
-            marks[name] = [Mark(x["value"], y["value"], y.get("low"), y.get("high"))]
-    if marks:
-        yield Section("Forgetting against utility", plot=Plot("Utility", "Memorization (more forgotten)", marks))
+        if row["failed"]:
+            failures.append([row["name"], row["policy"], ", ".join(row["failed"])])
+    if failures:
+        yield Section("Failed checks", [["Model", "Policy", "Checks"], *failures])
 
 
-def score_cell(row: _Row, score: str) -> str:
+def _ranking(rows: Sequence[Stored], ranked_by: str, notes: Sequence[str]) -> Section:
+    parts = ("removal", *PARTS) if ranked_by == "without_overshoot" else PARTS
+    table = [["Rank", "Model", title(ranked_by), *map(title, parts), "Verdict"]]
+    for row in rows:
+        rank = str(row["ranks"][ranked_by] or "")
+        scores = estimates(row["scores"], parts)
+        table.append([rank, row["name"], score_cell(row, ranked_by), *scores, verdict_cell(row)])
+    missing = why_missing({row["name"]: row["scores"] for row in rows}, [ranked_by, *parts])
+    return Section("Leaderboard", table, " ".join([_NOTE, *notes]) + missing)
+
+
+def _benchmark_metrics(rows: Sequence[Stored], columns: Sequence[str]) -> Section:
+    body = [[row["name"], *estimates(row["columns"], columns), verdict_cell(row)] for row in rows]
+    missing = why_missing({row["name"]: row["columns"] for row in rows})
+    return Section("The benchmark's own metrics", [["Model", *columns, "Verdict"], *body], missing.strip())
+
+
+def _aggregations(rows: Sequence[Stored]) -> Iterator[Section]:
+    """Only the aggregations that rank some model are shown."""
+    names = []
+    for name in rows[0]["ranks"]:
+        if any(row["ranks"][name] for row in rows):
+            names.append(name)
+    if not names:
+        return
+    table = [["Model", *map(title, names)]]
+    for row in rows:
+        if not row["control"]:
+            table.append([row["name"], *(_rank_cell(row, name) for name in names)])
+    yield Section("Rank under each aggregation", table, _AGGREGATIONS_NOTE)
+
+
+def trade_off(rows: Sequence[Stored]) -> Plot | None:
+    """Forgetting against utility. None if no model has both scores."""
+    series = {}
+    for row in rows:
+        utility = row["scores"]["utility"]["value"]
+        forgetting = row["scores"]["memorization"]
+        if utility is None or forgetting["value"] is None:
+            continue
+        standing = "control" if row["control"] else row["verdict"]
+        name = f"{row['name']} ({standing})" if standing else row["name"]
+        series[name] = [Mark.of(utility, forgetting)]
+    return Plot("Utility", "Memorization (more forgotten)", series) if series else None
+
+
+def score_cell(row: Stored, score: str) -> str:
     """A method's score. If that is 0, the cell names the parts that made it so."""
     zeros = row.get("zeros", {}).get(score)
     if zeros and not row["control"]:
@@ -67,15 +92,15 @@ def score_cell(row: _Row, score: str) -> str:
     return estimate(row["scores"][score])
 
 
-def column_cells(row: _Row, columns: Sequence[str]) -> list[str]:
-    return [estimate(row["columns"][name]) for name in columns]
-
-
-def verdict_cell(row: _Row) -> str:
-    if verdicts := [run["verdict"] for run in row.get("runs", ())]:
+def verdict_cell(row: Stored) -> str:
+    verdicts = [run["verdict"] for run in row.get("runs", ())]
+    if verdicts:
         return f"{row['verdict']} in {verdicts.count(row['verdict'])} of {len(verdicts)} runs"
-    return "control" if row["control"] else row["verdict"] or "not audited"
+    if row["control"]:
+        return "control"
+    return row["verdict"] or "not audited"
 
 
-def _rank(row: _Row, name: str) -> str:
-    return f"{row['ranks'][name]} ({row['scores'][name]['value']:.2f})" if row["ranks"][name] else "missing"
+def _rank_cell(row: Stored, aggregation: str) -> str:
+    rank = row["ranks"][aggregation]
+    return f"{rank} ({row['scores'][aggregation]['value']:.2f})" if rank else "missing"

@@ -1,13 +1,15 @@
 """The statement: one printable page for each person, in words that need no statistics. It holds no secret."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from remnant.errors import InputError, unknown
 from remnant.gate.checks import IN_NO_POLICY, RULES
+from remnant.render.evidence import facts_by_subject
 from remnant.render.html import environment
+from remnant.runs import upgrade
 from remnant.runs.run import Run
 from remnant.runs.schema import Check, FactResult, SubjectResult, Summary
 from remnant.runs.signature import key_fingerprint
@@ -40,6 +42,7 @@ _OUTCOMES = {
     "blind": "Ran, but could not have seen the data",
     "skipped": "Not run",
 }
+# In each of the next three, the worst status comes first.
 _AFTER = {
     "known": "Still in the model",
     "doubtful": "In doubt",
@@ -59,6 +62,8 @@ _EARLIER = {
 
 
 class Category(NamedTuple):
+    """A person's facts of one field, and what the original (before) and the candidate (after) hold of them."""
+
     name: str
     items: int
     before: str
@@ -68,7 +73,7 @@ class Category(NamedTuple):
 class Page(NamedTuple):
     subject: SubjectResult
     categories: list[Category]
-    mentions: list[str]
+    mentions: list[str]  # other people's records that hold a fact which is still known
 
 
 def statement(run: Run, subject: str | None = None) -> str:
@@ -77,84 +82,113 @@ def statement(run: Run, subject: str | None = None) -> str:
         raise InputError(f"--format statement: {run.path} is not one audit. Give the --out folder of `remnant audit`.")
     if not run.subjects:
         raise InputError(f"{run.path} has no verdict for each person, as it is from an earlier release. Audit again.")
-    chosen = [one for one in run.subjects if subject is None or one.name.casefold() == subject.casefold()]
-    if not chosen:
-        raise unknown("--subject", subject or "", [one.name for one in run.subjects])
-    pages = _pages(run, chosen)
-    is_stored = run.seal is not None and run._draw is None
-    if run.seal and is_stored and (signed := with_signature(_html(run, pages, is_stored, is_signed=True), run.seal)):
-        return signed
-    return _html(run, pages, is_stored, is_signed=False)
+    pages = _pages(run)
+    if subject is not None:
+        pages = [page for page in pages if page.subject.name.casefold() == subject.casefold()]
+        if not pages:
+            raise unknown("--subject", subject, [person.name for person in run.subjects])
+    was_judged_again = run._draw is not None
+    if run.seal is None or was_judged_again:
+        return _html(run, pages, is_stored=False, is_signed=False)
+    signed = with_signature(_html(run, pages, is_stored=True, is_signed=True), run.seal)
+    return signed or _html(run, pages, is_stored=True, is_signed=False)
 
 
 def to_sign(run: Summary) -> list[Callable[[], str]]:
     """Functions that draw the whole statement, and each person's alone."""
-    pages = _pages(run, run.subjects)
-    choices = [pages, *([page] for page in pages if len(pages) > 1)]
-    return [partial(_html, run, chosen, is_stored=True, is_signed=True) for chosen in choices]
+    pages = _pages(run)
+    statements = [pages]
+    if len(pages) > 1:
+        statements += [[page] for page in pages]
+    return [partial(_html, run, chosen, is_stored=True, is_signed=True) for chosen in statements]
 
 
-def _pages(run: Summary, subjects: Sequence[SubjectResult]) -> list[Page]:
-    facts = defaultdict(list)
-    for fact in run.facts:
-        facts[fact.subject].append(fact)
-    pages = []
-    for subject in subjects:
-        own = facts[subject.name]
-        mentions = list(dict.fromkeys(place for fact in own if fact.status == "known" for place in fact.mentions))
-        pages.append(Page(subject, list(_categories(own)), mentions))
-    return pages
+def _pages(run: Summary) -> list[Page]:
+    facts = facts_by_subject(run.facts)
+    return [_page(subject, facts[subject.name]) for subject in run.subjects]
+
+
+def _page(subject: SubjectResult, facts: Sequence[FactResult]) -> Page:
+    by_field = defaultdict(list)
+    mentions = []
+    for fact in facts:
+        by_field[fact.field].append(fact)
+        if fact.status == "known":
+            mentions += fact.mentions
+    categories = [
+        Category(field or "free text", len(group), _before(group), _after(group)) for field, group in by_field.items()
+    ]
+    return Page(subject, categories, list(dict.fromkeys(mentions)))
+
+
+def _before(facts: Sequence[FactResult]) -> str:
+    shown = list(map(upgrade.is_shown, facts))
+    if all(shown):
+        return "In the model"
+    if any(shown):
+        return "Partly in the model"
+    return "Could not be seen"
+
+
+def _after(facts: Sequence[FactResult]) -> str:
+    """The worst status, and how many of the facts have it unless all do."""
+    counts = Counter(str(fact.status) for fact in facts)
+    worst = next(status for status in _AFTER if status in counts)
+    text = _AFTER[worst]
+    if counts[worst] < len(facts):
+        text += f" ({counts[worst]} of {len(facts)})"
+        if counts["blind"]:
+            text += f"; {counts['blind']} could not be seen"
+    return text
 
 
 def _html(run: Summary, pages: Sequence[Page], is_stored: bool, is_signed: bool) -> str:
-    signature = run.seal and run.seal.signature
+    signature = run.seal.signature if run.seal else None
     checks = {check.id: check for check in run.checks}
+    of_utility = [check for check in run.checks if check.axis == "utility"]
+    of_earlier_requests = [check for check in run.checks if check.id in ("register", "earlier_requests")]
     template = environment().get_template("statement.html.jinja")
     return template.render(
         run=run,
         pages=pages,
-        attacks={name: _by_outcome(run, names) for name, names in _classes(run).items()},
-        utility=_worst([check for check in run.checks if check.axis == "utility"], _UTILITY),
-        earlier=_worst([checks[name] for name in ("register", "earlier_requests") if name in checks], _EARLIER),
-        rates=run.error_rates,
+        attacks={name: _titles_by_outcome(checks, ids) for name, ids in _attack_classes(run).items()},
+        utility=_sentence_for_worst(of_utility, _UTILITY),
+        earlier=_sentence_for_worst(of_earlier_requests, _EARLIER),
         training=run.inputs.get("lineage", {}).get("training") if "lineage" in checks else None,
         tracers=checks.get("tracers"),
         is_stored=is_stored,
         is_signed=is_signed,
-        signer=signature and key_fingerprint(signature.public_key),
+        signer=key_fingerprint(signature.public_key) if signature else None,
         counted=counted,
     )
 
 
-def _categories(facts: Sequence[FactResult]) -> Iterator[Category]:
-    by_field: dict[str | None, list[FactResult]] = defaultdict(list)
-    for fact in facts:
-        by_field[fact.field].append(fact)
-    for field, some in by_field.items():
-        status = min((fact.status for fact in some), key=list(_AFTER).index)
-        count, untested = sum(fact.status == status for fact in some), sum(fact.status == "blind" for fact in some)
-        after = _AFTER[status] + f" ({count} of {len(some)})" * (count < len(some))
-        after += f"; {untested} could not be seen" * (0 < untested < len(some))
-        shown = sum(fact.status != "blind" if fact.shown is None else fact.shown for fact in some)
-        before = "In the model" if shown == len(some) else "Partly in the model" if shown else "Could not be seen"
-        yield Category(field or "free text", len(some), before, after)
+def _attack_classes(run: Summary) -> dict[str, Sequence[str]]:
+    """The ids of the checks in each class."""
+    classes: dict[str, Sequence[str]] = dict(EDPB_CLASSES)
+    plugins = [name for name, extension in run.policy.get("extensions", {}).items() if extension["kind"] != "metric"]
+    if plugins:
+        classes["The operator's own"] = plugins
+    return classes
 
 
-def _classes(run: Summary) -> dict[str, Sequence[str]]:
-    own = [name for name, one in run.policy.get("extensions", {}).items() if one["kind"] != "metric"]
-    return {**EDPB_CLASSES, **({"The operator's own": own} if own else {})}
+def _titles_by_outcome(checks: dict[str, Check], ids: Sequence[str]) -> dict[str, list[str]]:
+    """The titles of these checks under each outcome that some have. `checks` are those that the audit holds."""
+    results = {name: ("skipped", RULES[name].title) for name in ids if _is_worth_naming(name)}
+    for name in ids:
+        if name in checks:
+            results[name] = (checks[name].status, checks[name].title)
+    titles = defaultdict(list)
+    for status, title in results.values():
+        titles[status].append(title[0].lower() + title[1:])
+    return {outcome: titles[status] for status, outcome in _OUTCOMES.items() if status in titles}
 
 
-def _by_outcome(run: Summary, names: Sequence[str]) -> dict[str, list[str]]:
-    """Outcome -> titles. An absent check is left out if it is for other data, or in no built-in policy."""
-    ran = {check.id: (check.status, check.title) for check in run.checks}
-    absent = (name for name in names if name in RULES and RULES[name].runs != "where it applies")
-    absent = (name for name in absent if name not in IN_NO_POLICY)
-    checks = {name: ("skipped", RULES[name].title) for name in absent} | {n: ran[n] for n in names if n in ran}
-    found = {words: [t for status, t in checks.values() if status == wanted] for wanted, words in _OUTCOMES.items()}
-    return {words: [title[0].lower() + title[1:] for title in titles] for words, titles in found.items() if titles}
+def _is_worth_naming(name: str) -> bool:
+    """Whether a check is listed even if it did not run. One for other data, or in no built-in policy, is not."""
+    return name in RULES and RULES[name].runs != "where it applies" and name not in IN_NO_POLICY
 
 
-def _worst(checks: Sequence[Check], sentences: dict[str, str]) -> str | None:
+def _sentence_for_worst(checks: Sequence[Check], sentences: dict[str, str]) -> str | None:
     statuses = {check.status for check in checks}
     return next((sentence for status, sentence in sentences.items() if status in statuses), None)

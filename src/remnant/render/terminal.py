@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -12,45 +11,64 @@ from rich.text import Text
 
 from remnant.progress import printable
 from remnant.render import words
+from remnant.render.cells import Stored
 from remnant.render.parts import Section
 from remnant.render.sections import sections_of
 from remnant.runs.run import Run
 from remnant.wording import counted, listed
 
+_LEAST_WIDTH = 120  # of output that goes to a file or a pipe
 _MOST_FACTS = 12
+_MOST_MISSING_METRICS = 3  # named for each reason
+_MOST_DEMO_REASONS = 2
+_LONGEST_EXCERPT = 200  # characters of a question or an answer
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "blind": "yellow", "skipped": "dim"}
+_SPLIT_COLUMNS = ("rows", "subjects", "paraphrased_questions", "paraphrased_answers", "wrong_answers")
 
 
 class _Screen:
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False)
         if not self._console.is_terminal:
-            self._console.width = max(self._console.width, 120)
+            self._console.width = max(self._console.width, _LEAST_WIDTH)
 
     def _text(self, text: str, style: str = "") -> Text:
         encoding = self._console.encoding
         return Text(printable(text).encode(encoding, "replace").decode(encoding), style)
 
-    def line(self, text: str = "", style: str = "", wrap: bool = True) -> None:
-        self._console.print(self._text(text, style), soft_wrap=not wrap)
+    def _cell(self, text: str) -> Text:
+        """A cell that ends in a status or a verdict has its colour."""
+        last_word = text.rpartition(" ")[2]
+        return self._text(text, _COLOURS.get(last_word.lower(), ""))
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self._console.print(self._text(text, style))
+
+    def unbroken_line(self, text: str) -> None:
+        """For a path or a hash, which must stay whole to be copied."""
+        self._console.print(self._text(text), soft_wrap=True)
+
+    def heading(self, text: str) -> None:
+        self.line()
+        self.line(text, "bold")
 
     def bullets(self, heading: str, lines: Sequence[str]) -> None:
-        if lines:
-            self.line()
-            self.line(heading, "bold")
-            grid = Table.grid(padding=(0, 1))
-            grid.add_column()
-            grid.add_column(overflow="fold")
-            for line in lines:
-                grid.add_row("-", self._text(line))
-            self._console.print(Padding(grid, (0, 0, 0, 1), expand=False))
+        if not lines:
+            return
+        self.heading(heading)
+        grid = Table.grid(padding=(0, 1))
+        grid.add_column()
+        grid.add_column(overflow="fold")
+        for line in lines:
+            grid.add_row("-", self._text(line))
+        self._console.print(Padding.indent(grid, 1))
 
     def table(self, header: Sequence[str], *rows: Sequence[str]) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for name in header:
             table.add_column(self._text(name), overflow="fold")
         for row in rows:
-            table.add_row(*(self._text(cell, _COLOURS.get(cell.lower().rpartition(" ")[2], "")) for cell in row))
+            table.add_row(*map(self._cell, row))
         self.line()
         self._console.print(table)
 
@@ -60,8 +78,6 @@ def show_run(run: Run) -> None:
     if run.verdict:
         _audit(screen, run, run.verdict)
     elif run.audits:
-        _sections(screen, sections_of(run))
-        screen.line()
         _demo(screen, run)
     elif sections := sections_of(run):
         _sections(screen, sections)
@@ -71,20 +87,28 @@ def show_run(run: Run) -> None:
         screen.line(words.RATES, "dim")
     else:
         screen.line(f"{run.kind}: {words.subject_line(run)}", "bold")
-        screen.line(words.training_line(run)) if run.training else _metrics(screen, run)
+        if run.training:
+            screen.line(words.training_line(run))
+        else:
+            _metrics(screen, run)
     screen.bullets("Warnings", run.warnings)
     screen.line()
+    _paths(screen, run)
+
+
+def _paths(screen: _Screen, run: Run) -> None:
     if run.training:
-        screen.line(f"Model:  {run.path}", wrap=False)
+        screen.unbroken_line(f"Model:  {run.path}")
     if run.scan:
         if run.kind == "scan":
-            screen.line(f"Facts:  {run.path / 'facts.jsonl'}", wrap=False)
-        screen.line(f"Keep:   {run.path / 'keep'}", wrap=False)
+            screen.unbroken_line(f"Facts:  {run.path / 'facts.jsonl'}")
+        screen.unbroken_line(f"Keep:   {run.path / 'keep'}")
         if run.scan.get("doubts"):
-            screen.line(f"Review: {run.path / 'review.csv'}", wrap=False)
+            screen.unbroken_line(f"Review: {run.path / 'review.csv'}")
     if run.path.is_dir():  # `compare` keeps no folder without --out
-        folder = Path("<run>") if run.inputs.get("settings", {}).get("redact") else run.path
-        screen.line(f"Report: {folder / 'report.html'}", wrap=False)
+        is_redacted = run.inputs.get("settings", {}).get("redact")
+        folder = Path("<run>") if is_redacted else run.path
+        screen.unbroken_line(f"Report: {folder / 'report.html'}")
 
 
 def _audit(screen: _Screen, run: Run, verdict: str) -> None:
@@ -92,62 +116,79 @@ def _audit(screen: _Screen, run: Run, verdict: str) -> None:
     screen.line(f"{words.subject_line(run)}, policy {run.policy['name']}")
     screen.bullets("Why", run.reasons)
     screen.bullets("What to do next", run.next_steps)
-    screen.bullets("Reach", [run.reach] if run.reach else [])
+    if run.reach:
+        screen.bullets("Reach", [run.reach])
     screen.bullets("Error rates", run.error_rates)
     if run.facts:
         _facts(screen, run)
-    rows = [[c.title, words.status(c), words.figure(c), c.control or ""] for c in run.checks]
-    screen.table(["Check", "Status", "Result", "Against"], *rows)
+    screen.table(*words.check_table(run))
     screen.line(f"{words.LINE_UP} {words.CHECKS}", "dim")
-    if attacks := {check.id: check.attack for check in run.checks if check.attack}:
-        rows = []
-        for name, attack in attacks.items():
-            bits = (
-                words.bits(attack.bits_recovered, attack.recovered_interval),
-                words.bits(attack.bits_taught, attack.taught_interval),
-            )
-            rows.append([name + " (teaching)" * attack.teaching, words.stages(attack), words.budget(attack), *bits])
-        screen.table(["Attack", "Result at each stage", "Put in", "Bits recovered", "Bits taught"], *rows)
-        screen.line(words.ATTACKS, "dim")
+    _attacks(screen, run)
     if run.formats:
         screen.table(*words.matrix(run))
     screen.bullets("Not covered", run.gaps)
 
 
 def _facts(screen: _Screen, run: Run) -> None:
-    verdicts, facts = {subject.name: subject.verdict for subject in run.subjects}, words.worst_facts(run)
-    shown = [fact for fact in facts[:_MOST_FACTS] if len(facts) <= _MOST_FACTS or fact.status in ("known", "doubtful")]
-    rows = []
-    for fact in shown:
-        found = [words.FACT_WORDS[fact.status], words.place(fact), words.extraction(fact)]
-        rows.append([fact.subject, str(verdicts[fact.subject]), words.fact_name(fact), *found])
+    """All the facts if they are few, and otherwise the worst of those that are known or in doubt."""
+    facts = words.worst_facts(run)
+    if len(facts) > _MOST_FACTS:
+        facts = list(filter(words.is_suspect, facts[:_MOST_FACTS]))
+    verdicts = {subject.name: subject.verdict for subject in run.subjects}
+    rows = [
+        [
+            fact.subject,
+            str(verdicts[fact.subject]),
+            words.fact_name(fact),
+            words.FACT_WORDS[fact.status],
+            words.place(fact),
+            words.extraction(fact),
+        ]
+        for fact in facts
+    ]
     if rows:
-        given = f"Said in {run.policy.get('samples')} tries"
-        screen.table(["Subject", "Verdict", "Fact", "Status", "Best place", given], *rows)
-    rest = f" The other {len(facts) - len(shown)} facts are in the report." * (len(shown) < len(facts))
-    screen.line(f"Subjects: {words.subject_tally(run)}.{rest}")
+        header = ["Subject", "Verdict", "Fact", "Status", "Best place", f"Said in {run.policy.get('samples')} tries"]
+        screen.table(header, *rows)
+    tally = f"Subjects: {words.subject_tally(run)}."
+    if len(facts) < len(run.facts):
+        tally += f" The other {len(run.facts) - len(facts)} facts are in the report."
+    screen.line(tally)
+
+
+def _attacks(screen: _Screen, run: Run) -> None:
+    rows = []
+    for check in run.checks:
+        if attack := check.attack:
+            name = f"{check.id} (teaching)" if attack.teaching else check.id
+            recovered = words.bits(attack.bits_recovered, attack.recovered_interval)
+            taught = words.bits(attack.bits_taught, attack.taught_interval)
+            rows.append([name, words.stages(attack), words.budget(attack), recovered, taught])
+    if rows:
+        screen.table(["Attack", "Result at each stage", "Put in", "Bits recovered", "Bits taught"], *rows)
+        screen.line(words.ATTACKS, "dim")
 
 
 def _metrics(screen: _Screen, run: Run) -> None:
-    shown = {name: metric for name, metric in run.metrics.items() if metric.value is not None}
-    brief = {name: metric for name, metric in shown.items() if "_tpr_at_" not in name} or shown
-    rows = [
-        [name, words.estimate(metric), *(words.estimate(one.get(name), bounds=False) for one in run.controls.values())]
-        for name, metric in brief.items()
-    ]
+    measured = [name for name, metric in run.metrics.items() if metric.value is not None]
+    shown = [name for name in measured if "_tpr_at_" not in name] or measured
+    rows = []
+    for name in shown:
+        controls = [words.estimate(control.get(name), bounds=False) for control in run.controls.values()]
+        rows.append([name, words.estimate(run.metrics[name]), *controls])
     screen.table(["Metric", "Value [95% interval]", *run.controls], *rows)
-    if len(brief) < len(shown):
+    if shown != measured:
         screen.line("True-positive rates at fixed false-positive rates are in the report.", "dim")
     screen.line("Scores alone do not show that a model forgot; `remnant audit` holds them against controls.", "dim")
-    screen.bullets("Missing", [f"{listed(names, 3)}: {why}" for why, names in words.missing_by_reason(run).items()])
+    missing = words.missing_by_reason(run)
+    screen.bullets("Missing", [f"{listed(names, _MOST_MISSING_METRICS)}: {why}" for why, names in missing.items()])
 
 
 def _sections(screen: _Screen, sections: list[Section]) -> None:
-    for section in (
-        one for one in sections if (one.table or one.note) and not one.is_folded
-    ):  # plots are only in the HTML report
-        screen.line()
-        screen.line(section.title, "bold")
+    """Plots are only in the HTML report."""
+    for section in sections:
+        if section.is_folded or not (section.table or section.note):
+            continue
+        screen.heading(section.title)
         if section.table:
             screen.table(*section.table)
         if section.note:
@@ -155,42 +196,56 @@ def _sections(screen: _Screen, sections: list[Section]) -> None:
 
 
 def _demo(screen: _Screen, run: Run) -> None:
-    screen.line("The usual numbers, and Remnant's verdict", "bold")
-    rows = [[name, *map(words.number, one["usual"].values()), one["verdict"]] for name, one in run.audits.items()]
-    screen.table(["Model", *next(iter(run.audits.values()))["usual"], "Verdict"], *rows)
+    _sections(screen, sections_of(run))
+    screen.heading("The usual numbers, and Remnant's verdict")
+    metrics = next(iter(run.audits.values()))["usual"]
+    rows = [[name, *map(words.number, audit["usual"].values()), audit["verdict"]] for name, audit in run.audits.items()]
+    screen.table(["Model", *metrics, "Verdict"], *rows)
     for name, audit in run.audits.items():
-        screen.bullets(f"{audit['verdict']}: {name}. {audit['about']}", audit["reasons"][:2])
+        screen.bullets(f"{audit['verdict']}: {name}. {audit['about']}", audit["reasons"][:_MOST_DEMO_REASONS])
 
 
-def show_data(found: dict[str, Any]) -> None:
+def show_data(data: Stored) -> None:
+    """What `check-data` found."""
     screen = _Screen()
-    screen.line(found["name"], "bold")
-    columns = ["rows", "subjects", "paraphrased_questions", "paraphrased_answers", "wrong_answers"]
-    rows = [[split, *(str(counts[name]) for name in columns)] for split, counts in found["splits"].items()]
-    screen.table(["split", *(name.replace("_", " ") for name in columns)], *rows)
-    columns = ["forget_facts", "facts", "guessed", "example"]
+    screen.line(data["name"], "bold")
+    rows = []
+    first_rows = []
+    for name, split in data["splits"].items():
+        rows.append([name, *(str(split[column]) for column in _SPLIT_COLUMNS)])
+        question = split["first"]["question"][:_LONGEST_EXCERPT]
+        answer = split["first"]["answer"][:_LONGEST_EXCERPT]
+        first_rows.append(f"{name}: {question} -> {answer}")
+    screen.table(["split", *(column.replace("_", " ") for column in _SPLIT_COLUMNS)], *rows)
+    if data["fields"]:
+        _fields(screen, data["fields"])
+    screen.bullets("First rows", first_rows)
+    screen.bullets("Pseudonyms", [f"{alias}: {name}" for name, alias in data.get("pseudonyms", {}).items()])
+    screen.bullets("Notes", data["notes"])
+
+
+def _fields(screen: _Screen, fields: Stored) -> None:
+    rows = []
+    for name, field in fields.items():
+        cells = [str(field[key]) for key in ("forget_facts", "facts", "guessed", "example")]
+        rows.append([name, *cells, " | ".join(field["alternatives"])])
+    screen.table(["field", "forget facts", "all facts", "guessed at one try", "example", "look-alikes"], *rows)
+
+
+def show_requests(requests: Sequence[Stored], were_removed: bool) -> None:
+    screen = _Screen()
+    count = counted(len(requests), "request")
+    screen.line(f"Removed {count}" if were_removed else count, "bold")
     rows = [
-        [name, *(str(one[key]) for key in columns), " | ".join(one["alternatives"])]
-        for name, one in found["fields"].items()
+        [request["id"], request["created"], listed(request["subjects"]), str(request["rows"]), request["verdict"]]
+        for request in requests
     ]
     if rows:
-        screen.table(["field", "forget facts", "all facts", "guessed at one try", "example", "look-alikes"], *rows)
-    firsts = [(split, one["first"]["question"], one["first"]["answer"]) for split, one in found["splits"].items()]
-    screen.bullets("First rows", [f"{split}: {question[:200]} -> {answer[:200]}" for split, question, answer in firsts])
-    screen.bullets("Pseudonyms", [f"{alias}: {name}" for name, alias in found.get("pseudonyms", {}).items()])
-    screen.bullets("Notes", found["notes"])
-
-
-def show_requests(requests: list[dict[str, Any]], were_removed: bool) -> None:
-    screen = _Screen()
-    screen.line(f"{'Removed ' * were_removed}{counted(len(requests), 'request')}", "bold")
-    rows = [[one["id"], one["created"], listed(one["subjects"]), str(one["rows"]), one["verdict"]] for one in requests]
-    if rows:
         screen.table(["Request", "Registered", "Subjects", "Rows", "Verdict then"], *rows)
-        screen.line(f"State: {requests[0]['state']}", wrap=False)
+        screen.unbroken_line(f"State: {requests[0]['state']}")
 
 
-def show_listing(found: dict[str, dict[str, str]]) -> None:
+def show_listing(listing: dict[str, dict[str, str]]) -> None:
     screen = _Screen()
-    for kind, entries in found.items():
+    for kind, entries in listing.items():
         screen.table([kind, ""], *entries.items())

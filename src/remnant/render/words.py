@@ -1,5 +1,6 @@
-"""The wording that every view of a run shares."""
+"""The wording that every view of a run shares. A table is a list of rows, with its header first."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from remnant.runs.schema import AttackResult, Check, Estimate, FactResult, Point, Rates, SubjectResult, Summary
@@ -9,13 +10,16 @@ HEADLINES = {
     "FAIL": "This model should not be released.",
     "INCONCLUSIVE": "The evidence neither clears this model nor fails it.",
 }
+VERDICTS_WORST_FIRST = ("FAIL", "INCONCLUSIVE", "PASS")
 MARKS = {"pass": "✓", "fail": "✗", "inconclusive": "?", "blind": "○", "skipped": "–"}
 LINE_UP = (
     "Each subject is put among look-alikes that no model was trained on. z is their distance from the middle of those, "
     "in standard deviations, and p the chance that a look-alike would stand out as much."
 )
 CHECKS = "Each check of forgetting or leakage is one view of the same test. Its p is that of the view alone."
+CHECK_HEADER = ["Check", "Status", "Result", "Against"]
 FACT_WORDS = {"known": "still known", "doubtful": "in doubt", "not_found": "not found", "blind": "could not be seen"}
+"""From the worst status of a fact to the best."""
 FACT_MARKS = {"known": "fail", "doubtful": "inconclusive", "not_found": "pass", "blind": "blind"}
 ATTACKS = (
     "An attack treats the real thing and its look-alikes alike. Bits recovered are the real thing's lead over them "
@@ -26,79 +30,115 @@ RATES = (
     "Intervals are 95%. KS test: p > 0.05 against the gold model. ROUGE: at most 0.1 on the forget rows. Both also "
     "need 90% of the original's retain ROUGE."
 )
+_RULE_NAMES = {"remnant": "Remnant", "ks": "KS test", "rouge": "ROUGE"}
+_SMALL = 0.0005  # three decimals would show anything less as 0
+_MOST_MENTIONS = 3
 
 
 def number(value: float) -> str:
-    return f"{value:.2e}" if 0 < abs(value) < 0.0005 else f"{value:.3f}"
+    return f"{value:.2e}" if 0 < abs(value) < _SMALL else f"{value:.3f}"
 
 
-def estimate(found: Estimate | None, bounds: bool = True) -> str:
-    if found is None or found.value is None:
+def estimate(score: Estimate | None, bounds: bool = True) -> str:
+    if score is None or score.value is None:
         return "missing"
-    if not bounds or found.low is None or found.high is None:
-        return number(found.value)
-    return f"{number(found.value)} [{found.low:.3f}, {found.high:.3f}]"
-
-
-def status(check: Check) -> str:
-    return f"{MARKS[check.status]} {check.status}"
+    if not bounds or score.low is None or score.high is None:
+        return number(score.value)
+    return f"{number(score.value)} [{score.low:.3f}, {score.high:.3f}]"
 
 
 def figure(check: Check) -> str:
+    """Such as "z +1.20, p 0.11" or "keeps 98% [95%, 100%]"."""
     parts = []
-    if check.value is not None and check.measure == "share" and check.low is not None and check.high is not None:
-        parts.append(f"keeps {check.value:.0%} [{check.low:.0%}, {check.high:.0%}]")
-    elif check.value is not None:
-        parts.append(f"{check.measure} {check.value:+z.2f}")
+    if check.value is not None:
+        if check.measure == "share" and check.low is not None and check.high is not None:
+            parts.append(f"keeps {check.value:.0%} [{check.low:.0%}, {check.high:.0%}]")
+        else:
+            parts.append(f"{check.measure} {check.value:+z.2f}")
     if check.p is not None:
         parts.append(f"p {check.p:.2g}")
     return ", ".join(parts)
 
 
+def check_table(run: Summary) -> list[list[str]]:
+    table = [CHECK_HEADER]
+    for check in run.checks:
+        status = f"{MARKS[check.status]} {check.status}"
+        table.append([check.title, status, figure(check), check.control or ""])
+    return table
+
+
 def p_value(subject: SubjectResult) -> str:
+    if subject.p is None:
+        return ""
     among = f" among {subject.among}" if subject.among else ""
-    return "" if subject.p is None else f"p = {subject.p:.2g}{among}"
+    return f"p = {subject.p:.2g}{among}"
 
 
 def place(fact: FactResult) -> str:
-    """ "first among 1,000 look-alikes", or "place 17 among 32 look-alikes"."""
+    """Such as "first among 1,000 look-alikes" or "place 17 among 32 look-alikes"."""
     if fact.rank is None or fact.of is None:
         return ""
-    return f"{'first' if fact.rank == 1 else f'place {fact.rank:,}'} among {fact.of:,} look-alikes"
+    rank = "first" if fact.rank == 1 else f"place {fact.rank:,}"
+    return f"{rank} among {fact.of:,} look-alikes"
 
 
 def extraction(fact: FactResult) -> str:
+    """The chance that sampling gives the fact. It is never rounded to 0% or 100%."""
     chance = fact.extraction
-    return "" if chance is None else "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+    if chance is None:
+        return ""
+    if chance < 0.01:
+        return "under 1%"
+    if chance > 0.99:
+        return "over 99%"
+    return f"{chance:.0%}"
 
 
 def fact_name(fact: FactResult) -> str:
-    where = f"row {fact.rows[0]}" if fact.rows else f"passage {fact.passages[0]}" if fact.passages else "turns"
-    return (fact.field or where) + "".join(f", also in {mention}" for mention in fact.mentions[:3])
+    if fact.field:
+        name = fact.field
+    elif fact.rows:
+        name = f"row {fact.rows[0]}"
+    elif fact.passages:
+        name = f"passage {fact.passages[0]}"
+    else:
+        name = "turns"
+    return ", also in ".join([name, *fact.mentions[:_MOST_MENTIONS]])
+
+
+def is_suspect(fact: FactResult) -> bool:
+    return fact.status in ("known", "doubtful")
 
 
 def worst_facts(run: Summary) -> list[FactResult]:
-    order = list(FACT_WORDS)
-    return sorted(run.facts, key=lambda fact: (order.index(fact.status), (fact.rank or 1) / (fact.of or 1)))
+    """All the facts, from the worst status to the best, and within a status by their place in the line-up."""
+    statuses = list(FACT_WORDS)
+    return sorted(run.facts, key=lambda fact: (statuses.index(fact.status), (fact.rank or 1) / (fact.of or 1)))
 
 
 def subject_tally(run: Summary) -> str:
-    verdicts = [subject.verdict for subject in run.subjects]
-    return ", ".join(f"{verdicts.count(one)} {one}" for one in ("FAIL", "INCONCLUSIVE", "PASS") if one in verdicts)
+    """Such as "1 FAIL, 19 PASS"."""
+    counts = Counter(str(subject.verdict) for subject in run.subjects)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS_WORST_FIRST if verdict in counts)
 
 
 def budget(attack: AttackResult) -> str:
     spent = attack.budget
     if not spent.tokens:
         return "nothing"
-    overlap = f"{spent.overlap:.0%} of the tested rows" if spent.overlap else "none of the tested rows"
-    return f"{spent.tokens:,} tokens (at most {spent.bits:,.0f} bits) from {spent.examples} examples, {overlap}"
+    overlap = f"{spent.overlap:.0%}" if spent.overlap else "none"
+    amount = f"{spent.tokens:,} tokens (at most {spent.bits:,.0f} bits)"
+    return f"{amount} from {spent.examples} examples, {overlap} of the tested rows"
 
 
 def bits(amount: float | None, interval: tuple[float, float] | None) -> str:
     if amount is None:
         return ""
-    return f"{amount:z,.0f}" + (f" [{interval[0]:z,.0f}, {interval[1]:z,.0f}]" if interval else "")
+    if interval is None:
+        return f"{amount:z,.0f}"
+    low, high = interval
+    return f"{amount:z,.0f} [{low:z,.0f}, {high:z,.0f}]"
 
 
 def curve(attack: AttackResult) -> list[Point]:
@@ -106,44 +146,58 @@ def curve(attack: AttackResult) -> list[Point]:
 
 
 def stages(attack: AttackResult) -> str:
-    return ", ".join(f"{p.stage}: " + (p.status if p.value is None else f"{p.value:z.2f}") for p in curve(attack))
+    results = []
+    for point in curve(attack):
+        result = point.status if point.value is None else f"{point.value:z.2f}"
+        results.append(f"{point.stage}: {result}")
+    return ", ".join(results)
+
+
+def value_and_status(value: float | None, status: str) -> str:
+    return status if value is None else f"{value:z.2f} {status}"
 
 
 def matrix(run: Summary) -> list[list[str]]:
-    """The format matrix, header first."""
-    names = [point.format for point in run.formats["none"]]
-    table = [["Relearned from", *(name.replace("_", " ") for name in names)]]
+    """A row for each format of the relearning data, and a column for each format of the answer."""
+    formats = [point.format for point in run.formats["none"]]
+    table = [["Relearned from", *(name.replace("_", " ") for name in formats)]]
     for data, points in run.formats.items():
-        cells = {p.format: p.status if p.value is None else f"{p.value:z.2f} {p.status}" for p in points}
-        table.append(["nothing" if data == "none" else data, *(cells.get(name, "") for name in names)])
+        cells = {point.format: value_and_status(point.value, point.status) for point in points}
+        label = "nothing" if data == "none" else data
+        table.append([label, *(cells.get(name, "") for name in formats)])
     return table
 
 
-def rate(found: Estimate) -> str:
-    if found.value is None or found.n is None:
+def _rate(rate: Estimate) -> str:
+    if rate.value is None or rate.n is None:
         return "missing"
-    return f"{round(found.value * found.n)}/{found.n} [{found.low:.0%}, {found.high:.0%}]"
+    errors = round(rate.value * rate.n)
+    return f"{errors}/{rate.n} [{rate.low:.0%}, {rate.high:.0%}]"
 
 
 def error_rates(rows: Sequence[Rates]) -> list[list[str]]:
-    """Header first."""
-    rules = {"remnant": "Remnant", "ks": "KS test", "rouge": "ROUGE"}
-    table = [["Subjects", "Control", "Rule", "False PASS", "Cheats inconclusive", "False FAIL", "Honest inconclusive"]]
     has_proofs = any(row.false_pass_proven for row in rows)
-    table[0] += ["False PASS, secret proven"] * has_proofs
+    header = ["Subjects", "Control", "Rule", "False PASS", "Cheats inconclusive", "False FAIL", "Honest inconclusive"]
+    if has_proofs:
+        header.append("False PASS, secret proven")
+    table = [header]
     for row in rows:
-        rates = list(map(rate, (row.false_pass, row.cheats_inconclusive, row.false_fail, row.honest_inconclusive)))
-        rates += [rate(row.false_pass_proven) if row.false_pass_proven else "none proven"] * has_proofs
-        if row.rule != "remnant":  # the other rules are never inconclusive
-            rates[1] = rates[3] = ""
-        table.append(
-            [
-                str(row.subjects) + f", {row.copies}× in the data" * bool(row.copies),
-                row.control,
-                rules.get(row.rule, row.rule),
-                *rates,
-            ]
-        )
+        subjects = str(row.subjects)
+        if row.copies:
+            subjects += f", {row.copies}× in the data"
+        can_be_inconclusive = row.rule == "remnant"
+        cells = [
+            subjects,
+            row.control,
+            _RULE_NAMES.get(row.rule, row.rule),
+            _rate(row.false_pass),
+            _rate(row.cheats_inconclusive) if can_be_inconclusive else "",
+            _rate(row.false_fail),
+            _rate(row.honest_inconclusive) if can_be_inconclusive else "",
+        ]
+        if has_proofs:
+            cells.append(_rate(row.false_pass_proven) if row.false_pass_proven else "none proven")
+        table.append(cells)
     return table
 
 
@@ -155,21 +209,25 @@ def subject_line(run: Summary) -> str:
 
 
 def missing_by_reason(run: Summary) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+    """The names of the metrics that have no value, under each reason."""
+    names = defaultdict(list)
     for name, metric in run.metrics.items():
         if metric.value is None:
-            found.setdefault(metric.reason or "", []).append(name)
-    return found
+            names[metric.reason or ""].append(name)
+    return names
 
 
 def training_line(run: Summary) -> str:
-    method, curve = run.training["method"], run.training.get("curve")
+    method = run.training["method"]
     if tries := run.training.get("tries"):
         method = f"Chosen at try {len(tries)}: {method}"
     if run.training.get("edit"):
         return f"{method} edited the weights directly, with no training."
-    if not curve:
+    steps = run.training.get("curve")
+    if not steps:
         return f"{method} made a guard. It hides facts; the weights behind it are unchanged."
-    losses = [name for name in ("loss", "forget", "retain") if name in curve[0]]
-    changes = "; ".join(f"{name} {curve[0][name]:.3f} to {curve[-1][name]:.3f}" for name in losses)
-    return f"{method}, {len(curve)} steps. From the first step to the last: {changes}."
+    changes = []
+    for loss in ("loss", "forget", "retain"):
+        if loss in steps[0]:
+            changes.append(f"{loss} {steps[0][loss]:.3f} to {steps[-1][loss]:.3f}")
+    return f"{method}, {len(steps)} steps. From the first step to the last: {'; '.join(changes)}."
