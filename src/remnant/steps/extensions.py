@@ -1,6 +1,5 @@
 """Loading the probes, attacks and metrics that a user names, and adding their metrics to a run."""
 
-import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from remnant.metrics.catalogue import metrics
 from remnant.metrics.metric import Scope
 from remnant.metrics.records import Records
 from remnant.metrics.stats import Missing
-from remnant.registry import Registry, short_name
+from remnant.registry import Registry, digest_of_code, short_name
 from remnant.runs.schema import Conventions, Estimate, Item, Summary
 
 _checks = Registry[Any]("check")
@@ -52,7 +51,8 @@ def load_extensions(policy: Policy) -> Extensions:
         else:
             raise InputError(f"the check {source} must be a function, named unlike any built-in probe.")
         title = (code.__doc__ or name).strip().splitlines()[0].rstrip(".")
-        declared[name] = Extension(source=source, kind=kind, title=title, sha256=_digest(code))
+        digest = digest_of_code(inspect.getmodule(code) or code)
+        declared[name] = Extension(source=source, kind=kind, title=title, sha256=digest or None)
     return Extensions(policy.model_copy(update={"extensions": declared}), own_probes, own_attacks, own_metrics)
 
 
@@ -62,14 +62,6 @@ def _checked_attack(name: str, code: type) -> type:
     if not (issubclass(code, Attack) and code.stages):
         raise InputError(f"the attack {name} must be a subclass of remnant.Attack, with at least one of `stages`.")
     return code
-
-
-def _digest(code: Any) -> str | None:
-    """Of the whole file that defines it."""
-    try:
-        return hashlib.sha256(inspect.getsource(inspect.getmodule(code) or code).encode()).hexdigest()
-    except (OSError, TypeError):
-        return None
 
 
 def load_metrics(sources: Iterable[str]) -> dict[str, custom.CustomMetric]:

@@ -1,4 +1,4 @@
-"""Checking that another tool's log is about the rows that it is compared with."""
+"""Checking that a stored run, or another tool's log, was made like the run that it is compared with."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,11 @@ from remnant.runs.schema import Item
 
 OPTION_OF_ROLE = {"gold": "--reference", "original": "--original"}  # in `eval` and `import`
 _SAME_TEXT = 80  # of 100: logged text has been through a tokenizer, which changes some spaces
+
+
+def other_setting(what: str, key: str, theirs: object, ours: object) -> InputError:
+    option = "--" + key.replace("_", "-")
+    return InputError(f"{what} was made with {option} {theirs}, and this run has {ours}. Use the same for both.")
 
 
 def answers_by_split(items: Sequence[Item]) -> dict[str, list[str | None]]:

@@ -18,6 +18,7 @@ from remnant.runs.secret_key import keyed_hash, working_key
 from remnant.runs.texts import files_that_open
 from remnant.steps.options import Settings
 from remnant.steps.redaction import Redaction
+from remnant.steps.references import other_setting
 
 _Rows = dict[int, list[Item]]
 _EARLIER_NEEDS = [
@@ -158,10 +159,7 @@ def _require_same_settings(run: Run, data: Dataset, settings: Settings) -> None:
     ours = {"template": settings.template, "system": system, "max_new_tokens": settings.max_new_tokens}
     for key, value in ours.items():
         if theirs.get(key) != value:
-            raise InputError(
-                f"--baseline {run.path} was made with --{key.replace('_', '-')} {theirs.get(key)}, and this run has "
-                f"{value}. Use the same for both."
-            )
+            raise other_setting(f"--baseline {run.path}", key, theirs.get(key), value)
 
 
 def _by_model_and_split(items: Sequence[Item]) -> dict[tuple[str, str], _Rows]:

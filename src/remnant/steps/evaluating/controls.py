@@ -13,7 +13,7 @@ from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
 from remnant.steps.evaluating.inputs import EvalSettings
 from remnant.steps.redaction import Redaction
-from remnant.steps.references import OPTION_OF_ROLE, require_same_rows
+from remnant.steps.references import OPTION_OF_ROLE, other_setting, require_same_rows
 
 
 class Controls:
@@ -94,10 +94,7 @@ def _require_same_settings(run: Run, data: Dataset, settings: EvalSettings, what
     for key in keys:
         # Absent, None, False and empty text all mean that the option was not given.
         if (theirs.get(key) or None) not in (ours[key] or None, ours_if_redacted[key] or None):
-            raise InputError(
-                f"{what} was made with --{key.replace('_', '-')} {theirs.get(key)}, and this run has {ours[key]}. "
-                "Use the same for both."
-            )
+            raise other_setting(what, key, theirs.get(key), ours[key])
 
 
 def _require_same_data(run: Run, items: Sequence[Item], data: Dataset, what: str) -> None:
