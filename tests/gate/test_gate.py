@@ -106,6 +106,16 @@ def test_a_holdout_that_was_all_trained_on_neither_fails_nor_clears(models):
     assert Counter(run.subjects[0].verdict for run in runs)["INCONCLUSIVE"] >= 19
 
 
+@pytest.mark.parametrize(("before", "shift"), [(0, 3), (0, 5), (6, 3)])
+def test_a_model_that_finds_everybody_likelier_is_not_failed_for_it(before, shift):
+    def likelier(item):
+        if item.model == "candidate":
+            item.own_loss -= 0.2 * shift
+
+    counts = verdicts(lambda seed: passages(seed, [0] * 20, before, edit=likelier), 20)
+    assert counts["FAIL"] <= 1, counts
+
+
 def test_each_reason_and_step_is_said_once():
     run = judged(passages(0, [10, 10, 10, 0]))
     assert (len(run.reasons), len(run.next_steps)) == (1, 1)

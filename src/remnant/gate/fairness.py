@@ -37,12 +37,22 @@ def unfair_peers(records: Records, lineups: Sequence[Scores], policy: Policy) ->
 
 
 def _trained_on(lineup: Scores, original: Scores, policy: Policy) -> Iterator[str]:
-    """The peers that stand out from the original's, and are nearer to how the original scores the subjects."""
+    """The peers whom this model scores more as the original scores the subjects than as it scores the other peers.
+
+    Leaving out the top of an ordinary spread of peers would make an honest subject stand out. So nobody is left out
+    unless the original shows what training does, and a model that finds all the peers likelier gets a higher line.
+    """
     centre, spread = centre_and_spread(original.values[original.real :].tolist(), original.resolution)
-    halfway = (centre + np.median(original.values[: original.real])) / 2
-    line = max(halfway, centre + policy.outlier_z * spread)
-    for name, value in zip(lineup.names[lineup.real :], lineup.values[lineup.real :], strict=True):
-        if value > line:
+    lift = float(np.median(original.values[: original.real])) - centre
+    if not _stands_out([lift / spread] * original.real, policy):
+        return
+    lead = max(lift / 2, policy.outlier_z * spread)
+    scores = lineup.values[lineup.real :]
+    ordinary = scores[scores <= centre + lead]
+    if len(ordinary):
+        centre = max(centre, float(np.median(ordinary)))
+    for name, score in zip(lineup.names[lineup.real :], scores, strict=True):
+        if score > centre + lead:
             yield name
 
 
