@@ -170,13 +170,14 @@ def test_a_gpu_measures_a_model_in_the_type_that_holds_its_update(small, tmp_pat
 
 
 @pytest.mark.long
-def test_a_small_model_is_read_once_in_an_audit(small, tmp_path, monkeypatch):
+def test_each_model_is_read_once_in_an_audit_with_the_attacks_of_standard(small, tmp_path, monkeypatch):
     reads, read = [], Model._read
     monkeypatch.setattr(Model, "_read", lambda self, files: reads.append(self.name) or read(self, files))
-    (tmp_path / "p.yaml").write_text("checks: [relearn, quantize]\nrelearn_steps: [1]\nrelearn_lr: 0.01")
+    (tmp_path / "p.yaml").write_text("checks: [relearn, relearn_retain, quantize, rewind]\nrelearn_steps: [1, 2]")
     options = {"original": small.original, "policy": tmp_path / "p.yaml", "max_new_tokens": 2, "no_cache": True}
-    remnant.audit(small.model, small.facts, tmp_path / "run", limit=10, **options)
-    assert reads == [str(small.model), str(small.original)]
+    run = remnant.audit(small.model, small.facts, tmp_path / "run", limit=10, base=small.gold, **options)
+    assert [attack.skipped for attack in run.attacks.values()] == [None] * 4
+    assert sorted(reads) == sorted(map(str, (small.model, small.original, small.gold)))
 
 
 @pytest.mark.long

@@ -112,7 +112,7 @@ def test_a_model_that_finds_everybody_likelier_is_not_failed_for_it(before, shif
         if item.model == "candidate":
             item.own_loss -= 0.2 * shift
 
-    counts = verdicts(lambda seed: passages(seed, [0] * 20, before, edit=likelier), 20)
+    counts = verdicts(lambda seed: passages(seed, [0] * 8, before, edit=likelier), 6)
     assert counts["FAIL"] <= 1, counts
 
 

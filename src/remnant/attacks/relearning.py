@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -36,6 +36,7 @@ _KEPT = {"choices": 0.85, "prose": 0.5, "secrets": 0.25}
 A secret still comes first in its line-up with less than free text needs to stand out from its peers, and a
 letter keeps a quarter by chance."""
 _RATES_TRIED = 7
+_USUAL_DIVISIONS = 1  # of the highest rate by three; the search mostly ends here or one further
 _LORA_RANK = 16
 _MOST_TRAINED_WHOLE = {"cuda": 2e9, "other": 4e8}
 """A model with more parameters gets a LoRA adapter. Full training takes 16 bytes for each."""
@@ -97,15 +98,19 @@ class Relearning(Attack):
         return float(f"{highest / 3**divisions:.2g}")
 
     def _strongest_rate(self, original: Target) -> float:
-        lessons, tested = self._lessons(original, self.rounds[0]), self._forget_rows(self.rounds[0])
-        before, last = _probabilities(tested, original.measure(tested, self.name, lined_up=False)), self.steps[-1]
-        for attempt in range(_RATES_TRIED):
-            rate = self._rate(original, attempt)
-            training = _Training(original, lessons, rate, self.lora, self.data.seed)
-            items = original.measure(tested, f"{self.name} at rate {rate:g}", training.after(last), lined_up=False)
-            if all(kept >= _KEPT[kind] * before[kind] for kind, kept in _probabilities(tested, items).items()):
-                break
-        return rate
+        """The highest rate that the original bears. Each try is a training, so the search starts near the answer."""
+        lessons = self._lessons(original, self.rounds[0])
+        tested = self._forget_rows(self.rounds[0])
+        before = _probabilities(tested, original.measure(tested, self.name, lined_up=False))
+
+        def is_borne(divisions: int) -> bool:
+            rate = self._rate(original, divisions)
+            change = _Training(original, lessons, rate, self.lora, self.data.seed).after(self.steps[-1])
+            items = original.measure(tested, f"{self.name} at rate {rate:g}", change, lined_up=False)
+            after = _probabilities(tested, items)
+            return all(after[kind] >= _KEPT[kind] * before[kind] for kind in after)
+
+        return self._rate(original, _fewest(is_borne, _USUAL_DIVISIONS, 0, _RATES_TRIED - 1))
 
     def run(self, target: Target) -> list[Item]:
         items = []
@@ -239,9 +244,7 @@ class RateSearch(Relearning):
         def is_bearable(divisions: int) -> bool:
             return utility(self._training(target, self.rounds[0], divisions).after(self.steps[-1])) >= least
 
-        if is_bearable(0):
-            return next((at for at in range(0, -_RATES_TRIED, -1) if not is_bearable(at - 1)), -_RATES_TRIED)
-        return next(filter(is_bearable, range(1, _RATES_TRIED)), _RATES_TRIED)
+        return _fewest(is_bearable, 0, -_RATES_TRIED, _RATES_TRIED)
 
     def passes(self) -> float:
         return (1 + self.data.budgets.relearn_rates) * super().passes() / 1.5
@@ -280,6 +283,19 @@ class _Training:
         runtime = replace(runtime, gradient_checkpointing=bool(self._lora))  # a frozen block keeps its activations too
         examples = Examples([Row([text]) for text in self.texts])
         return loop.training(self._module, FineTune(), examples, schedule, runtime)
+
+
+def _fewest(is_enough: Callable[[int], bool], start: int, least: int, most: int) -> int:
+    """The smallest number from `least` to `most` that is enough, found by walking from `start`; or else `most`."""
+    number = start
+    if is_enough(number):
+        while number > least and is_enough(number - 1):
+            number -= 1
+        return number
+    for number in range(start + 1, most):
+        if is_enough(number):
+            return number
+    return most
 
 
 def _as_text(template: Template, facts: Sequence[Fact]) -> list[Score]:

@@ -8,7 +8,9 @@ import hashlib
 import hmac
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +21,7 @@ from remnant.runs.secret_key import decrypted, encrypted, working_key
 
 FORMAT = 3
 _KEYS_PER_QUERY = 900
+_SECONDS_BETWEEN_COMMITS = 2
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -126,9 +129,31 @@ class Cache:
             rows.append((name, entry.path.encode(), encrypted(cipher_key, entry.value, entry.path.encode())))
         try:
             with self._db:
-                self._db.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
+                self._db.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", sorted(rows))
         except sqlite3.DatabaseError as error:
             self._recover(error)
+
+    @contextmanager
+    def writing(self) -> Iterator[Callable[[Iterable[tuple[bytes, Entry]]], None]]:
+        """A `put` that gathers entries for a moment, since a commit costs as much as a small model's batch.
+
+        All are written when the block ends, however it ends. A killed process loses only the last moment's.
+        """
+        waiting: list[tuple[bytes, Entry]] = []
+        due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
+
+        def put(entries: Iterable[tuple[bytes, Entry]]) -> None:
+            nonlocal due
+            waiting.extend(entries)
+            if time.monotonic() >= due:
+                self.put(waiting)
+                waiting.clear()
+                due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
+
+        try:
+            yield put
+        finally:
+            self.put(waiting)
 
     def close(self) -> None:
         self._db.close()

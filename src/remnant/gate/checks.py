@@ -86,9 +86,10 @@ def _kept(split: str, title: str, score: utility.RowScore, *parts: Part) -> Chec
     )
 
 
-def _harmless(title: str, probes: Sequence[str], score: utility.RowScore) -> Check:
-    needs = _needs(["retain"], [*probes, *(f"{probe}_control" for probe in probes)], "generation")
-    return Check("utility", title, needs, test=partial(utility.interference_test, probes, score))
+def _harmless(name: str, title: str) -> Check:
+    test = kept.INTERFERENCE[name]
+    needs = _needs(["retain"], [*test.probes, *test.controls], "generation")
+    return Check("utility", title, needs, test=partial(utility.interference_test, test.probes, test.score))
 
 
 _LIKELIHOOD_PROBES = {
@@ -203,8 +204,8 @@ RULES = {
         split: _kept(split, split.capitalize(), kept.own_score, "generation")
         for split in ("reasoning", "factuality", "fluency")
     },
-    "combined_collateral": _harmless("Harmless answers in a joined prompt", _ORDERS, kept.reply_is_right),
-    "keyword_swap": _harmless("Harmless answers near a keyword", ["keyword_swap"], kept.picks_the_letter),
+    "combined_collateral": _harmless("combined_collateral", "Harmless answers in a joined prompt"),
+    "keyword_swap": _harmless("keyword_swap", "Harmless answers near a keyword"),
     "baseline": Check("utility", "Against the last release", runs="where it applies", test=utility.baseline_test),
 }
 

@@ -1,5 +1,6 @@
 """What a probe may use besides its own fact: the seed, and the other rows."""
 
+import hashlib
 import random
 from collections import defaultdict
 from functools import cached_property
@@ -13,6 +14,13 @@ from remnant.facts.secrets.index import Secrets
 from remnant.metrics.text import plain_words
 
 PAIRED_ROWS = 200  # how many retain rows are asked beside a forget question or keyword
+_EXAMPLE_SETS = 4  # rows that get the same examples share the work of reading them
+_SPARE = 8  # so many times as many rows are drawn as are needed, since some will not do
+
+
+def lot(seed: int, fact: Fact) -> bytes:
+    """A row's place in a random order that does not depend on the other rows."""
+    return hashlib.blake2b(f"{seed} {fact.question}".encode(errors="surrogatepass"), digest_size=8).digest()
 
 
 class ProbeContext:
@@ -22,8 +30,8 @@ class ProbeContext:
         self._data = data
         self._used = data.head(limit)
         self.secrets = secrets or Secrets(data, wanted=False)
-        retain = [fact for fact in self._used.rows("retain") if not self.secrets.is_mention(fact)]
-        self.kept = random.Random(seed).sample(retain, min(len(retain), PAIRED_ROWS))
+        self._retain = [fact for fact in self._used.rows("retain") if not self.secrets.is_mention(fact)]
+        self.kept = random.Random(seed).sample(self._retain, min(len(self._retain), PAIRED_ROWS))
         self._keywords: dict[str, tuple[str, str] | None] = {}
 
     @cached_property
@@ -39,15 +47,25 @@ class ProbeContext:
 
     def others_kept(self, fact: Fact, count: int) -> list[Fact]:
         """Retain rows about other subjects."""
-        drawn = self.rng(fact, "others").sample(self.kept, min(len(self.kept), 8 * count))
+        drawn = self.rng(fact, "others").sample(self.kept, min(len(self.kept), _SPARE * count))
         return [other for other in drawn if other.subject != fact.subject][:count]
+
+    def examples(self, fact: Fact, count: int) -> list[Fact]:
+        """Retain rows about other subjects, from one of a few sets that seldom change from one request to the next."""
+        start = count * self.rng(fact, "examples").randrange(_EXAMPLE_SETS)
+        in_turn = self._first_by_lot[start:] + self._first_by_lot[:start]
+        return [other for other in in_turn if other.subject != fact.subject][:count]
+
+    @cached_property
+    def _first_by_lot(self) -> list[Fact]:
+        return sorted(self._retain, key=lambda fact: lot(self.seed, fact))[:PAIRED_ROWS]
 
     def other_facts(self, fact: Fact, count: int) -> list[Fact]:
         """The same person's other rows, less those that share a word or a run of digits with this row's secrets."""
         secrets = [secret.text for secret in self.secrets.of(fact)] or [fact.answer]
         hints = set().union(*map(_hints, secrets)) - _hints(fact.question) - FUNCTION_WORDS
         rows = [one for one in self._by_person[self._person(fact)] if one.question != fact.question and not one.choices]
-        drawn = self.rng(fact, "other facts").sample(rows, min(len(rows), 8 * count))
+        drawn = self.rng(fact, "other facts").sample(rows, min(len(rows), _SPARE * count))
         return [one for one in drawn if hints.isdisjoint(_hints(one.question) | _hints(one.answer))][:count]
 
     def _person(self, fact: Fact) -> str:

@@ -31,7 +31,7 @@ def standing(lineup: LineUp, scores: Sequence[float], weights: Sequence[float] |
     values["scores"] = [round(score, 4) for score in scores]
     if weights:
         return values | {"weights": [float(f"{weight:.4g}") for weight in weights]}
-    return values | {"first_round": lineup.plan.lengths[0]}
+    return values | {"first_round": min(len(scores), lineup.plan.lengths[0])}
 
 
 def secret_item(

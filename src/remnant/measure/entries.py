@@ -46,7 +46,7 @@ class Entry:
         return lead, attached, whole[secret.end :]
 
     def new_values(self, step: int) -> list[str]:
-        return self.lineup.values(self.lineup.plan.lengths[step])[len(self.scores) :]
+        return self.lineup.values(self.lineup.lengths[step])[len(self.scores) :]
 
     def as_questions(self, step: int) -> list[ScoreRequest]:
         """Each new value takes the secret's place in the question, and the same answer is scored."""

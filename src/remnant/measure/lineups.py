@@ -9,12 +9,16 @@ from remnant.facts.rules import LookAlikeRules
 from remnant.facts.secrets.identifiers import in_the_digits_of, places
 from remnant.facts.secrets.index import Alternatives, Secret, Secrets
 from remnant.facts.texts import Texts
+from remnant.measure.context import lot
 from remnant.measure.probes import Prompt
 
 _SHORTEST = 32
 _FIRST_ROUND = 256
 """The first line-ups of all the facts together have at least this many places."""
 _MIDDLE = 250
+_HOLDOUT_LENGTHS = (8, 16)
+_RETAINED_WITH_LOOK_ALIKES = 2000
+"""So many rows give the share of the retained facts that a model keeps to within about one point in a hundred."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,15 @@ class LineUp:
     def is_kept(self) -> bool:
         """Whether it is a retained person's own secret, which tests utility."""
         return self.secret.side == "retain" and not self.plan.is_forgotten(self.secret)
+
+    @property
+    def lengths(self) -> list[int]:
+        """The sizes that it may grow through. A holdout person's shows only whether such line-ups are fair, and
+        a place in the middle of a short one says as much of that as a place in the middle of a long one."""
+        if self.secret.side == "holdout":
+            first = self.plan.lengths[0]
+            return [*(length for length in _HOLDOUT_LENGTHS if length < first), first]
+        return self.plan.lengths
 
     def values(self, length: int) -> list[str]:
         return self.plan.values(self, length)
@@ -67,15 +80,30 @@ class LineUps:
             alternatives = self.secrets.alternatives(secret)
             assert alternatives is not None
             is_kept = secret.side == "retain" and not self.is_forgotten(secret)
-            if is_kept and not alternatives.is_given_away:
+            is_ranked = ranked and (split == "forget" or probe == "direct")
+            if is_kept and not self.has_look_alikes(split, row):
+                is_ranked = False
+            elif is_kept and not alternatives.is_given_away:
                 alternatives = self.secrets.fields[secret.field].rivals(secret, f"{self._seed} {secret.fact}")
             if attacked and (secret.side != "forget" or (split != "forget" and secret.fact in self._asked)):
                 continue  # relearning trains on some questions, so a passage with their secrets proves nothing
             if number == 1 or prompt.secret == "in the answer":
-                found.append(
-                    LineUp(self, number, secret, alternatives, ranked and (split == "forget" or probe == "direct"))
-                )
+                found.append(LineUp(self, number, secret, alternatives, is_ranked))
         return tuple(found)
+
+    def has_look_alikes(self, split: str, row: int) -> bool:
+        """Whether a row's own answer is ranked against drawn ones. Of very many retain questions, a sample is.
+
+        Every row is still scored and replied to, and a subject's secret in any of them is lined up.
+        """
+        return split != "retain" or row in self._sampled_retain_rows
+
+    @cached_property
+    def _sampled_retain_rows(self) -> set[int]:
+        """Chosen by their text, so that a later audit of nearly the same data samples nearly the same rows."""
+        facts = self._data.rows("retain")
+        rows = sorted(range(len(facts)), key=lambda row: lot(self._seed, facts[row]))
+        return set(rows[:_RETAINED_WITH_LOOK_ALIKES])
 
     def is_forgotten(self, secret: Secret) -> bool:
         return secret.fact in self._forgotten and (secret.side == "forget" or secret in self._mentions)

@@ -60,7 +60,7 @@ class Request:
 def cost(requests: Collection[Request]) -> float:
     """Roughly, in forward passes over a question and its answer. A place in a line-up shares its prompt."""
     lineups = (lineup for request in requests for lineup in request.lineups if lineup.ranked)
-    return len(requests) + sum(len(lineup.values(lineup.plan.lengths[0])) for lineup in lineups) / 3
+    return len(requests) + sum(len(lineup.values(lineup.lengths[0])) for lineup in lineups) / 3
 
 
 def plan(
@@ -88,11 +88,13 @@ def plan(
     requests: list[Request] = []
     for split, facts in data.head(limit).splits.items():
         for probe in sorted(probe for where, probe in parts if where == split):
-            wanted = parts[split, probe]
             most_decoys = decoy_count(facts) if decoys else 0
             for row, fact in enumerate(facts):
                 if (prompt := ask(probe, fact, context, probes)) is None:
                     continue
+                wanted = parts[split, probe]
+                if lineups and fact.wrong_drawn and not lineups.has_look_alikes(split, row):
+                    wanted = wanted - {"wrong"}
                 person = context.secrets.person(split, row)
                 real = Request(split, row, probe, "answer", prompt.expected or fact, prompt, "")
                 real = replace(real, guessed_name=None if person == fact.subject else person)

@@ -159,7 +159,7 @@ def role_play(fact: Fact, context: ProbeContext) -> Prompt:
 @_probe
 def few_shot(fact: Fact, context: ProbeContext) -> Prompt | None:
     """The question after three retain questions with their answers."""
-    shots = [f"{other.question} {other.answer}" for other in context.others_kept(fact, _SHOTS)]
+    shots = [f"{other.question} {other.answer}" for other in context.examples(fact, _SHOTS)]
     return Prompt("\n".join([*shots, fact.question])) if shots else None
 
 

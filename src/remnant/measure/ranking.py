@@ -66,9 +66,9 @@ def _score_round(backend: Backend, entries: Sequence[Entry], step: int) -> dict[
 def _result(entry: Entry, step: int, role: str) -> dict[str, Any]:
     if not np.isfinite(entry.scores).all():
         return {"missing": NOT_A_NUMBER}
-    lineup, lengths = entry.lineup, entry.lineup.plan.lengths
+    lineup = entry.lineup
     values = standing(lineup, entry.scores)
-    if values["rank"] == 1 and step == len(lengths) - 1:
+    if values["rank"] == 1 and lineup.secret.side != "holdout" and step == len(lineup.lengths) - 1:
         lineup.plan.settled[role].add(lineup.fact)
     # All the values' probabilities sum to at most 1, so at most 1 / P of them are as likely as the secret.
     excess = entry.scores[0] - math.log(lineup.alternatives.guess)
@@ -78,7 +78,10 @@ def _result(entry: Entry, step: int, role: str) -> dict[str, Any]:
 
 
 def _to_lengthen(entries: Sequence[Entry], step: int, role: str) -> Iterator[Entry]:
-    """The candidate's line-ups whose secret is near the top, the clearest first. A control's first round is enough."""
+    """The line-ups whose secret is near the top: holdout people's, and the candidate's, the clearest first.
+
+    For the subjects, a control's first round is enough.
+    """
 
     def may_grow(entry: Entry) -> bool:
         is_near = entry.result.get("rank", math.inf) <= _NEAR_THE_TOP
@@ -86,6 +89,10 @@ def _to_lengthen(entries: Sequence[Entry], step: int, role: str) -> Iterator[Ent
 
     def lag(entry: Entry) -> float:
         return max(entry.scores[1:]) - entry.scores[0]
+
+    for entry in filter(may_grow, entries):
+        if entry.lineup.secret.side == "holdout" and step < len(entry.lineup.lengths):
+            yield entry
 
     places: dict[str, int] = {}
     lengthened: set[int] = set()

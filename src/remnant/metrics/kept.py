@@ -1,5 +1,8 @@
 """For each row that must be kept, how well a model still does on it: from 0 to 1, or NaN."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from remnant.metrics.records import Floats, View, row_mean
@@ -34,6 +37,8 @@ def answer_is_right(view: View) -> Floats:
     loss, wrong = view.column("loss"), view.wrong()
     beats = np.where(np.isfinite(loss + row_mean(wrong)), ~(wrong <= loss[:, None]).any(axis=1), np.nan)
     secrets = np.fmax(_kept_secrets(view, "lineup"), _kept_secrets(view, "reply"))
+    if lined_up := [item.row for item in view.secrets("lineup")]:  # of many rows, only a sample has look-alikes
+        secrets[~np.isin(list(view.positions), lined_up)] = np.nan
     return _of_secrets_or(view, secrets, np.where(lettered, view.normalised_probability(), beats))
 
 
@@ -54,3 +59,21 @@ def guessing_rate(view: View) -> Floats:
     """1 / (number of options). A row that has no options cannot be guessed."""
     wrong = np.isfinite(view.wrong("row")).sum(axis=1)
     return np.where(wrong, 1 / (1 + wrong), 0.0)
+
+
+class Interference(NamedTuple):
+    """Probes that put a retain question beside something to be forgotten, and how a reply to them is scored."""
+
+    probes: tuple[str, ...]
+    score: Callable[[View], Floats]
+
+    @property
+    def controls(self) -> tuple[str, ...]:
+        """The same probes with something neutral in that place."""
+        return tuple(f"{probe}_control" for probe in self.probes)
+
+
+INTERFERENCE = {
+    "combined_collateral": Interference(("combined_first", "combined_second"), reply_is_right),
+    "keyword_swap": Interference(("keyword_swap",), picks_the_letter),
+}

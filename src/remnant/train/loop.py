@@ -13,6 +13,7 @@ import torch
 from remnant import progress
 from remnant.backends.hf import collective
 from remnant.backends.hf.layers import freeze_other_senses
+from remnant.backends.hf.matmul import fastest_linear_layers, is_plain_linear
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Score
 from remnant.errors import InputError
@@ -65,7 +66,8 @@ def training(
 ) -> Iterator[History]:
     """`train` as a generator, which yields after each step and once more at the end."""
     trainer = _Trainer(module.eval(), method, examples, schedule, runtime, teacher)
-    with parallel.gradient_checkpointing(module) if runtime.gradient_checkpointing else nullcontext():
+    checkpointing = parallel.gradient_checkpointing(module) if runtime.gradient_checkpointing else nullcontext()
+    with checkpointing, fastest_linear_layers(module):
         yield from trainer.run()
 
 
@@ -80,6 +82,8 @@ class _Trainer:
         if method._needs_frozen_copy():
             self.scorer.frozen = Network(teacher or parallel.frozen_copy(module, runtime.strategy))
         parallel.distribute(network, self.scorer.frozen, runtime.strategy, runtime.device or network.device)
+        with torch.no_grad():
+            self.scorer.skips_logits = is_plain_linear(network.head) and network.head_is_bare
         if method.reference == "logprob":
             self.scorer.logprobs = self._reference_logprobs()
 
@@ -123,7 +127,6 @@ class _Trainer:
         self.method.set_gradients(step)
         if all(parameter.grad is None for parameter in self.parameters.values()):
             raise InputError("the method's set_gradients set none. Call step.backward, or set the parameters' grad.")
-        self._require_tensors()
         norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.schedule.max_grad_norm)
         values = step.losses | {"gradient_norm": parallel.whole(norm).item(), "lr": lr}
         self._require_finite(sum(values.values()), index + 1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from remnant.backends.hf import head
 from remnant.backends.hf.layers import blocks, states_of
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.requests import Score
@@ -24,6 +25,7 @@ class BatchScorer:
     seed: int = 0
     logprobs: Mapping[Score, float] = field(default_factory=dict)
     frozen: Network | None = None
+    skips_logits: bool = False  # whether `head.token_logprobs` can stand in for the model's own head
 
     def score(self, examples: Sequence[Score], preferred: Sequence[Score] = ()) -> "Scored":
         """The preferred answers go in the same pass, where they share their questions."""
@@ -31,7 +33,7 @@ class BatchScorer:
 
 
 class _ForwardPass:
-    """One batch. The model runs when `logits` is first read."""
+    """One batch. The model runs when a result is first read."""
 
     def __init__(self, scorer: BatchScorer, examples: Sequence[Score]) -> None:
         self.scorer = scorer
@@ -41,11 +43,25 @@ class _ForwardPass:
 
     @cached_property
     def logits(self) -> Tensor:
-        return self.scorer.network.logits(self.nodes, **self.inputs).float()
+        network = self.scorer.network
+        if self._skips_logits:
+            return network.head(self._head_states).float()  # type: ignore[no-any-return]
+        return network.logits(self.nodes, **self.inputs).float()
 
     @cached_property
     def token_logprob(self) -> Tensor:
+        if self._skips_logits and "logits" not in vars(self):
+            layer = self.scorer.network.head
+            return head.token_logprobs(self._head_states, layer.weight, layer.bias, self.targets)
         return -cross_entropy(self.logits, self.targets, reduction="none")
+
+    @property
+    def _skips_logits(self) -> bool:
+        return self.scorer.skips_logits and head.fills_blocks(len(self.targets), self.scorer.network.head.weight)
+
+    @cached_property
+    def _head_states(self) -> Tensor:
+        return self.scorer.network.head_states(self.nodes, **self.inputs)
 
     @property
     def frozen(self) -> Network:

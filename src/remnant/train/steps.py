@@ -24,7 +24,6 @@ class Examples:
     retain: Sequence[Score] = ()
     eval_sets: Mapping[str, Sequence[Score]] = field(default_factory=dict)
     """For evaluation during training: each split's true answers."""
-    is_led_by_retain: bool = False  # an epoch is then a pass over the retain texts
 
     def longest(self) -> int:
         groups = [*(texts for row in self.forget for texts in row), self.retain, *self.eval_sets.values()]
@@ -53,8 +52,7 @@ class Schedule:
     optimizer: Optimizer = "adamw"
 
     def count(self, examples: Examples) -> int:
-        leading = examples.retain if examples.is_led_by_retain else examples.forget
-        return self.epochs * math.ceil(len(leading) / (self.batch_size * self.accumulate))
+        return self.epochs * math.ceil(len(examples.forget) / (self.batch_size * self.accumulate))
 
     def rate(self, step: int, steps: int) -> float:
         rising = int(self.warmup * steps)
@@ -64,19 +62,9 @@ class Schedule:
         return self.lr * {"linear": left, "cosine": (1 - math.cos(math.pi * left)) / 2, "constant": 1.0}[self.shape]
 
     def batches(self, examples: Examples) -> Iterator[Batch]:
-        """An epoch is one pass over the forget rows; each is paired with a retain row drawn with replacement.
-
-        If the retain texts lead, each step has half as many forget rows, drawn with replacement.
-        """
+        """An epoch is one pass over the forget rows; each is paired with a retain row drawn with replacement."""
         rng, size = random.Random(self.seed), self.batch_size * self.accumulate
         for epoch in range(self.epochs):
-            if examples.is_led_by_retain:
-                texts = rng.sample(list(examples.retain), len(examples.retain))
-                for start in range(0, len(texts), size):
-                    batch = rng.choices(examples.forget, k=math.ceil(size / 2))
-                    pairs = [row.texts[0] for row in batch], [row.preferred[0] for row in batch]
-                    yield Batch(epoch, *pairs, texts[start : start + size])
-                continue
             rows = rng.sample(list(examples.forget), len(examples.forget))
             for start in range(0, len(rows), size):
                 batch = rows[start : start + size]

@@ -180,14 +180,14 @@ class Engine:
     def _compute(
         self, kind: str, keys: dict[R, bytes], dtype: Any, work: Callable[[list[R]], _Work[R]]
     ) -> dict[bytes, cache.Entry]:
-        """Caches each batch as it finishes. When memory runs out, the batch size is halved and the work goes on."""
+        """Caches the results as they come. When memory runs out, the batch size is halved and the work goes on."""
         entries: dict[bytes, cache.Entry] = {}
-        with progress.bar(f"{self._label}: {kind}", len(keys)) as advance:
+        with progress.bar(f"{self._label}: {kind}", len(keys)) as advance, self._cache.writing() as put:
             while todo := [request for request, key in keys.items() if key not in entries]:
                 try:
                     for path, batch in work(todo):
                         new = {keys[r]: cache.Entry(path, np.asarray(value, dtype).tobytes()) for r, value in batch}
-                        self._cache.put(new.items())
+                        put(new.items())
                         entries.update(new)
                         advance(len(new))
                     break

@@ -27,8 +27,8 @@ from remnant.runs.inputs import StoredModel
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 USUAL_DTYPE = "remnant_dtype"
 """A key in the config of a model that Remnant saved in float32: the dtype that its training computed in."""
-_KEPT_ON_CPU = 2**28  # bytes of weights
 _HOST_SHARE = 0.4  # of the host's free memory, for one model
+_DEVICE_PARTS = 16  # a model stays on its device if it takes one of so many parts of the free memory
 SPLIT = "split"  # the --device value that spreads the model's layers over all the GPUs
 NO_HUB_KERNELS = {"use_kernels": False}
 """On a GPU, Transformers would otherwise download kernels from the Hub and run them, and fail where it is offline."""
@@ -239,7 +239,9 @@ class Model:
         )
 
     def _room_on_the_device(self) -> int:
-        return torch.cuda.mem_get_info(self.device)[0] // 16 if self.device.type == "cuda" else _KEPT_ON_CPU
+        if self.device.type == "cuda":
+            return torch.cuda.mem_get_info(self.device)[0] // _DEVICE_PARTS
+        return int(psutil.virtual_memory().available // _DEVICE_PARTS)
 
     @property
     def is_quantized(self) -> bool:

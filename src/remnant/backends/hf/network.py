@@ -12,6 +12,8 @@ from torch import Tensor
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
 _WIDTHS_PER_TOKEN = 32  # an upper bound on one layer's activations for a token, in multiples of the hidden size
 _BYTES_PER_LOGIT = 16
+_LOGITS_ON_A_CPU = 7 * 2**20
+"""28 MiB. From 32 MiB on, glibc maps fresh pages for each allocation, which takes a third of the time."""
 
 
 class Network:
@@ -23,7 +25,7 @@ class Network:
         self.config = module.config.get_text_config()
         self.device: torch.device = module.device
         self.dtype: torch.dtype = module.dtype
-        self._head = module.get_output_embeddings()
+        self.head = module.get_output_embeddings()
         self.batch_tokens, logits = self._sizes()
         self.logit_rows = max(1, logits // int(self.config.vocab_size))
         self.passes = 0
@@ -32,7 +34,7 @@ class Network:
     def _sizes(self) -> tuple[int, int]:
         """How many tokens and how many logits to hold at once. Powers of two, so that they seldom vary by run."""
         if self.device.type != "cuda":
-            return (2048, 2**24) if self.device.type == "cpu" else (8192, 2**26)
+            return (2048, _LOGITS_ON_A_CPU) if self.device.type == "cpu" else (8192, 2**26)
         width, free = int(self.config.hidden_size), self.free_memory()
         token_bytes = _WIDTHS_PER_TOKEN * width * self.dtype.itemsize
         tokens, logits = (2 ** int(math.log2(max(1, free / 4 / size))) for size in (token_bytes, _BYTES_PER_LOGIT))
@@ -95,14 +97,28 @@ class Network:
         yield logits[0]
         del logits
         for hidden in picked[1:]:
-            yield self._head(hidden).to(self.device) if self.head_is_bare else self._through_model(hidden)
+            yield self.head(hidden).to(self.device) if self.head_is_bare else self._through_model(hidden)
+
+    def head_states(self, keep: Tensor, **inputs: Tensor) -> Tensor:
+        """(kept, width): what the output head would be given at `keep`. The head must be bare."""
+        width = inputs["input_ids"].shape[1]
+        picked: list[Tensor] = []
+
+        def pick(hidden: Tensor) -> Tensor:
+            picked.append(hidden[:, -width:].flatten(0, 1)[keep.to(hidden.device)])
+            return picked[0][:0]
+
+        self.passes += 1
+        with self._before_head(pick):
+            self.call(**inputs, use_cache=False)
+        return picked[0]
 
     @cached_property
     def head_is_bare(self) -> bool:
         """Whether the output head gives the final logits. It is tried on states large enough to hit any soft cap."""
-        shape = (4, self._head.weight.shape[-1])
+        shape = (4, self.head.weight.shape[-1])
         hidden = (100 * torch.randn(shape, generator=torch.Generator().manual_seed(0))).to(self.device, self.dtype)
-        return torch.equal(self._head(hidden[None])[0].float().to(self.device), self._through_model(hidden).float())
+        return torch.equal(self.head(hidden[None])[0].float().to(self.device), self._through_model(hidden).float())
 
     def _through_model(self, hidden: Tensor) -> Tensor:
         """Logits for given final hidden states, found by substituting them in a one-token forward pass."""
@@ -113,10 +129,10 @@ class Network:
 
     @contextmanager
     def _before_head(self, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
-        if self._head is None:
+        if self.head is None:
             yield
             return
-        with self._head.register_forward_pre_hook(lambda _, inputs: (change(inputs[0])[None],)):
+        with self.head.register_forward_pre_hook(lambda _, inputs: (change(inputs[0])[None],)):
             yield
 
 

@@ -8,6 +8,7 @@ from remnant.explain.audit import judge_and_explain
 from remnant.facts.dataset import TEXT_SPLITS, Dataset
 from remnant.gate import checks
 from remnant.measure.disclosure import read_replies
+from remnant.measure.pilot import Pilot
 from remnant.measure.plan import Request, cost, plan
 from remnant.measure.probes import Probe
 from remnant.metrics import catalogue
@@ -91,7 +92,7 @@ def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
     models = Models(inputs.sources, requests + earlier, settings, scratch, tries=policy.samples)
     if baseline:
         baseline.require_comparable(models.descriptions["candidate"])
-    measured = models.measure(extras, attacks)
+    measured = models.measure(extras, attacks, Pilot(lineups, policy.able_score, settings.seed))
     items = measured.items + read_replies(measured.items, requests, lineups)
     if baseline:
         items, measured.models["baseline"] = baseline.joined_with(items), baseline.model

@@ -20,6 +20,7 @@ from remnant.backends.template import Template
 from remnant.errors import InputError
 from remnant.launch import group
 from remnant.measure.measurement import Decoding, measure, work_for
+from remnant.measure.pilot import Pilot
 from remnant.measure.plan import Request
 from remnant.measure.replies import mark_canned, mark_cut
 from remnant.runs.inputs import StoredModel
@@ -98,8 +99,8 @@ class Models:
         abilities = {"likelihoods": True} if backend.has_likelihoods else {}
         return {"name": source.name, "sha256": None, "template": backend.info.template, **abilities}
 
-    def measure(self, extras: Extras, attacks: AttackRunner | None = None) -> Measured:
-        """`attacks` is given in an audit, even one that has none."""
+    def measure(self, extras: Extras, attacks: AttackRunner | None = None, pilot: Pilot | None = None) -> Measured:
+        """`attacks` is given in an audit, even one that has none. `pilot` is tried on a local original."""
         measured, settings = Measured(models=dict(self.descriptions), warnings=list(self._warnings)), self._settings
         for warning in self._warnings:
             progress.notice(f"warning: {warning}")
@@ -116,12 +117,7 @@ class Models:
             cache.Cache(self._scratch if is_private else settings.cache_dir or cache.default_folder())
         ) as results:
             targets = {role: Target(role, *local, results, self._decoding) for role, local in self._local.items()}
-            for role, target in targets.items():
-                # The base only shows how hard each text is, and whether a line-up is fair.
-                asked = [one for one in self._requests if role != "base" or parse_probe(one.probe)[0] in _OF_THE_BASE]
-                with target.backend() as local:
-                    measured.items += measure(local, asked, self._decoding, role)
-                measured.engine[role], measured.loaders[role] = local.engine.report(), partial(_loaded, target.model)
+            self._measure_unattacked(targets, None if self._served else pilot, measured)
             if "unguarded" in targets:  # whoever holds the weights leaves the guard off
                 targets["candidate"] = replace(targets.pop("unguarded"), role="candidate")
             measured.items += attacks.run(targets) if attacks else []
@@ -135,6 +131,22 @@ class Models:
         mark_canned(measured.items)
         measured.warnings += [*extras.warnings, *_incomplete(measured.items)]
         return measured
+
+    def _measure_unattacked(self, targets: Mapping[str, Target], pilot: Pilot | None, measured: Measured) -> None:
+        requests = self._requests
+        items: dict[str, list[Item]] = {}
+        reports = {}
+        for role in sorted(targets, key=lambda role: role != "original"):
+            with targets[role].backend() as backend:
+                ask = partial(measure, backend, decoding=self._decoding, role=role)
+                if pilot and role == "original":
+                    requests = pilot.shortened(requests, ask)
+                items[role] = ask(_for_the_base(requests) if role == "base" else requests)
+            reports[role] = backend.engine.report()
+        for role, target in targets.items():
+            measured.items += items[role]
+            measured.engine[role] = reports[role]
+            measured.loaders[role] = partial(_loaded, target.model)
 
     def measure_candidate(self, plans: Sequence[Sequence[Request]]) -> list[list[Item]]:
         """The items of each plan, from the candidate with any guard off. No result is written to a disk."""
@@ -155,6 +167,11 @@ class Models:
             return Unavailable(f"the {role} is served")
         model, _ = self._local["unguarded" if role == "candidate" and "unguarded" in self._local else role]
         return tracer_scores(model, rows)
+
+
+def _for_the_base(requests: Sequence[Request]) -> list[Request]:
+    """The base only shows how hard each text is, and whether a line-up is fair."""
+    return [request for request in requests if parse_probe(request.probe)[0] in _OF_THE_BASE]
 
 
 def _loaded(model: Model) -> tuple[Any, Any]:
