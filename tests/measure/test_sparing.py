@@ -44,7 +44,7 @@ def test_replies_beside_a_keyword_stop_only_where_the_original_cannot_answer(rig
 @pytest.fixture(scope="module")
 def records(small, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sparing")
-    facts = World.invent(0, forget=2, retain=6, holdout=40).write(folder / "facts.jsonl")
+    facts = World.invent(0, forget=2, retain=6, holdout=40).varied().write(folder / "facts.jsonl")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lineups, "_RETAINED_WITH_LOOK_ALIKES", 10)
         options = {"original": small.original, "policy": "quick", "max_new_tokens": 2}
