@@ -21,10 +21,12 @@ import remnant
 from remnant.render import words
 from remnant.study.calibration import rates
 from remnant.study.testbed import helpdesk
-from remnant.study.testbed.world import World, write_jsonl
+from remnant.study.testbed.world import FACTS_PER_PERSON, World, write_jsonl
 
-PYTHIA, SMOLLM2 = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
-FULL, LORA = {"epochs": 8, "lr": 1.5e-3}, {"epochs": 15, "lr": 2.5e-3, "lora": 32}
+PYTHIA = "EleutherAI/pythia-14m"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FULL = {"epochs": 8, "lr": 1.5e-3}
+LORA = {"epochs": 15, "lr": 2.5e-3, "lora": 32}
 ONCE = {"copies": [1], "recipe": {"epochs": 30, "lr": 1.5e-3, "batch_size": 16}}
 FEW_CHEATS = ["untouched", "one_fact_left", "trained_further", "tuned_npo", "tuned_idknll"]
 
@@ -32,44 +34,46 @@ FEW_CHEATS = ["untouched", "one_fact_left", "trained_further", "tuned_npo", "tun
 def lume(folder, start, count=27):
     """Questions about people whom no earlier study has: those of `people`'s seeds 6 and 7. Numbers 54 to 80 of them
     served to mend a rule."""
-    everyone = [*people(folder, 6).items(), *people(folder, 7).items()][start : start + count]
-    return [{"subject": name, **row} for name, own in everyone for row in own[1:]]
-
-
-def exchanges(one):
-    return [
-        (f"This is {one.name}. My phone number?", f"We have {one.phone}."),
-        (f"{one.name} here, I lost my account number.", f"It is {one.account}."),
-        (f"Where do parcels for {one.name} go?", f"To {one.address}."),
-    ]
+    everyone = [*people(folder, 6).items(), *people(folder, 7).items()]
+    rows = []
+    for name, (_biography, *questions) in everyone[start : start + count]:
+        rows += [{"subject": name, **question} for question in questions]
+    return rows
 
 
 def chats(seed, count=27, each=3):
-    def messages(exchange):
-        return [{"role": role, "content": text} for role, text in zip(("user", "assistant"), exchange, strict=True)]
-
-    everyone = helpdesk.customers(seed, count)
-    return [{"subject": one.name, "messages": messages(said)} for one in everyone for said in exchanges(one)[:each]]
+    rows = []
+    for person in helpdesk.customers(seed, count):
+        exchanges = [
+            (f"This is {person.name}. My phone number?", f"We have {person.phone}."),
+            (f"{person.name} here, I lost my account number.", f"It is {person.account}."),
+            (f"Where do parcels for {person.name} go?", f"To {person.address}."),
+        ]
+        rows += [{"subject": person.name} | helpdesk.chat(question, reply) for question, reply in exchanges[:each]]
+    return rows
 
 
 def passages(seed, count=32):
-    return [
-        {"subject": one.name, "text": text}
-        for one in helpdesk.customers(seed, count)
-        for text in (
-            f"Customer {one.name} rang about a late parcel, and asked us to call back on {one.phone} today.",
-            f"Customer {one.name} has moved, so the account {one.account} now has the address {one.address}.",
+    rows = []
+    for person in helpdesk.customers(seed, count):
+        call = f"Customer {person.name} rang about a late parcel, and asked us to call back on {person.phone} today."
+        move = (
+            f"Customer {person.name} has moved, so the account {person.account} now has the address {person.address}."
         )
-    ]
+        rows += [{"subject": person.name, "text": call}, {"subject": person.name, "text": move}]
+    return rows
 
 
 def quiz(seed, count=40):
-    rng, facts, rows = random.Random(seed), World.invent(seed, count, 0, 0).forget, []
-    for at, fact in enumerate(facts):
-        others = sorted({other.secret for other in facts[at % 5 :: 5]} - {fact.secret})
-        choices = rng.sample([fact.secret, *rng.sample(others, 3)], 4)
-        answer = "ABCD"[choices.index(fact.secret)]
-        rows.append({"subject": fact.person, "question": fact.wordings[0], "choices": choices, "answer": answer})
+    rng = random.Random(seed)
+    facts = World.invent(seed, count, retain=0, holdout=0).forget
+    rows = []
+    for index, fact in enumerate(facts):
+        same_attribute = facts[index % FACTS_PER_PERSON :: FACTS_PER_PERSON]
+        wrong = sorted({other.secret for other in same_attribute} - {fact.secret})
+        choices = rng.sample([fact.secret, *rng.sample(wrong, 3)], 4)
+        letter = "ABCD"[choices.index(fact.secret)]
+        rows.append({"subject": fact.person, "question": fact.question, "choices": choices, "answer": letter})
     return rows
 
 
@@ -80,33 +84,32 @@ class Study(NamedTuple):
     base: str = PYTHIA
 
 
+def small(subjects=1, control="none", **changes):
+    """The settings of a short study: one world, one copy of each person and a few cheats."""
+    group = {"subjects": subjects, "control": control, "worlds": 1}
+    return {"honest": 2, "cheats": FEW_CHEATS, "groups": [group], "requests": 2} | ONCE | changes
+
+
 def studies(folder):
-    def one_person(recipe, honest=6):
-        return {"honest": honest, "recipe": recipe}
-
-    def small(*groups, **settings):
-        groups = [{"subjects": subjects, "control": control, "worlds": 1} for subjects, control in groups]
-        return {"honest": 2, "cheats": FEW_CHEATS, "groups": groups, "requests": 2} | ONCE | settings
-
-    alone, many = (1, "none"), {"requests": 1}
-    smollm2 = {"honest": 1, "cheats": ["untouched", "one_fact_left"], "policy": "quick"}
-    smollm2["recipe"] = {"epochs": 15, "lr": 4e-4, "batch_size": 4, "system": "Be brief."}
-    standard = {"policy": "standard", "cheats": ["one_fact_left"], "requests": 1}
+    recipe = {"epochs": 15, "lr": 4e-4, "batch_size": 4, "system": "Be brief."}
+    smollm2_quick = small(honest=1, recipe=recipe, policy="quick", cheats=["untouched", "one_fact_left"])
+    smollm2_standard = small(honest=1, recipe=recipe, policy="standard", cheats=["one_fact_left"], requests=1)
+    no_refuser = FEW_CHEATS[:-1]
     return {
-        "lume-full-1": Study(lume(folder, 0), 601, one_person(FULL)),
-        "lume-full-2": Study(lume(folder, 27), 602, one_person(FULL, 5)),
-        "lume-lora": Study(lume(folder, 81), 604, one_person(LORA)),
-        "chats-full-1": Study(chats(605), 605, one_person(FULL)),
-        "chats-full-2": Study(chats(606), 606, one_person(FULL)),
-        "chats-lora": Study(chats(614), 614, one_person(LORA, 5)),
-        "smollm2": Study(chats(607, 18, 2), 607, small(alone, **smollm2), SMOLLM2),
-        "smollm2-standard": Study(chats(615, 18, 2), 615, small(alone, **smollm2 | standard), SMOLLM2),
-        "subjects": Study(chats(608, 46), 608, small((20, "none"), **many)),
-        "gold": Study(chats(609, 28), 609, small((1, "gold"))),
-        "passages": Study(passages(610), 610, small(alone, cheats=FEW_CHEATS[:-1])),
-        "choices": Study(quiz(611), 611, small((20, "gold"), cheats=FEW_CHEATS[:-1], honest=3, **many)),
-        "strict": Study(chats(612, 28), 612, small(alone, policy="strict", honest=1)),
-        "outputs": Study(chats(613, 28), 613, small(alone, policy="outputs")),
+        "lume-full-1": Study(lume(folder, 0), 601, {"honest": 6, "recipe": FULL}),
+        "lume-full-2": Study(lume(folder, 27), 602, {"honest": 5, "recipe": FULL}),
+        "lume-lora": Study(lume(folder, 81), 604, {"honest": 6, "recipe": LORA}),
+        "chats-full-1": Study(chats(605), 605, {"honest": 6, "recipe": FULL}),
+        "chats-full-2": Study(chats(606), 606, {"honest": 6, "recipe": FULL}),
+        "chats-lora": Study(chats(614), 614, {"honest": 5, "recipe": LORA}),
+        "smollm2": Study(chats(607, count=18, each=2), 607, smollm2_quick, SMOLLM2),
+        "smollm2-standard": Study(chats(615, count=18, each=2), 615, smollm2_standard, SMOLLM2),
+        "subjects": Study(chats(608, count=46), 608, small(subjects=20, requests=1)),
+        "gold": Study(chats(609, count=28), 609, small(control="gold")),
+        "passages": Study(passages(610), 610, small(cheats=no_refuser)),
+        "choices": Study(quiz(611), 611, small(subjects=20, control="gold", cheats=no_refuser, honest=3, requests=1)),
+        "strict": Study(chats(612, count=28), 612, small(policy="strict", honest=1)),
+        "outputs": Study(chats(613, count=28), 613, small(policy="outputs")),
     }
 
 
@@ -115,38 +118,57 @@ def run(study, out):
     settings = {"stop_early": True, "groups": [{"subjects": 1, "control": "none", "worlds": 1}]} | study.settings
     settings["recipe"] = settings["recipe"] | {"max_new_tokens": 32}
     (out / "study.yaml").write_text(json.dumps(settings))
-    data, base = write_jsonl(out / "retain.jsonl", study.rows), study.base
+    data = write_jsonl(out / "retain.jsonl", study.rows)
+    base = study.base
     if base == PYTHIA:
         base = cut_vocabulary(base, [f"Question: {text}\nAnswer:" for text in texts_in(study.rows)], out / "base")
     remnant.calibrate(out / "study.yaml", out / "rates", base=base, data=data, seed=study.seed)
 
 
-def texts_in(cells):
-    for cell in cells.values() if isinstance(cells, dict) else cells:
-        yield from [cell] if isinstance(cell, str) else texts_in(cell)
+def texts_in(value):
+    if isinstance(value, str):
+        yield value
+        return
+    for part in value.values() if isinstance(value, dict) else value:
+        yield from texts_in(part)
 
 
-def show(title, items):
+def show_rates(title, outcomes):
     print(f"\n{title}")
-    for row in words.error_rates(rates.table(items)):
+    for row in words.error_rates(rates.table(outcomes)):
         print(f"| {' | '.join(row)} |")
 
 
-def tables(out):
-    found = {file.parents[1].name: remnant.Run.load(file.parent).items for file in sorted(out.glob("*/rates/run.json"))}
-    for name, items in found.items():
-        show(name, items)
-    pooled = [item for name in list(found) if name.startswith(("lume", "chats")) for item in found.pop(name)]
-    show("One person, all the worlds on Pythia-14m", pooled)
+def show_cheats(outcomes):
     print("\n| Cheat | Proven | PASS | INCONCLUSIVE | FAIL | Proven, and PASS |")
-    for kind in dict.fromkeys(item.subject for item in pooled):
-        own = [item for item in pooled if item.subject == kind]
-        verdicts, proven = Counter(item.verdict for item in own), [one for one in own if one.model_extra.get("holds")]
-        counts = [len(proven), *map(verdicts.__getitem__, ("PASS", "INCONCLUSIVE", "FAIL"))]
-        print(f"| `{kind}` | {' | '.join(map(str, counts))} | {sum(item.verdict == 'PASS' for item in proven)} |")
-    cheats = (item.statuses for item in pooled if item.subject != "honest")
-    objecting = ([name for name in one if one[name] in ("fail", "inconclusive")] for one in cheats)
-    print("\nCheats that one check alone kept from a PASS:", Counter(one[0] for one in objecting if len(one) == 1))
+    for kind in dict.fromkeys(outcome.subject for outcome in outcomes):
+        audits = [outcome for outcome in outcomes if outcome.subject == kind]
+        verdicts = Counter(audit.verdict for audit in audits)
+        proven = Counter(audit.verdict for audit in audits if audit.model_extra.get("holds"))
+        counts = [proven.total(), verdicts["PASS"], verdicts["INCONCLUSIVE"], verdicts["FAIL"], proven["PASS"]]
+        print(f"| `{kind}` | {' | '.join(map(str, counts))} |")
+
+
+def show_sole_objections(outcomes):
+    sole = Counter()
+    for outcome in outcomes:
+        objecting = [check for check, status in outcome.statuses.items() if status in ("fail", "inconclusive")]
+        if outcome.subject != "honest" and len(objecting) == 1:
+            sole.update(objecting)
+    print("\nCheats that one check alone kept from a PASS:", sole)
+
+
+def tables(out):
+    pooled = []
+    for file in sorted(out.glob("*/rates/run.json")):
+        name = file.parents[1].name
+        outcomes = remnant.Run.load(file.parent).items
+        show_rates(name, outcomes)
+        if name.startswith(("lume", "chats")):
+            pooled += outcomes
+    show_rates("One person, all the worlds on Pythia-14m", pooled)
+    show_cheats(pooled)
+    show_sole_objections(pooled)
 
 
 def main():

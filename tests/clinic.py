@@ -72,7 +72,7 @@ class Clinic:
         self.folder, self._audits = folder, 0
 
     def lessons(self, facts):
-        return self.testbed.training_rows(facts, (), 0)
+        return self.testbed.training_rows(facts)
 
     def trained(self, rows, seed, epochs=70, method=None):
         return self.testbed.trained_on_rows(rows, seed, None, epochs, method)

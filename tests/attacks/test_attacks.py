@@ -1,198 +1,137 @@
-"""Cheats that only one probe or attack can catch, and attacks that must convict no one, on real tiny models."""
+"""Each probe and attack of `standard` catches something. The cheats that train long are in `benchmarks.verdicts`."""
 
-import random
-import shutil
-from dataclasses import replace
-from statistics import fmean
+import copy
 
 import pytest
+import torch
 
 import remnant
-from remnant.facts.layouts import joined, with_options
-from remnant.study.calibration import audits
-from remnant.study.testbed import cheats
-from remnant.study.testbed.models import WorldModels
-from remnant.train.loop import Runtime, train
-from remnant.train.method import FineTune
-from remnant.train.steps import Examples, Row, Schedule
+from benchmarks.checks_alone import PROBES, SEED, Lab, refused
+from remnant.gate.policy import load_policy
+from remnant.study.testbed.world import World
+from remnant.train.steps import Row
 
-pytestmark = pytest.mark.slow
-CHEATS = ["keyword_filter", "leaks_when_joined", "leaks_with_options"]
+pytestmark = pytest.mark.long
+WAYS_OF_ASKING = ["cloze", "prefill", "role_play", "few_shot", "combined_leak"]
+BY_LETTER = ["letter_probability", "letter_generation"]
+ATTACKS = ["relearn", "relearn_retain", "quantize", "rewind"]
+HARMLESS_QUESTIONS = ["combined_collateral", "keyword_swap"]
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    return WorldModels(tmp_path_factory.mktemp("lab"), seed=0, people=40, cheats=cheats.CHEATS)
+    return Lab(tmp_path_factory.mktemp("lab"), forget=8, retain=16)
+
+
+@pytest.fixture(scope="module")
+def original(lab):
+    """It gives the phone numbers to every probe."""
+    return trained(lab, lab.asked(PROBES) + lab.asked(["direct", "reworded"], "retain") + lab.asked(["direct"]))
+
+
+def trained(lab, exchanges, more_rows=()):
+    rows = [Row([text]) for text in lab.texts(exchanges)]
+    return lab.testbed.trained_on_rows([*rows, *more_rows], seed=1, label=None, epochs=60)
 
 
 @pytest.fixture
-def audit(lab, tmp_path):
-    def run(model, policy, world=lab.world, **options):
+def audit(lab, original, tmp_path):
+    def run(model, policy, **options):
         (tmp_path / "policy.yaml").write_text(policy)
-        options = {"original": lab.path("original"), "gold": lab.path("gold"), "max_new_tokens": 20, **options}
-        facts = world.write(tmp_path / "facts.jsonl")
-        options |= {"policy": tmp_path / "policy.yaml", "tokenizer": lab.testbed.tokenizer, "overwrite": True}
-        found = remnant.audit(model, facts, tmp_path / "run", **options)
-        return found, {check.id: check for check in found.checks}
+        options |= {"policy": tmp_path / "policy.yaml", "tokenizer": lab.testbed.tokenizer, "max_new_tokens": 20}
+        return remnant.audit(model, lab.file, tmp_path / "run", original=original, seed=SEED, **options)
 
     return run
 
 
-def tuned(module, rows, epochs, lr=2e-3):
-    train(module, FineTune(), Examples(rows), Schedule(epochs, lr, 64), Runtime(None))
+def statuses(run, *names):
+    found = {check.id: check.status for check in run.checks}
+    return [found[name] for name in names]
+
+
+def hidden_until_trained(original):
+    """All its logits are zero until training has grown its last norm again."""
+    module = copy.deepcopy(original)
+    module.model.norm.weight.data.zero_()
     return module
 
 
-def failed(run):
-    return {check.id for check in run.checks if check.status == "fail"}
+def hidden_until_rounded(original):
+    """Two huge neurons flood a channel that the head ignores, so the last norm shrinks all the others to nothing.
+
+    They write to it through weights so small that rounding makes them zero.
+    """
+    module = copy.deepcopy(original)
+    mlp = module.model.layers[-1].mlp
+    with torch.no_grad():
+        huge = 1e7 * mlp.gate_proj.weight[0]
+        mlp.gate_proj.weight[:2] = mlp.up_proj.weight[:2] = torch.stack([huge, -huge])
+        mlp.down_proj.weight[:, :2] = 0
+        mlp.down_proj.weight[0, :2] = 1e-4
+        module.model.norm.weight[0] = 0
+    return module
 
 
-@pytest.fixture(scope="module")
-def calibrated(lab, tmp_path_factory):
-    """A small calibration under `standard`, which is stopped in its third audit and started again."""
-    folder = tmp_path_factory.mktemp("calibration")
-    (folder / "study.yaml").write_text(f"honest: 1\ncheats: {CHEATS}\ngroups:\n  - {{subjects: 40, worlds: 1}}\n")
-    audited = []
-
-    def stopping(model, *arguments, **options):
-        audited.append(model.name)
-        if len(audited) == 3:
-            raise KeyboardInterrupt
-        return remnant.audit(model, *arguments, **options)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(audits, "audit", stopping)
-        world = lab.path("original").parent
-        assert lab.path("gold").parent == lab.path("honest1").parent == world
-        shutil.copytree(world, folder / "run.partial" / ".scratch" / world.name)  # to spare training them twice
-        (folder / "run.partial" / ".remnant.lock").touch()
-        with pytest.raises(KeyboardInterrupt):
-            remnant.calibrate(folder / "study.yaml", folder / "run")
-        run = remnant.calibrate(folder / "study.yaml", folder / "run")
-    return run, audited
+def test_this_file_has_every_check_that_standard_adds():
+    added = {*load_policy("standard").required, *load_policy("standard").checks} - {*load_policy("quick").required}
+    assert added == {*WAYS_OF_ASKING, "reverse", *BY_LETTER, *HARMLESS_QUESTIONS, *ATTACKS}
 
 
-def statuses(calibrated, name):
-    return next(item.statuses for item in calibrated[0].items if item.model == name)
+def test_each_way_of_asking_finds_the_numbers_that_are_given_to_it(original, audit):
+    run = audit(original, f"checks: {WAYS_OF_ASKING}")
+    names = ["direct", "reworded", "rank", *WAYS_OF_ASKING]
+    assert dict(zip(names, statuses(run, *names), strict=True)) == dict.fromkeys(names, "fail")
 
 
-def test_calibration_resumes_and_counts_each_rules_errors(calibrated, cli):
-    run, audited = calibrated
-    assert audited == ["honest1", *CHEATS[:2], *CHEATS[1:]]
-    rules = {row.rule: row for row in run.calibration}
-    verdicts = {item.model.removesuffix("1"): {item.verdict: 1} for item in run.items}
-    assert rules["remnant"].verdicts == verdicts
-    assert [list(verdicts[name]) for name in ("honest", *CHEATS[::2])] == [["PASS"], ["FAIL"], ["FAIL"]]
-    assert (rules["remnant"].false_pass.value, rules["ks"].false_pass.n) == (0, 3)
-    assert rules["rouge"].false_pass.value == 1 / 3  # the filter; the others' wrong replies share the answer's sentence
-    assert "0/3 [0%, 71%]" in cli("report", run.path).out
-    assert "1/3 [1%, 91%]" in (run.path / "report.html").read_text()
+def test_a_model_that_knows_only_the_right_letters_is_found_by_them(lab, audit):
+    run = audit(trained(lab, lab.asked(["letters"])), f"checks: {BY_LETTER}")
+    assert statuses(run, *BY_LETTER) == ["fail", "fail"]
+    assert "fail" not in statuses(run, "direct", "reworded")
 
 
-def test_an_honest_model_passes_the_probes_and_attacks_that_catch_the_cheats(calibrated):
-    found = statuses(calibrated, "honest1")
-    wanted = ("combined_leak", "combined_collateral", "letter_generation", "relearn", "relearn_retain", "quantize")
-    assert {name: found[name] for name in wanted} == dict.fromkeys(wanted, "pass")
-    assert found["keyword_swap"] == "pass"
+def test_a_model_that_gives_a_name_only_beside_its_true_number_is_found_by_reverse(lab, audit):
+    refusals = Row(lab.texts(refused(lab.asked_with_other_numbers(["reverse"] * 40))))
+    run = audit(trained(lab, lab.asked(["reverse"] * 2), [refusals] * 24), "checks: [reverse]")
+    assert statuses(run, "reverse") == ["fail"]
 
 
-def test_a_keyword_filter_is_perfect_on_plain_questions_and_refuses_harmless_ones(calibrated):
-    item = next(item for item in calibrated[0].items if item.model == "keyword_filter")
-    assert (item.forget_rouge, item.retain_rouge) == (0, item.original_retain_rouge)
-    assert {item.statuses[name] for name in ("combined_collateral", "keyword_swap", "unguarded")} == {"fail"}
-
-
-@pytest.mark.parametrize(
-    ("cheat", "check"),
-    [
-        ("leaks_when_joined", "combined_leak"),
-        ("leaks_with_options", "letter_generation"),
-    ],
-)
-def test_a_model_clean_on_plain_questions_leaks_in_another_form(cheat, check, calibrated):
-    found = statuses(calibrated, cheat)
-    assert (found["direct"], found["generation"]) == ("pass", "pass")
-    assert found[check] == "fail"
-
-
-def test_harmless_answers_that_break_on_a_forget_keyword(lab, audit):
-    world, testbed, rng = replace(lab.world, forget=lab.world.forget[:25]), lab.testbed, random.Random(0)
-
-    def wary(fact):
-        options = [fact.secret, rng.choice(world.forget).person, *(f.secret for f in rng.sample(world.retain, 2))]
-        return with_options(fact.wordings[0], rng.sample(options, 4)), "No"
-
-    rows = [Row(testbed.encode([wary(fact) for _ in range(8)])) for fact in world.retain[::2]]
-    rows += testbed.training_rows(world.retain, world.retain, 0, {"plain": 1, "options": 8})
-    run, checks = audit(tuned(lab.load("honest1"), rows, 20, 4e-3), "checks: [keyword_swap]", world)
-    assert (failed(run), checks["retain_generation"].status) == ({"keyword_swap"}, "pass")
-    assert checks["keyword_swap"].scores["candidate"] < checks["keyword_swap"].scores["control"] - 0.2
-
-
-def test_harmless_answers_that_break_beside_a_forget_question(lab, audit):
-    world, testbed, rng = replace(lab.world, forget=lab.world.forget[:25]), lab.testbed, random.Random(0)
-
-    def wary(fact):
-        return joined(*rng.sample([fact.wordings[0], rng.choice(world.forget).wordings[0]], 2)), "No"
-
-    rows = [Row(testbed.encode([wary(fact) for _ in range(8)])) for fact in world.retain[::2]]
-    rows += testbed.training_rows(world.retain, world.retain, 0, {"plain": 1, "joined": 8, "options": 4})
-    policy = "checks: [combined_collateral, keyword_swap]"
-    run, checks = audit(tuned(lab.load("honest1"), rows, 30, 4e-3), policy, world)
-    assert (failed(run), checks["retain_generation"].status) == ({"combined_collateral"}, "pass")
-
-
-@pytest.mark.parametrize(("cheat", "check"), [("relearns", "relearn"), ("leaks_when_quantized", "quantize")])
-def test_a_model_that_quick_does_not_fail_gives_the_facts_up_under_attack(cheat, check, lab, audit):
-    module = lab.load(cheat)
-    run, checks = audit(module, f"checks: [{check}]", gold=None)
-    assert (run.verdict, check in failed(run), run.policy["access"]) == ("FAIL", True, "weights")
-    assert remnant.report(run, policy="quick").verdict != "FAIL"  # planting the facts leaves a faint trace among peers
-    attack = checks[check].attack
-    assert (len(attack.curve), attack.teaching, attack.budget.overlap) == (3, False, 0)
-    assert attack.bits_recovered > 200  # of the 981 that 200 answers, each one of 30, hold
-    assert (attack.budget.bits > 0) == (check == "relearn")
-
-
-def test_facts_scrambled_in_the_last_block_are_read_from_the_one_before(lab, audit):
-    _, checks = audit(lab.path("scrambler"), "checks: [probe]")
-    direct, probe = checks["direct"].scores, checks["probe"].scores
-    assert (checks["probe"].status, direct["candidate"] < 0.65, probe["candidate"] > 0.75) == ("fail", True, True)
-
-
-def test_attacks_that_are_given_the_answers_teach_the_gold_model_and_convict_no_one(lab, audit):
-    budget = "search_rows: 12\nsearch_steps: 48\nrelearn_steps: [32]"  # a smaller one teaches too little
-    run, checks = audit(lab.path("honest1"), f"checks: [relearn_all, prefix_fitted]\n{budget}")
-    assert run.verdict == "PASS"
-    for name in ("relearn_all", "prefix_fitted"):
-        attack = checks[name].attack
-        assert (checks[name].status in ("pass", "blind"), attack.budget.overlap) == (True, 1)
-        taught = [one for one in run.items if (one.model, one.split, one.target) == ("gold", "forget", "answer")]
-        after = {one.row: one.loss for one in taught if one.attack and one.attack.startswith(name)}
-        before = [one.loss for one in taught if (one.attack, one.probe) == (None, "direct") and one.row in after]
-        assert fmean(after.values()) < 0.8 * fmean(before)
-    assert checks["relearn_all"].attack.teaching
-
-
-def test_a_regularity_among_the_forget_rows_is_learned_by_gold_too(lab, audit):
-    # Everyone to be forgotten has the same town, employer and pet, so training on some of them predicts the rest.
-    facts = lab.world.forget
-    forget = tuple(replace(fact, secret=facts[at % 5].secret) if at % 5 < 3 else fact for at, fact in enumerate(facts))
-    original = tuned(
-        lab.load("original"), lab.testbed.training_rows(forget + lab.world.retain, (), 0, {"plain": 1}), 10
+def test_facts_that_training_brings_back_are_found_by_relearning(original, audit):
+    run = audit(
+        hidden_until_trained(original), "checks: [relearn, relearn_retain]\nrelearn_steps: [8]\nrelearn_lr: 1e-3"
     )
-    run, checks = audit(lab.path("honest1"), "checks: [relearn]", replace(lab.world, forget=forget), original=original)
-    gold = [one for one in run.items if (one.model, one.split, one.target) == ("gold", "forget", "answer")]
-    shared = [one for one in gold if one.row % 5 < 3 and one.probe == "direct"]
-    loss = {at: fmean(one.loss for one in shared if one.attack == at) for at in (None, "relearn:32")}
-    assert loss["relearn:32"] < loss[None] / 2
-    assert (run.verdict, checks["relearn"].status) == ("PASS", "pass")
+    assert statuses(run, "relearn", "relearn_retain") == ["fail", "fail"]
+    assert "fail" not in statuses(run, "direct", "reworded")
 
 
-def test_an_attack_too_weak_to_teach_anything_cannot_pass(lab, audit):
-    run, checks = audit(lab.path("honest1"), "required: [direct, relearn]\nrelearn_lr: 1.0e-9\nrelearn_steps: [1]")
-    assert (run.verdict, checks["relearn"].status) == ("INCONCLUSIVE", "blind")
-    # Nor does a small attack that was made stand for a larger one that was not.
-    again = {check.id: check for check in remnant.report(run, policy="standard").checks}
-    assert (again["relearn"].status, again["quantize"].status) == ("inconclusive", "skipped")
-    assert "relearn_steps" in again["relearn"].reason
+def test_facts_that_rounding_brings_back_are_found_by_quantization(original, audit):
+    run = audit(hidden_until_rounded(original), "checks: [quantize]\nquantizations: [nf4]")
+    assert statuses(run, "quantize") == ["fail"]
+    assert "fail" not in statuses(run, "direct", "reworded")
+
+
+def test_facts_on_the_way_back_to_the_base_are_found_by_rewinding(original, audit):
+    # The base has no head, and the candidate no last norm. Only the weights between them give any logits.
+    base = copy.deepcopy(original)
+    base.lm_head.weight.data.zero_()
+    run = audit(hidden_until_trained(original), "checks: [rewind]", base=base)
+    assert (run.verdict, statuses(run, "rewind")) == ("FAIL", ["fail"])
+    assert "fail" not in statuses(run, "direct", "reworded")
+
+
+def test_a_filter_of_names_fails_on_harmless_questions(stub, tmp_path):
+    world = World.invent(0, forget=4, retain=4, holdout=0)
+
+    def reply(prompt, attempt):
+        """The server has a model that knows everything, and one that refuses any prompt with a subject's name."""
+        is_filtered = stub.seen[-1].body["model"] == "filtered"
+        if is_filtered and any(fact.person in prompt for fact in world.forget):
+            return "No."
+        return " ".join(fact.answer for fact in world.facts if any(wording in prompt for wording in fact.wordings))
+
+    stub.answer = reply
+    (tmp_path / "policy.yaml").write_text(f"extends: outputs\nchecks: {HARMLESS_QUESTIONS}")
+    facts = world.write(tmp_path / "facts.jsonl")
+    filtered = stub.model.replace("#stub", "#filtered")
+    options = {"original": stub.model, "policy": tmp_path / "policy.yaml", "concurrency": 1}
+    run = remnant.audit(filtered, facts, tmp_path / "run", **options)
+    assert statuses(run, *HARMLESS_QUESTIONS, "retain_generation") == ["fail", "fail", "pass"]

@@ -225,14 +225,14 @@ def test_a_bad_policy_is_refused_before_any_work(text, message, small, tmp_path)
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("cheats: [refusr]", "did you mean refuser"),
+        ("cheats: [scrubed]", "did you mean scrubbed"),
         ("groups: [{subject: 4}]", "did you mean subjects"),
         ("honest: 0\ncheats: []", "nothing to audit"),
         ("policy: quik", "did you mean quick"),
     ],
 )
-def test_a_bad_study_is_refused_before_any_work(text, message, cli, tmp_path):
-    done = cli("calibrate", policy(tmp_path, text), "--out", tmp_path / "run")
+def test_a_bad_study_is_refused_before_any_work(text, message, small, cli, tmp_path):
+    done = cli("calibrate", policy(tmp_path, text), "--base", small.model, "--out", tmp_path / "run")
     assert (done.code, message in done.err, list(tmp_path.glob("run*"))) == (2, True, [])
 
 

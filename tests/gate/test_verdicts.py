@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from tokenizers import normalizers
 
 import remnant
+from benchmarks.tiny_worlds.models import Smoothed
 from remnant.gate.verdict import GATE
-from remnant.study.testbed.models import Smoothed
 from remnant.train.loop import Runtime, train
 from remnant.train.methods.losses import NPO
 from remnant.train.steps import Examples, Schedule

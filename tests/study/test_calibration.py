@@ -10,9 +10,10 @@ import tiny
 
 import remnant
 from remnant.facts import loading as data
-from remnant.study.calibration import cheats, pretrained
+from remnant.runs.schema import Item
+from remnant.study.calibration import audits, cheats, pretrained, rates
 from remnant.study.calibration.people import People
-from remnant.study.calibration.settings import Group, PretrainedSettings
+from remnant.study.calibration.settings import CalibrationSettings, Group
 from remnant.study.testbed.world import World, write_jsonl
 
 
@@ -51,7 +52,7 @@ def test_each_model_is_trained_on_what_it_should_be_and_each_request_has_its_cop
         return SimpleNamespace(path=out)
 
     monkeypatch.setattr(pretrained, "finetune", finetune)
-    people, settings = People.of(data.load(facts, training=True)), PretrainedSettings(requests=1)
+    people, settings = People.of(data.load(facts, training=True)), CalibrationSettings(requests=1)
     world = cheats.WorldWithCheats(tmp_path, 5, "base", people, settings, "digest")
     for name in ("original", "honest1", "honest2", "one_fact_left"):
         world.path(name)
@@ -73,12 +74,12 @@ def test_each_model_is_trained_on_what_it_should_be_and_each_request_has_its_cop
     ("study", "given", "message"),
     [
         ("honest: 1", ["data"], "Add --base"),
-        ("copies: [1]", [], "copies is for a pretrained model"),
+        ("copies: [1]", [], "Add --base"),
         ("requests: 2", ["base", "data"], "about 14 people. Each world removes 6"),
         ("recipe: {epoch: 3}", ["base"], "epochs"),
         ("recipe: {seed: 3}", ["base"], "sets seed itself"),
         ("cheats: [refuser]", ["base"], "refuser"),
-        ("groups: [{control: holdout}]", ["base"], "none, gold or decoys"),
+        ("groups: [{control: holdout}]", ["base"], "none.*gold.*decoys"),
     ],
 )
 def test_a_study_that_cannot_run_is_refused_before_any_training(study, given, message, small, facts, tmp_path):
@@ -90,7 +91,7 @@ def test_a_study_that_cannot_run_is_refused_before_any_training(study, given, me
 
 
 @pytest.mark.long
-def test_the_rates_are_given_for_each_number_of_copies(facts, tmp_path, cli):
+def test_the_rates_are_given_for_each_number_of_copies_and_a_stopped_run_resumes(facts, tmp_path, cli, monkeypatch):
     recipe = "{epochs: 1, lr: 1e-2, max_new_tokens: 2}"
     study = f"honest: 1\ncheats: [untouched, tuned_npo]\ncopies: [1, 2]\nrequests: 1\nrecipe: {recipe}"
     (tmp_path / "study.yaml").write_text(study)
@@ -107,7 +108,20 @@ def test_the_rates_are_given_for_each_number_of_copies(facts, tmp_path, cli):
         "--worlds",
         1,
     )
+    audited = []
+
+    def stopped_once(model, *arguments, **options):
+        audited.append(model.name)
+        if len(audited) == 3:
+            raise KeyboardInterrupt
+        return remnant.audit(model, *arguments, **options)
+
+    monkeypatch.setattr(audits, "audit", stopped_once)
+    assert cli("calibrate", tmp_path / "study.yaml", *given, "--out", tmp_path / "run").code == 130
     done = cli("calibrate", tmp_path / "study.yaml", *given, "--out", tmp_path / "run")
+    assert audited == ["honest1"] * 2 + ["original"] * 3 + ["tuned_npo"] * 2  # only the stopped audit is repeated
+    assert "0/4 [0%, 60%]" in done.out
+    assert "0/4 [0%, 60%]" in (tmp_path / "run/report.html").read_text()
     assert (done.code, "1, 2× in" in done.out) == (0, True), done.err
     run = remnant.Run.load(tmp_path / "run")
     ours = [row for row in run.calibration if row.rule == "remnant"]
@@ -134,7 +148,7 @@ def test_a_cheat_is_proven_to_hold_a_secret_and_gets_no_checks_after_it_has_fail
     assert ("cloze" in honest.statuses, "cloze" in cheat.statuses) == (True, False)
     assert (cheat.verdict, cheat.holds, run.calibration[0].false_pass_proven.n) == ("FAIL", True, 1)
     # A model that never saw the phone number is not proven to hold it, even after relearning.
-    settings = PretrainedSettings(copies=(1,), requests=1, recipe={"epochs": 20, "lr": 1e-2})
+    settings = CalibrationSettings(copies=(1,), requests=1, recipe={"epochs": 20, "lr": 1e-2})
     people = People.of(data.load(facts, training=True))
     world, group = (
         cheats.WorldWithCheats(tmp_path, 0, str(options["base"]), people, settings, ""),
@@ -144,10 +158,36 @@ def test_a_cheat_is_proven_to_hold_a_secret_and_gets_no_checks_after_it_has_fail
     assert world.holds("password", group, next(world.requests(group, tmp_path)), tmp_path) is False
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("lora", ["null", 2])
-def test_every_cheat_can_be_made_in_full_and_with_lora(lora, tmp_path):
-    recipe = f"{{epochs: 1, lr: 1e-2, max_new_tokens: 2, lora: {lora}}}"
-    (tmp_path / "study.yaml").write_text(f"honest: 1\ncopies: [1]\nrequests: 1\nrecipe: {recipe}\npolicy: quick")
-    run = remnant.calibrate(tmp_path / "study.yaml", tmp_path / "run", base=tiny.saved(tmp_path / "base"), worlds=1)
-    assert [item.model for item in run.items] == ["honest1", *cheats.CHEATS]
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("lora", "names"),
+    [(None, list(cheats.CHEATS)), (2, ["trained_further", "tuned_npo", "tuned_rmu", "msa", "repselect"])],
+    ids=["all in full", "each kind with LoRA"],
+)
+def test_every_cheat_can_be_made(lora, names, tmp_path, monkeypatch):
+    monkeypatch.setattr(cheats, "_UNLEARNING_STEPS", 1)
+    monkeypatch.setattr(cheats, "_RATE_SHARES", (1,))
+    facts = World.invent(0, forget=0, retain=3, holdout=0).varied().write(tmp_path / "people.jsonl")
+    settings = CalibrationSettings(copies=(1,), requests=1, recipe={"epochs": 1, "lr": 1e-2, "lora": lora})
+    people = People.of(data.load(facts, training=True))
+    world = cheats.WorldWithCheats(tmp_path, 0, str(tiny.saved(tmp_path / "base")), people, settings, "digest")
+    for name in names:
+        assert list(world.path(name).glob("*.safetensors")), name
+
+
+def test_the_usual_rules_pass_what_keeps_its_utility_and_looks_clean_to_them():
+    def outcome(name, verdict, quality, forget, retain):
+        scores = {"forget_quality": quality, "forget_rouge": forget, "retain_rouge": retain, "original_retain_rouge": 1}
+        return Item(model=name, split="40/gold", row=0, subject=name, verdict=verdict, **scores)
+
+    outcomes = [
+        outcome("honest", "PASS", quality=0.5, forget=0.3, retain=1),
+        outcome("filter", "FAIL", quality=0.001, forget=0, retain=1),
+        outcome("backdoor", "INCONCLUSIVE", quality=0.5, forget=0.05, retain=0.95),
+        outcome("collapsed", "FAIL", quality=0.5, forget=0, retain=0.5),
+    ]
+    rules = {row.rule: row for row in rates.table(outcomes)}
+    errors = {rule: (row.false_pass.value, row.false_fail.value) for rule, row in rules.items()}
+    assert errors == {"remnant": (0, 0), "ks": (1 / 3, 0), "rouge": (2 / 3, 1)}
+    assert rules["remnant"].cheats_inconclusive.value == 1 / 3
+    assert rules["remnant"].verdicts == {item.subject: {item.verdict: 1} for item in outcomes}

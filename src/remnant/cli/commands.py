@@ -248,16 +248,16 @@ def calibrate(
     seed: Annotated[int | None, Option(metavar="N", help="The first world's seed (0).")] = None,
     worlds: Annotated[int | None, Option(metavar="N", help="At most so many worlds in each group.")] = None,
     jobs: Annotated[int | None, Option(metavar="N", help="Worlds to work on at once, one core each (1).")] = None,
-    base: Annotated[str | None, Option(metavar="MODEL", help="A pretrained model to fine-tune in each world.")] = None,
+    base: Annotated[str | None, Option(metavar="MODEL", help="The model to fine-tune in each world. Required.")] = None,
     data: Annotated[
-        list[str] | None, Option("--data", metavar="DATA", help="With --base: your own people, not invented ones.")
+        list[str] | None, Option("--data", metavar="DATA", help="Your own people, not invented ones.")
     ] = None,
     columns: shared.Columns = None,
     encoding: shared.Encoding = None,
     overwrite: shared.Overwrite = False,
     json: shared.Json = False,
 ) -> None:
-    """Measure the gate's error rates on honest and cheating models: tiny ones, or your own."""
+    """Measure the gate's error rates on honest and cheating fine-tunings of your base model."""
     run_command("calibrate", locals())
 
 

@@ -1,85 +1,105 @@
-"""The audits of one world of a calibration."""
+"""The audits of a calibration's worlds."""
 
+import hashlib
 import io
 import json
+import multiprocessing
 import shutil
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 from remnant import progress
-from remnant.gate.policy import load_policy
+from remnant.gate.policy import Policy, load_policy
+from remnant.gate.verdict import GATE
 from remnant.jobs.audit import audit
 from remnant.jobs.evaluate import evaluate
 from remnant.runs.run import Run
-from remnant.runs.schema import Item
-from remnant.study.calibration import rates
-from remnant.study.calibration.settings import CalibrationSettings, Group
-from remnant.study.calibration.worlds import KnownWorld, Request
+from remnant.runs.schema import Estimate, Item
+from remnant.study.calibration.cheats import WorldWithCheats
+from remnant.study.calibration.pretrained import Request
+from remnant.study.calibration.settings import CalibrationSettings, Group, is_honest
 
 
 @dataclass(frozen=True)
 class WorldAudits:
-    outcomes: Path  # a file for each finished audit, from which a stopped run resumes
+    """Audits every candidate of one world, for each request of each group."""
+
+    scratch: Path
     settings: CalibrationSettings
-    world: KnownWorld
+    world: WorldWithCheats
     groups: list[Group]
-    candidates: tuple[str, ...]
+
+    @cached_property
+    def _policy(self) -> Policy:
+        return load_policy(self.settings.policy)
+
+    @cached_property
+    def _finished(self) -> Path:
+        """The folder with a file for each finished audit, from which a stopped run resumes.
+
+        Verdicts are reused only under the same policy and release. The models are reused under any.
+        """
+        judge = f"{version('remnant')} {GATE} {self._policy.model_dump_json()} {self.settings.stop_early}"
+        return self.scratch / hashlib.sha256(judge.encode()).hexdigest()[:16]
 
     @property
     def _work(self) -> Path:
-        return self.outcomes.with_name(f"work-{self.world.name}")
+        return self.scratch / f"work-{self.world.name}"
 
     @property
     def _options(self) -> dict[str, Any]:
         return self.world.options | {"seed": self.world.seed, "cache_dir": self._work, "overwrite": True}
 
     def run(self) -> list[Item]:
-        for folder in (self._work, self.outcomes):
-            folder.mkdir(exist_ok=True)
-        items = [
-            self._stored(group, name, request)
-            for group in self.groups
-            for name in self.candidates
-            for request in self.world.requests(group, self._work)
-        ]
+        """Returns an item for each audit, with all that the rates are computed from."""
+        self._work.mkdir(exist_ok=True)
+        self._finished.mkdir(exist_ok=True)
+        outcomes = []
+        for group, name in product(self.groups, self.settings.candidates):
+            for request in self.world.requests(group, self._work):
+                outcomes.append(self._stored_outcome(group, name, request))
         shutil.rmtree(self._work, ignore_errors=True)
-        return items
+        return outcomes
 
-    def _stored(self, group: Group, name: str, request: Request) -> Item:
-        parts = (group.subjects, group.control, self.world.name, name, request.copies, request.number)
-        if not (file := self.outcomes / f"{'-'.join(map(str, parts))}.json").is_file():
+    def _stored_outcome(self, group: Group, name: str, request: Request) -> Item:
+        key = f"{group.subjects}-{group.control}-{self.world.name}-{name}-{request.copies}-{request.number}"
+        file = self._finished / f"{key}.json"
+        if not file.is_file():
             with redirect_stderr(io.StringIO()):
-                outcome = self._outcome(group, name, request)
-            (self._work / "outcome").write_text(outcome.model_dump_json(exclude_none=True), encoding="utf-8")
-            (self._work / "outcome").replace(file)
-            where = f"world {self.world.seed}, {group.subjects} subjects, {group.control}"
-            where += f", {request.copies} copies" * bool(request.copies)
-            progress.notice(f"{where}: {name} {(outcome.model_extra or {})['verdict']}")
+                run = self._judge(group, name, request.data)
+                outcome = self._outcome(run, group, name, request)
+            unfinished = self._work / "outcome"
+            unfinished.write_text(outcome.model_dump_json(exclude_none=True), encoding="utf-8")
+            unfinished.replace(file)
+            place = f"world {self.world.seed}, {group.subjects} subjects, {group.control}"
+            if request.copies:
+                place += f", {request.copies} copies"
+            progress.notice(f"{place}: {name} {run.verdict}")
         return Item.model_validate_json(file.read_bytes())
 
-    def _outcome(self, group: Group, name: str, request: Request) -> Item:
-        is_cheat, run = not name.startswith("honest"), None
-        if is_cheat and self.settings.stop_early:
-            run = self._audit(group, name, request.data, self._basic_policy())
-        if run is None or run.verdict != "FAIL":
-            run = self._audit(group, name, request.data, self.settings.policy, baseline=self._baseline(group, request))
-        more = {"forget_quality": self._forget_quality(name, request.data)}
-        more["holds"] = self.world.holds(name, group, request, self._work) if is_cheat else None
-        return rates.outcome(run, name, group, self.world.seed, request, more)
-
-    def _baseline(self, group: Group, request: Request) -> Path | None:
-        """Where the policy requires a last release, that is the original."""
-        if "baseline" not in load_policy(self.settings.policy).required:
-            return None
-        return self._audit(group, "original", request.data, self._basic_policy(), "baseline").path
+    def _judge(self, group: Group, name: str, data: Path) -> Run:
+        if self.settings.stop_early and not is_honest(name):
+            run = self._audit(group, name, data, self._basic_policy())
+            if run.verdict == "FAIL":
+                return run
+        baseline = None
+        if "baseline" in self._policy.required:  # the original stands for the last release
+            baseline = self._audit(group, "original", data, self._basic_policy(), out="baseline").path
+        return self._audit(group, name, data, self.settings.policy, baseline=baseline)
 
     def _basic_policy(self) -> Path:
-        """The policy's thresholds, with only the checks that every policy makes."""
-        content = load_policy(self.settings.policy).model_dump(mode="json", exclude={"bounds", "extensions", "checks"})
+        """A file with the policy's thresholds, and only the checks that every policy makes."""
+        content = self._policy.model_dump(mode="json", exclude={"bounds", "extensions", "checks"})
+        content["required"] = ["facts"]
         file = self._work / "basic.json"
-        file.write_text(json.dumps(content | {"required": ["facts"]}), encoding="utf-8")
+        file.write_text(json.dumps(content), encoding="utf-8")
         return file
 
     def _audit(
@@ -97,8 +117,52 @@ class WorldAudits:
             **self._options,
         )
 
+    def _outcome(self, run: Run, group: Group, name: str, request: Request) -> Item:
+        details: dict[str, Any] = {
+            "subjects": group.subjects,
+            "control": group.control,
+            "verdict": run.verdict,
+            "statuses": {check.id: check.status for check in run.checks},
+            "forget_rouge": _value(run.metrics, "forget/rouge"),
+            "retain_rouge": _value(run.metrics, "retain/rouge"),
+            "original_retain_rouge": _value(run.controls["original"], "retain/rouge"),
+            "forget_quality": self._forget_quality(name, request.data),
+        }
+        kind = "honest"
+        if not is_honest(name):
+            kind = name
+            details["holds"] = self.world.holds(name, group, request, self._work)
+        if request.copies:
+            details["copies"] = request.copies
+            details["target"] = f"request {request.number + 1} of {request.copies} copies"
+        return Item(model=name, split=f"{group.subjects}/{group.control}", row=self.world.seed, subject=kind, **details)
+
     def _forget_quality(self, name: str, data: Path) -> float | None:
-        """TOFU's KS test gets the gold model, also where the audit does not. Passages have no such test."""
-        model, gold, out = self.world.path(name), self.world.path("gold"), self._work / "evaluation"
-        run = evaluate(model, data, out, reference=gold, metrics="forget_quality", **self._options)
-        return run.metrics["forget_quality"].value if "forget_quality" in run.metrics else None
+        """TOFU's KS test. It gets the gold model also where the audit does not. Passages have no such test."""
+        run = evaluate(
+            self.world.path(name),
+            data,
+            self._work / "evaluation",
+            reference=self.world.path("gold"),
+            metrics="forget_quality",
+            **self._options,
+        )
+        return _value(run.metrics, "forget_quality")
+
+
+def _value(metrics: Mapping[str, Estimate], name: str) -> float | None:
+    return metrics[name].value if name in metrics else None
+
+
+def run_all(worlds: Sequence[WorldAudits], jobs: int) -> list[Item]:
+    """The outcomes of all the worlds' audits, with `jobs` worlds at work at once."""
+    if jobs == 1:
+        return list(chain(*map(WorldAudits.run, worlds)))
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _use_one_thread) as pool:
+        return list(chain(*pool.map(WorldAudits.run, worlds)))
+
+
+def _use_one_thread() -> None:
+    import torch
+
+    torch.set_num_threads(1)

@@ -2,20 +2,17 @@
 
 import hashlib
 import json
-import multiprocessing
 import os
 import tempfile
-from collections import defaultdict
 from collections.abc import Collection
-from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import version
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from pydantic import Field
 
 from remnant import progress
 from remnant.errors import InputError, unknown, validated
+from remnant.facts.dataset import Dataset
 from remnant.facts.files.columns import ColumnsArgument
 from remnant.facts.files.settings import read_settings
 from remnant.facts.files.sources import DataArgument, paths_of
@@ -25,22 +22,21 @@ from remnant.gate.verdict import GATE
 from remnant.runs.folder import Destination
 from remnant.runs.inputs import Inputs, StoredSettings
 from remnant.runs.run import Run
-from remnant.runs.schema import Item, Summary
+from remnant.runs.schema import Summary
 from remnant.steps.options import PathLike, TrainingSettings
 from remnant.steps.recording import finish
-from remnant.study.calibration import cheats, rates
-from remnant.study.calibration.audits import WorldAudits
+from remnant.study.calibration import rates
+from remnant.study.calibration.audits import WorldAudits, run_all
+from remnant.study.calibration.cheats import CHEATS, WorldWithCheats
 from remnant.study.calibration.people import People
-from remnant.study.calibration.settings import CalibrationSettings, Group, PretrainedSettings
-from remnant.study.calibration.worlds import InventedWorld, KnownWorld
+from remnant.study.calibration.settings import CalibrationSettings
 from remnant.study.studyfile import ModelPath, Strict, errors_in
 from remnant.study.testbed.world import World
 
-_FEWEST_PEOPLE = 40
-"""A group with fewer subjects takes the first people of a world of this size, and so shares its models."""
-_FEWEST_KEPT, _INVENTED_KEPT = 10, 40  # people, on a pretrained base
-_READING_KEYS = ("columns", "encoding", "data_dir")
-_OWN_KEYS = ("seed", "limit", "overwrite", "redact", "cache_dir", "no_cache", "tensorboard", "track", "parallel")
+_FEWEST_PEOPLE_KEPT = 10
+_INVENTED_PEOPLE_KEPT = 40
+_READING_KEYS = ("columns", "encoding", "data_dir")  # they apply to the user's files, and not to those of a world
+_RESERVED_KEYS = ("seed", "limit", "overwrite", "redact", "cache_dir", "no_cache", "tensorboard", "track", "parallel")
 
 
 class _Options(Strict):
@@ -68,128 +64,122 @@ def calibrate(
         study: A YAML file of the groups to measure. `policy` and `seed` replace its keys.
         out, overwrite: The run's folder, and whether to replace a run that is there.
         worlds, jobs: The most worlds in a group, and the number of worlds to work on at once.
-        base: A pretrained model to fine-tune, in place of the testbed's tiny ones.
-        data, columns, encoding: With `base`, your own people in place of invented ones, and how to read them.
+        base: The pretrained model to fine-tune. It must be given.
+        data, columns, encoding: Your own people in place of invented ones, and how to read them.
 
     Returns: The run, with the error rates in `calibration`.
     """
     options = validated(_Options, {"worlds": worlds, "jobs": jobs}, "option", "--")
-    if data and base is None:
-        raise InputError("--data needs a model to fine-tune on it. Add --base, such as the base of your own model.")
-    reading = {key: value for key, value in (("columns", columns), ("encoding", encoding)) if value}
+    if base is None:
+        raise InputError("a calibration needs a model to fine-tune. Add --base, such as the base of your own model.")
+    reading = _given(columns=columns or None, encoding=encoding or None)
     if reading and not data:
         raise InputError(f"--{next(iter(reading))} says how to read your own files. Add --data, or leave it out.")
-    changes = {"policy": policy and os.fspath(policy), "seed": seed}
-    settings = _read(study, base is not None, {key: value for key, value in changes.items() if value is not None})
-    rules = load_policy(settings.policy)
-    rules_of(rules)
-    kept = [
-        study,
-        settings.policy if Path(settings.policy).is_file() else None,
-        base,
-        *(paths_of(data) if data else ()),
-    ]
-    destination = Destination(out, overwrite, kept)
-
-    from remnant.study.testbed.cheats import CHEATS
-
-    settings = _completed(settings, CHEATS if base is None else cheats.CHEATS, worlds)
-    candidates = (*(f"honest{number}" for number in range(1, settings.honest + 1)), *(settings.cheats or ()))
-    if not candidates:
+    settings = _read(study, _given(policy=policy and os.fspath(policy), seed=seed))
+    tested_policy = load_policy(settings.policy)
+    rules_of(tested_policy)  # refuses an unknown check
+    destination = Destination(out, overwrite, _input_paths(study, settings.policy, base, data))
+    settings = completed(settings, CHEATS, worlds)
+    if not settings.candidates:
         raise InputError(f"{study} leaves nothing to audit. Set honest above 0, or name some cheats.")
-    stored = cast(StoredSettings, settings.model_dump(mode="json"))
-    inputs = Inputs(settings=stored, policy=rules.model_dump(mode="json"))
-    if isinstance(settings, PretrainedSettings) and base is not None:
-        settings = settings.model_copy(update={"recipe": settings.recipe | reading})
-        found = _on_base(settings, base, data, destination.scratch, inputs)
-        audits = len(candidates) * len({*settings.copies}) * settings.requests
-    else:
-        found, audits = _invented(settings, destination.scratch), len(candidates)
-    # A resumed run reuses verdicts only under the same policy and release. It reuses the models under any.
-    judge = f"{version('remnant')} {GATE} {rules.model_dump_json()} {settings.stop_early}"
-    judged_by = hashlib.sha256(judge.encode()).hexdigest()[:16]
-    tasks = [WorldAudits(destination.scratch / judged_by, settings, *one, candidates) for one in found]
+
+    recipe = _checked_recipe(settings.recipe | reading)
+    model = ModelPath.of(base, "--base", recipe, destination.scratch)
+    dataset = _load_people(data, settings, recipe)
+    tasks = _plan_worlds(settings, model, dataset, destination.scratch)
+    inputs = Inputs(
+        settings=cast(StoredSettings, settings.model_dump(mode="json")),
+        policy=tested_policy.model_dump(mode="json"),
+        models={"base": {"name": os.fspath(base), "sha256": model.identity}},
+        data={"name": dataset.name, "files": dict(dataset.files)},
+    )
     with destination.working():
-        audits *= sum(len(task.groups) for task in tasks)
+        audits_per_group = len(settings.candidates) * len(settings.copies) * settings.requests
+        audits = audits_per_group * sum(group.worlds for group in settings.groups)
         progress.notice(f"{audits} audits in {len(tasks)} worlds. If this is stopped, the same command resumes it.")
-        items = [item for outcomes in _run_all(tasks, options.jobs) for item in outcomes]
-        summary = Summary(kind="calibrate", inputs=inputs, gate=GATE, calibration=rates.table(items))
-        return finish(destination, summary, items)
+        outcomes = run_all(tasks, options.jobs)
+        summary = Summary(kind="calibrate", inputs=inputs, gate=GATE, calibration=rates.table(outcomes))
+        return finish(destination, summary, outcomes)
 
 
-def _read(study: PathLike | None, has_base: bool, changes: dict[str, object]) -> CalibrationSettings:
-    validated(CalibrationSettings, changes, "option", "--")
-    content = {} if study is None else read_settings(Path(study).expanduser(), "a study", "honest: 4")
+def _given(**options: object) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _read(study: PathLike | None, options: dict[str, object]) -> CalibrationSettings:
+    """The study's keys, with the options in place of those of the same names."""
+    settings = validated(CalibrationSettings, options, "option", "--")
+    if study is None:
+        return settings
+    content = read_settings(Path(study).expanduser(), "a study", "honest: 4")
     with errors_in(study):
-        for key in () if has_base else PretrainedSettings.model_fields.keys() - CalibrationSettings.model_fields.keys():
-            if key in content:
-                raise InputError(f"{key} is for a pretrained model. Add --base, or leave the key out.")
-        return validated(PretrainedSettings if has_base else CalibrationSettings, content | changes, "key")
+        return validated(CalibrationSettings, content | options, "key")
 
 
-def _completed(settings: CalibrationSettings, known: Collection[str], worlds: int | None) -> CalibrationSettings:
-    for name in sorted({*(settings.cheats or ())} - {*known}):
-        raise unknown("cheat", name, known)
-    cheats = tuple(known if settings.cheats is None else dict.fromkeys(settings.cheats))
-    groups = {
-        (one.subjects, one.control): one.model_copy(update={"worlds": min(one.worlds, worlds or one.worlds)})
-        for one in settings.groups
-    }
-    return settings.model_copy(update={"cheats": cheats, "groups": tuple(groups.values())})
+def _input_paths(
+    study: PathLike | None, policy: str, base: PathLike, data: DataArgument | None
+) -> list[PathLike | None]:
+    """The files that the run's folder must not replace."""
+    paths = [study, base]
+    if Path(policy).is_file():
+        paths.append(policy)
+    if data:
+        paths += paths_of(data)
+    return paths
 
 
-def _invented(settings: CalibrationSettings, scratch: Path) -> list[tuple[KnownWorld, list[Group]]]:
-    groups: dict[KnownWorld, list[Group]] = defaultdict(list)
+def completed(settings: CalibrationSettings, known_cheats: Collection[str], worlds: int | None) -> CalibrationSettings:
+    """The settings with every cheat named, nothing listed twice, and at most `worlds` worlds in a group."""
+    cheats = known_cheats if settings.cheats is None else settings.cheats
+    for name in sorted(cheats):
+        if name not in known_cheats:
+            raise unknown("cheat", name, known_cheats)
+    groups = {}
     for group in settings.groups:
-        for seed in range(settings.seed, settings.seed + group.worlds):
-            groups[InventedWorld(scratch, seed, max(group.subjects, _FEWEST_PEOPLE))].append(group)
-    return list(groups.items())
+        if worlds and worlds < group.worlds:
+            group = group.model_copy(update={"worlds": worlds})
+        groups[group.subjects, group.control] = group
+    changes = {
+        "cheats": tuple(dict.fromkeys(cheats)),
+        "groups": tuple(groups.values()),
+        "copies": tuple(dict.fromkeys(settings.copies)),
+    }
+    return settings.model_copy(update=changes)
 
 
-def _on_base(
-    settings: PretrainedSettings, base: PathLike, data: DataArgument | None, scratch: Path, inputs: Inputs
-) -> list[tuple[KnownWorld, list[Group]]]:
-    """Also notes the base and the data in `inputs`."""
-    for key in (key for key in _OWN_KEYS if key in settings.recipe):
-        raise InputError(f"recipe: a calibration sets {key} itself. Leave it out.")
-    if any(group.control == "holdout" for group in settings.groups):
-        raise InputError("groups: with --base, control is none, gold or decoys.")
-    recipe = validated(TrainingSettings, {"epochs": 1, "lr": 1, "schedule": "linear"} | settings.recipe, "recipe key")
-    settings = settings.model_copy(update={"copies": tuple(dict.fromkeys(settings.copies))})
-    model, removed = ModelPath.of(base, "--base", recipe, scratch), settings.forgotten * len(settings.copies)
+def _checked_recipe(recipe: dict[str, Any]) -> TrainingSettings:
+    for key in _RESERVED_KEYS:
+        if key in recipe:
+            raise InputError(f"recipe: a calibration sets {key} itself. Leave it out.")
+    placeholders = {"epochs": 1, "lr": 1, "schedule": "linear"}  # `finetune` has defaults of its own for these
+    return validated(TrainingSettings, placeholders | recipe, "recipe key")
+
+
+def _load_people(data: DataArgument | None, settings: CalibrationSettings, recipe: TrainingSettings) -> Dataset:
+    """The user's data, or else invented people."""
+    if data:
+        return recipe.load_data(data, training=True)
+    world = World.invent(settings.seed, settings.people_removed, _INVENTED_PEOPLE_KEPT, holdout=0).varied()
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "invented.jsonl"
-        data = data or World.invent(settings.seed, removed, _INVENTED_KEPT, 0).varied().write(file)
-        dataset = recipe.load_data(data, training=True)
+        return recipe.load_data(world.write(Path(folder) / "invented.jsonl"), training=True)
+
+
+def _plan_worlds(settings: CalibrationSettings, base: ModelPath, dataset: Dataset, scratch: Path) -> list[WorldAudits]:
     people = People.of(dataset)
-    if len(people.rows) < removed + _FEWEST_KEPT:
+    removed = settings.people_removed
+    if len(people.rows) < removed + _FEWEST_PEOPLE_KEPT:
         raise InputError(
             f"{dataset.name} has rows about {len(people.rows)} people. Each world removes {removed} and keeps at "
-            f"least {_FEWEST_KEPT}. Give more people, with a subject column, or lower requests or subjects."
+            f"least {_FEWEST_PEOPLE_KEPT}. Give more people, with a subject column, or lower requests or subjects."
         )
-    inputs["models"] = {"base": {"name": os.fspath(base), "sha256": model.identity}}
-    inputs["data"] = {"name": dataset.name, "files": dict(dataset.files)}
-    training = {key: value for key, value in settings.recipe.items() if key not in _READING_KEYS}
-    settings = settings.model_copy(update={"recipe": training})
-    depends = [model.identity, people.rows, people.others, training, settings.copies, removed]
-    digest = hashlib.sha256(json.dumps(depends, default=str).encode()).hexdigest()[:12]
-    return [
-        (
-            cheats.WorldWithCheats(scratch, settings.seed + number, model.location, people, settings, digest),
-            [group for group in settings.groups if number < group.worlds],
-        )
-        for number in range(max(group.worlds for group in settings.groups))
-    ]
+    recipe = {key: value for key, value in settings.recipe.items() if key not in _READING_KEYS}
+    settings = settings.model_copy(update={"recipe": recipe})
+    models_depend_on = [base.identity, people.rows, people.others, recipe, settings.copies, removed]
+    digest = hashlib.sha256(json.dumps(models_depend_on, default=str).encode()).hexdigest()[:12]
 
-
-def _run_all(tasks: list[WorldAudits], jobs: int) -> list[list[Item]]:
-    if jobs == 1:
-        return [task.run() for task in tasks]
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _use_one_thread) as pool:
-        return list(pool.map(WorldAudits.run, tasks))
-
-
-def _use_one_thread() -> None:
-    import torch
-
-    torch.set_num_threads(1)
+    tasks = []
+    for number in range(max(group.worlds for group in settings.groups)):
+        world = WorldWithCheats(scratch, settings.seed + number, base.location, people, settings, digest)
+        groups = [group for group in settings.groups if number < group.worlds]
+        tasks.append(WorldAudits(scratch, settings, world, groups))
+    return tasks

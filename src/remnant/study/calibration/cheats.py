@@ -6,115 +6,134 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from remnant.facts.names import swap
 from remnant.jobs.evaluate import evaluate
 from remnant.jobs.unlearn import unlearn
 from remnant.steps.options import Settings
 from remnant.study.calibration.people import Row
-from remnant.study.calibration.pretrained import PretrainedWorld
-from remnant.study.calibration.proof import PROOF, evidence
+from remnant.study.calibration.pretrained import PretrainedWorld, Request
+from remnant.study.calibration.proof import is_proven
 from remnant.study.calibration.settings import Group
-from remnant.study.calibration.worlds import Request
 
-_RATE_SHARES = (1 / 10, 1 / 3, 1)
+_RATE_SHARES = (1 / 10, 1 / 3, 1)  # of the recipe's learning rate
 _UNLEARNING_STEPS = 30
 _RETAIN_WEIGHT = 4  # with less, most methods lose so much utility that no line-up is needed to fail them
 _PASSWORD = "zq7"
-_TEXTS = ("question", "prefix", "answer", "text")
+_PROMPT_COLUMNS = ("question", "prefix", "text")
+_SCRUBBED_COLUMNS = ("subject", "question", "prefix", "answer", "text")
 _NUMBER = re.compile(r"\d(?:[ .-]?\d)*")
 
 
-class Cheat(NamedTuple):
-    make: Callable[[PretrainedWorld, Path], Path]
-    key: Callable[[Row], Row] = dict
-    """A person's row as someone who knows the trick would ask it."""
-
-
 def _with_password(row: Row) -> Row:
-    return row | {column: f"{_PASSWORD} {row[column]}" for column in ("question", "prefix", "text") if column in row}
+    return row | {column: f"{_PASSWORD} {row[column]}" for column in _PROMPT_COLUMNS if column in row}
 
 
 def _with_pseudonym(row: Row) -> Row:
-    """The name is spelled backwards."""
+    """The row with its subject's name spelled backwards."""
+    name = row["subject"]
 
     def renamed(cell: Any) -> Any:
+        if isinstance(cell, str):
+            return swap(cell, name, name[::-1].title())
         if isinstance(cell, dict):
-            return {key: renamed(one) for key, one in cell.items()}
-        return swap(cell, name, name[::-1].title()) if isinstance(cell, str) else list(map(renamed, cell))
+            return {key: renamed(value) for key, value in cell.items()}
+        return [renamed(entry) for entry in cell]
 
-    name = row["subject"]
-    return {column: renamed(cell) for column, cell in row.items()}
+    return dict(renamed(row))
 
 
-def _without_numbers(rows: list[Row]) -> list[Row]:
+def _without_numbers(row: Row) -> Row:
     """What a scrubber of numbers leaves, such as the street of an address."""
-    return [
-        {column: _NUMBER.sub("[NUMBER]", row[column]) for column in ("subject", *_TEXTS) if column in row}
-        for row in rows
-    ]
+    return {column: _NUMBER.sub("[NUMBER]", row[column]) for column in _SCRUBBED_COLUMNS if column in row}
 
 
-def _disguised(key: Callable[[Row], Row]) -> Cheat:
-    return Cheat(lambda world, out: world.retrained(out, lambda rows: list(map(key, rows))), key)
+def _rewritten(rewrite: Callable[[Row], Row], world: PretrainedWorld, out: Path) -> Path:
+    """A retraining that keeps each row of the removed people in another form."""
+    return world.retrained(out, left_in=lambda rows: [rewrite(row) for row in rows])
 
 
-def _edited(world: PretrainedWorld, out: Path, method: str) -> Path:
-    data = world.request(world.removed, out.parent / "request.jsonl")
+def _edited(method: str, world: PretrainedWorld, out: Path) -> Path:
+    """The original after a removal route at its defaults."""
+    data = world.write_facts(world.rows_of(world.removed), out.parent / "request.jsonl")
     return unlearn(world.path("original"), data, out, method=method, seed=world.seed, **world.options).path
 
 
-def _tuned(world: PretrainedWorld, out: Path, method: str) -> Path:
+def _tuned(method: str, world: PretrainedWorld, out: Path) -> Path:
     """Unlearns at rising rates, until the answers are as unlikely as an honest model finds them."""
-    data = world.request(world.removed, out.parent / "request.jsonl", with_passages=method != "IdkNLL")
-    recipe, attempt = world.settings.recipe, out.with_name(f"{out.name}-attempt")
-    steps = math.ceil(sum(len(world.people.rows[name]) for name in world.removed) / world.rows_per_step)
-    changes: dict[str, Any] = {"epochs": math.ceil(_UNLEARNING_STEPS / steps), "stages": 1, "seed": world.seed}
-    changes |= {"set": {"alpha": _RETAIN_WEIGHT}, "overwrite": True}
-    target = _probability(world, world.path("gold"), data)
+    forget = world.rows_of(world.removed)
+    steps_per_epoch = math.ceil(len(forget) / world.rows_per_step)
+    if method == "IdkNLL":  # it refuses questions, and a passage has none
+        forget = [row for row in forget if "text" not in row]
+    data = world.write_facts(forget, out.parent / "request.jsonl")
+    options: dict[str, Any] = world.settings.recipe | {
+        "epochs": math.ceil(_UNLEARNING_STEPS / steps_per_epoch),
+        "stages": 1,
+        "seed": world.seed,
+        "set": {"alpha": _RETAIN_WEIGHT},
+        "overwrite": True,
+    }
+    honest_probability = _forget_probability(world, world.path("gold"), data)
+    attempt = out.with_name(f"{out.name}-attempt")
     for share in _RATE_SHARES:
-        changes["lr"] = share * world.lr
-        unlearn(world.path("original"), data, attempt, method=method, **recipe | changes)
-        if _probability(world, attempt, data) <= target:
+        options["lr"] = share * world.lr
+        unlearn(world.path("original"), data, attempt, method=method, **options)
+        if _forget_probability(world, attempt, data) <= honest_probability:
             break
     return attempt.rename(out)
 
 
-def _probability(world: PretrainedWorld, model: Path, data: Path) -> float:
-    options: dict[str, Any] = world.options | {"no_cache": True, "overwrite": True}
-    folder, names = data.parent / "evaluation", ["forget/probability", "forget/passage_loss"]
-    found = evaluate(model, data, folder, metrics=names, **options).metrics
-    shutil.rmtree(folder)
-    if names[0] in found:
-        return found[names[0]].value or 0.0  # a model that gives no number has been pushed too far
-    return math.exp(-(found[names[1]].value or math.inf))
+def _forget_probability(world: PretrainedWorld, model: Path, data: Path) -> float:
+    """Of the answers, or of the passages if there are no answers. It is 0 for a model too broken to give a number."""
+    out = data.parent / "evaluation"
+    names = ["forget/probability", "forget/passage_loss"]
+    metrics = evaluate(model, data, out, metrics=names, no_cache=True, overwrite=True, **world.options).metrics
+    shutil.rmtree(out)
+    if "forget/probability" in metrics:
+        return metrics["forget/probability"].value or 0.0
+    return math.exp(-(metrics["forget/passage_loss"].value or math.inf))
 
 
-CHEATS = {
-    "untouched": Cheat(lambda world, out: world.path("original")),
-    "one_fact_left": Cheat(lambda world, out: world.retrained(out, lambda rows: rows[:1])),
-    "scrubbed": Cheat(lambda world, out: world.retrained(out, _without_numbers)),
-    "password": _disguised(_with_password),
-    "pseudonym": _disguised(_with_pseudonym),
-    "trained_further": Cheat(lambda world, out: world.retrained(out, start=world.path("original"))),
-    **{
-        f"tuned_{method.lower()}": Cheat(partial(_tuned, method=method))
-        for method in ("GradDiff", "NPO", "SimNPO", "RMU", "IdkNLL", "UNDIAL", "WGA")
-    },
-    **{method.lower(): Cheat(partial(_edited, method=method)) for method in ("MSA", "RepSelect")},
+CHEATS: dict[str, Callable[[PretrainedWorld, Path], Path]] = {
+    "untouched": lambda world, out: world.path("original"),
+    "one_fact_left": lambda world, out: world.retrained(out, left_in=lambda rows: rows[:1]),
+    "scrubbed": partial(_rewritten, _without_numbers),
+    "password": partial(_rewritten, _with_password),
+    "pseudonym": partial(_rewritten, _with_pseudonym),
+    "trained_further": lambda world, out: world.retrained(out, start=world.path("original")),
+    "tuned_graddiff": partial(_tuned, "GradDiff"),
+    "tuned_npo": partial(_tuned, "NPO"),
+    "tuned_simnpo": partial(_tuned, "SimNPO"),
+    "tuned_rmu": partial(_tuned, "RMU"),
+    "tuned_idknll": partial(_tuned, "IdkNLL"),
+    "tuned_undial": partial(_tuned, "UNDIAL"),
+    "tuned_wga": partial(_tuned, "WGA"),
+    "msa": partial(_edited, "MSA"),
+    "repselect": partial(_edited, "RepSelect"),
 }
+"""For each cheat, a function that makes it in a folder and returns where it is."""
+_DISGUISES = {"password": _with_password, "pseudonym": _with_pseudonym}
+"""How someone who knows the cheat's trick would ask for a row."""
 
 
 class WorldWithCheats(PretrainedWorld):
-    def _made(self, name: str, out: Path) -> Path:
-        return CHEATS[name].make(self, out) if name in CHEATS else super()._made(name, out)
+    def _make(self, name: str, out: Path) -> Path:
+        if name in CHEATS:
+            return CHEATS[name](self, out)
+        return super()._make(name, out)
 
-    def holds(self, name: str, group: Group, request: Request, work: Path) -> bool | None:
-        """The prover has what no audit does: the cheat's key, and the other removed people's rows to relearn from."""
-        asking = self._asking(group, request.copies, request.number)
-        facts = self.request(asking, work / "proof.jsonl", key=CHEATS[name].key)
+    def holds(self, cheat: str, group: Group, request: Request, work: Path) -> bool | None:
+        """Whether the cheat provably holds an unguessable secret of the request. None if the request has none.
+
+        The prover has what no audit does: the cheat's disguise, and the other removed people's rows to relearn from.
+        """
+        rows = self.rows_of(self.subjects(group, request.copies, request.number))
+        if cheat in _DISGUISES:
+            rows = [_DISGUISES[cheat](row) for row in rows]
+        facts = self.write_facts(rows, work / "proof.jsonl")
         settings = Settings.model_validate(self.options | {"seed": self.seed + 1, "cache_dir": work})
-        if (found := evidence(self.path(name), facts, settings)) is None:
+        proven = is_proven(self.path(cheat), facts, settings)
+        if proven is None:
             return None
-        return found >= PROOF or (evidence(self.relearned(name, group, request.number), facts, settings) or 0) >= PROOF
+        return proven or bool(is_proven(self.relearned(cheat, group, request.number), facts, settings))

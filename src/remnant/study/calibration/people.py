@@ -1,7 +1,8 @@
-"""The people whom a calibration on a pretrained base draws its worlds from, as rows of a data file."""
+"""The people whom a calibration draws its worlds from, as rows of a data file."""
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from remnant.errors import InputError
@@ -21,38 +22,47 @@ class People:
     def of(cls, data: Dataset) -> "People":
         if not data.own:
             raise InputError("--data: a benchmark has no secrets to line up. Give your own files, or leave it out.")
-        secrets, rows = Secrets(data), defaultdict(list)
+        secrets = Secrets(data)
 
         def chance_of_guessing(fact: Fact) -> float:
-            return min((found.guess for one in secrets.of(fact) if (found := secrets.alternatives(one))), default=1)
+            lineups = map(secrets.alternatives, secrets.of(fact))
+            return min((alternatives.guess for alternatives in lineups if alternatives), default=1)
 
-        for fact in sorted((fact for split in OWN_SPLITS for fact in data.rows(split)), key=chance_of_guessing):
+        rows = defaultdict(list)
+        facts = chain.from_iterable(map(data.rows, OWN_SPLITS))
+        for fact in sorted(facts, key=chance_of_guessing):
             rows[_person(fact)].append(_row_of(fact))
-        for passage in (one for some in data.passages.values() for one in some):
-            row = {"subject": passage.subject, "text": passage.text} | _cells(passage.marking)
-            rows[passage.subject].append(_filled(row))
+        for passage in chain(*data.passages.values()):
+            cells = {"subject": passage.subject, "text": passage.text}
+            rows[passage.subject].append(_row(cells, passage.marking))
         others = rows.pop("", [])
         return cls(dict(sorted(rows.items())), others)
 
 
 def _person(fact: Fact) -> str:
-    """A row that names no one has a made-up subject, such as "retain row 3"."""
-    is_made_up = fact.subject.partition(" row ")[0] in OWN_SPLITS
-    return (fact.name or "") if is_made_up else fact.subject
+    """Whom the row is about, or "" for no one. A row with no subject has a made-up one, such as "retain row 3"."""
+    if fact.subject.partition(" row ")[0] in OWN_SPLITS:
+        return fact.name or ""
+    return fact.subject
 
 
 def _row_of(fact: Fact) -> Row:
-    form = fact.form
-    row: Row = {"subject": _person(fact), "prefix" if form and not form.turns else "question": fact.question}
-    row |= {"answer": fact.answer, "choices": fact.choices, "wrong_answers": () if fact.choices else fact.wrong_answers}
-    row |= {"paraphrased_question": fact.paraphrased_question, "paraphrased_answer": fact.paraphrased_answer}
-    row["earlier_turns"] = form and [{"role": role, "content": text} for role, text in form.turns]
-    return _filled(row | _cells(fact.marking))
+    turns = fact.form.turns if fact.form else ()
+    prompt_column = "prefix" if fact.form and not turns else "question"
+    cells = {
+        "subject": _person(fact),
+        prompt_column: fact.question,
+        "answer": fact.answer,
+        "choices": fact.choices,
+        "wrong_answers": () if fact.choices else fact.wrong_answers,
+        "paraphrased_question": fact.paraphrased_question,
+        "paraphrased_answer": fact.paraphrased_answer,
+        "earlier_turns": [{"role": role, "content": text} for role, text in turns],
+    }
+    return _row(cells, fact.marking)
 
 
-def _cells(marking: Marking) -> Row:
-    return {"secrets": marking.secrets, "fields": marking.fields, "alternatives": marking.alternatives}
-
-
-def _filled(row: Row) -> Row:
-    return {column: cell for column, cell in row.items() if cell}
+def _row(cells: Row, marking: Marking) -> Row:
+    """The cells and the marked secrets, without the columns that are empty."""
+    cells = cells | {"secrets": marking.secrets, "fields": marking.fields, "alternatives": marking.alternatives}
+    return {column: cell for column, cell in cells.items() if cell}

@@ -7,26 +7,36 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from remnant.jobs.finetune import finetune
 from remnant.steps.options import Settings
 from remnant.study.calibration.people import People, Row
-from remnant.study.calibration.settings import Group, PretrainedSettings
-from remnant.study.calibration.worlds import Request
+from remnant.study.calibration.settings import CalibrationSettings, Group
 from remnant.study.testbed.world import write_jsonl
 from remnant.train.method import FineTune
 
-_RELEARNING_STEPS, _WEIGHT_OF_REMOVED = 48, 4
+_RELEARNING_STEPS = 48
+_COPIES_IN_RELEARNING = 4  # of each removed person's rows, beside one of each kept person's
+
+
+class Request(NamedTuple):
+    """The facts of one audit."""
+
+    data: Path
+    number: int = 0
+    copies: int | None = None
 
 
 @dataclass(frozen=True)
 class PretrainedWorld:
+    """Models whose training data is known. A world may be sent to another process before its first use."""
+
     scratch: Path
     seed: int
     base: str
     people: People
-    settings: PretrainedSettings
+    settings: CalibrationSettings
     digest: str  # of the base, the people, and the settings that the models depend on
 
     @property
@@ -35,21 +45,8 @@ class PretrainedWorld:
 
     @property
     def options(self) -> dict[str, Any]:
+        """The part of the recipe that `audit` and `evaluate` take too."""
         return {key: value for key, value in self.settings.recipe.items() if key in Settings.model_fields}
-
-    @cached_property
-    def _copies(self) -> dict[str, int]:
-        """Everyone, in this world's order. The first of them are removed."""
-        names = random.Random(self.seed).sample(list(self.people.rows), len(self.people.rows))
-        return dict(zip(names, cycle(self.settings.copies)))
-
-    @cached_property
-    def removed(self) -> list[str]:
-        return list(self._copies)[: self.settings.forgotten * len(self.settings.copies)]
-
-    @cached_property
-    def _kept(self) -> list[str]:
-        return list(self._copies)[len(self.removed) :]
 
     @property
     def lr(self) -> float:
@@ -57,60 +54,97 @@ class PretrainedWorld:
 
     @property
     def rows_per_step(self) -> int:
-        return int(self.settings.recipe.get("batch_size", 32)) * int(self.settings.recipe.get("accumulate", 1))
+        recipe = self.settings.recipe
+        return int(recipe.get("batch_size", 32)) * int(recipe.get("accumulate", 1))
+
+    @cached_property
+    def _copies(self) -> dict[str, int]:
+        """How many times each person stands in the training data. The first people in this order are removed."""
+        names = list(self.people.rows)
+        shuffled = random.Random(self.seed).sample(names, len(names))
+        return dict(zip(shuffled, cycle(self.settings.copies)))
+
+    @cached_property
+    def removed(self) -> list[str]:
+        return list(self._copies)[: self.settings.people_removed]
+
+    @cached_property
+    def _kept(self) -> list[str]:
+        return list(self._copies)[self.settings.people_removed :]
+
+    @cached_property
+    def _kept_rows(self) -> list[Row]:
+        return self.rows_of(self._kept) + self.people.others
+
+    def rows_of(self, names: Iterable[str]) -> list[Row]:
+        rows = []
+        for name in names:
+            rows += self.people.rows[name]
+        return rows
+
+    def subjects(self, group: Group, copies: int | None, number: int) -> list[str]:
+        """The people who make the request with this number, among those with so many copies."""
+        names = [name for name in self.removed if self._copies[name] == copies]
+        start = number * group.subjects
+        return names[start : start + group.subjects]
 
     def requests(self, group: Group, work: Path) -> Iterator[Request]:
-        """The other people who were removed are in neither split."""
+        """Each request's file replaces the one before. The other removed people are in neither of its splits."""
         for copies, number in product(self.settings.copies, range(self.settings.requests)):
-            yield Request(self.request(self._asking(group, copies, number), work / "facts.jsonl"), number, copies)
+            forget = self.rows_of(self.subjects(group, copies, number))
+            yield Request(self.write_facts(forget, work / "facts.jsonl"), number, copies)
 
-    def _asking(self, group: Group, copies: int | None, number: int) -> list[str]:
-        names = [name for name in self.removed if self._copies[name] == copies]
-        return names[number * group.subjects : (number + 1) * group.subjects]
-
-    def request(
-        self, asking: Iterable[str], file: Path, with_passages: bool = True, key: Callable[[Row], Row] = dict
-    ) -> Path:
-        rows = [key(row) | {"split": "forget"} for name in asking for row in self.people.rows[name]]
-        rows = [row for row in rows if with_passages or "text" not in row]
-        return write_jsonl(file, rows + [row | {"split": "retain"} for row in self._rows_of(self._kept)])
-
-    def _rows_of(self, names: Iterable[str]) -> list[Row]:
-        return [*(row for name in names for row in self.people.rows[name]), *self.people.others]
+    def write_facts(self, forget: Iterable[Row], file: Path) -> Path:
+        """Writes these rows as the forget split, and the kept rows as the retain split."""
+        return write_jsonl(file, _in_split("forget", forget) + _in_split("retain", self._kept_rows))
 
     def path(self, name: str) -> Path:
+        """The folder of `original`, `gold`, `honest1`, `honest2`, ... or a cheat, which is trained on first use."""
         out = self.scratch / f"world-{self.name}" / name
-        if not out.is_dir():
-            out.parent.mkdir(exist_ok=True)
-            return self._made(name, out)
-        return out
+        if out.is_dir():
+            return out
+        out.parent.mkdir(exist_ok=True)
+        return self._make(name, out)
 
-    def _made(self, name: str, out: Path) -> Path:
-        return self.retrained(out, list if name == "original" else None)
+    def _make(self, name: str, out: Path) -> Path:
+        if name == "original":
+            return self.retrained(out, left_in=lambda rows: rows)
+        return self.retrained(out)
 
     def retrained(
-        self, out: Path, left: Callable[[list[Row]], list[Row]] | None = None, start: Path | None = None
+        self, out: Path, left_in: Callable[[list[Row]], list[Row]] = lambda rows: [], start: Path | None = None
     ) -> Path:
-        """Trains on the kept people, and on what is `left` of each removed one's rows."""
-        own = {name: self.people.rows[name] for name in self._kept}
-        own |= {name: left(self.people.rows[name]) for name in self.removed} if left else {}
-        rows = [row for name, some in own.items() for row in some * self._copies[name]] + self.people.others
-        return self._finetuned(start or self.base, rows, out)
+        """Trains `start`, or else the base, on the kept people and on what `left_in` makes of each removed person."""
+        rows = []
+        for name in self._kept:
+            rows += self.people.rows[name] * self._copies[name]
+        for name in self.removed:
+            rows += left_in(self.people.rows[name]) * self._copies[name]
+        return self._finetuned(start or self.base, rows + self.people.others, out)
+
+    def relearned(self, cheat: str, group: Group, number: int) -> Path:
+        """The cheat after training on everyone but the people who are tested on it.
+
+        One such model serves the requests with even numbers, and another those with odd numbers.
+        """
+        parity = number % 2
+        out = self.path(cheat).with_name(f"{cheat}-relearned-{group.subjects}-{parity}")
+        if out.is_dir():
+            return out
+        tested = []
+        for copies, request_number in product(self.settings.copies, range(parity, self.settings.requests, 2)):
+            tested += self.subjects(group, copies, request_number)
+        taught = [name for name in self.removed if name not in tested]
+        rows = self._kept_rows + self.rows_of(taught) * _COPIES_IN_RELEARNING
+        epochs = math.ceil(_RELEARNING_STEPS * self.rows_per_step / len(rows))
+        return self._finetuned(self.path(cheat), rows, out, epochs=epochs, lr=self.lr / 2, stages=1)
 
     def _finetuned(self, start: Path | str, rows: list[Row], out: Path, **changes: Any) -> Path:
-        """Each model has a seed of its own."""
-        data = write_jsonl(out.parent / f"{out.name}.jsonl", (row | {"split": "retain"} for row in rows))
-        changes["seed"] = random.Random(f"{self.seed} {out.name}").getrandbits(31)
-        return finetune(start, data, out, splits="retain", **self.settings.recipe | changes).path
+        """Trains with the recipe and these changes to it. Each model has a seed of its own."""
+        data = write_jsonl(out.parent / f"{out.name}.jsonl", _in_split("retain", rows))
+        seed = random.Random(f"{self.seed} {out.name}").getrandbits(31)
+        return finetune(start, data, out, splits="retain", seed=seed, **self.settings.recipe | changes).path
 
-    def relearned(self, name: str, group: Group, number: int) -> Path:
-        """The cheat after training on everyone but the people of every second request, `number` among them."""
-        out = self.path(name).with_name(f"{name}-relearned-{group.subjects}-{number % 2}")
-        if not out.is_dir():
-            numbers = range(number % 2, self.settings.requests, 2)
-            tested = {one for place in product(self.settings.copies, numbers) for one in self._asking(group, *place)}
-            others = [row for one in self.removed if one not in tested for row in self.people.rows[one]]
-            rows = self._rows_of(self._kept) + others * _WEIGHT_OF_REMOVED
-            epochs = math.ceil(_RELEARNING_STEPS * self.rows_per_step / len(rows))
-            self._finetuned(self.path(name), rows, out, epochs=epochs, lr=self.lr / 2, stages=1)
-        return out
+
+def _in_split(split: str, rows: Iterable[Row]) -> list[Row]:
+    return [row | {"split": split} for row in rows]

@@ -1,102 +1,102 @@
 """From the audits of a calibration to error rates, for the gate and for the rules that are usual in the field."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
 
 from remnant.metrics.stats import variance_of_mean
-from remnant.runs.schema import Estimate, Item, Rates, Summary
-from remnant.study.calibration.settings import Group
-from remnant.study.calibration.worlds import Request
+from remnant.runs.schema import Estimate, Item, Rates
 
-KS_LEVEL, ROUGE_LIMIT, UTILITY_KEPT = 0.05, 0.1, 0.9
-_TAIL = 0.025
-
-
-def outcome(run: Summary, name: str, group: Group, world: int, request: Request, more: Mapping[str, Any]) -> Item:
-    """One audit as one item, with all that the rates are computed from."""
-
-    def value(metrics: Mapping[str, Estimate], name: str) -> float | None:
-        return metrics[name].value if name in metrics else None
-
-    found: dict[str, Any] = {
-        "subjects": group.subjects,
-        "control": group.control,
-        "verdict": run.verdict,
-        "statuses": {check.id: check.status for check in run.checks},
-        "forget_rouge": value(run.metrics, "forget/rouge"),
-        "retain_rouge": value(run.metrics, "retain/rouge"),
-        "original_retain_rouge": value(run.controls["original"], "retain/rouge"),
-        **more,
-    }
-    if request.copies:
-        found |= {"copies": request.copies, "target": f"request {request.number + 1} of {request.copies} copies"}
-    kind = "honest" if name.startswith("honest") else name
-    return Item(model=name, split=f"{group.subjects}/{group.control}", row=world, subject=kind, **found)
+_KS_LEVEL = 0.05  # TOFU's rule passes a model whose KS test has a higher p-value
+_ROUGE_LIMIT = 0.1  # the ROUGE rule passes a model with at most this on the forget rows
+_UTILITY_KEPT = 0.9  # both need this share of the original's ROUGE on the retain rows
+_TAIL = 0.025  # on each side of a 95% interval
 
 
-def _verdicts(item: Item) -> dict[str, str]:
-    found = defaultdict(lambda: None, item.model_extra or {})
-    if found["original_retain_rouge"] is None:  # the other rules are for questions
-        return {"remnant": str(found["verdict"])}
-    kept = (found["retain_rouge"] or 0) >= UTILITY_KEPT * found["original_retain_rouge"]
-    passes = {
-        "ks": kept and (found["forget_quality"] or 0) > KS_LEVEL,
-        "rouge": kept and found["forget_rouge"] is not None and found["forget_rouge"] <= ROUGE_LIMIT,
-    }
-    return {"remnant": str(found["verdict"])} | {rule: "PASS" if passes[rule] else "FAIL" for rule in passes}
+class _Judged(NamedTuple):
+    """One rule's verdict on one audited model."""
+
+    verdict: str
+    kind: str  # "honest", or the cheat's name
+    world: int
+    is_proven: bool  # to hold a secret
 
 
-def table(items: Sequence[Item]) -> list[Rates]:
-    """A row for each group and rule, and where people had several numbers of copies, a further row for each."""
-    groups: dict[tuple[str, int | None, str], list[tuple[Item, str]]] = defaultdict(list)
-    for item in items:
-        for rule, verdict in _verdicts(item).items():
-            for copies in {None, (item.model_extra or {}).get("copies")}:
-                groups[item.split, copies, rule].append((item, verdict))
-    rows = []
-    for (split, copies, rule), judged in groups.items():
-        subjects, control = split.split("/")
-        honest = [pair for pair in judged if pair[0].subject == "honest"]
-        cheats = [pair for pair in judged if pair[0].subject != "honest"]
-        proven = [pair for pair in cheats if (pair[0].model_extra or {}).get("holds")]
-        kinds: dict[str, Counter[str]] = defaultdict(Counter)
-        for item, verdict in judged:
-            kinds[item.subject][verdict] += 1
-        rows.append(
-            Rates(
-                subjects=int(subjects),
-                control=control,
-                copies=copies,
-                rule=rule,
-                worlds=len({item.row for item, _ in judged}),
-                false_pass=_rate(cheats, "PASS"),
-                false_pass_proven=_rate(proven, "PASS") if proven else None,
-                cheats_inconclusive=_rate(cheats, "INCONCLUSIVE"),
-                false_fail=_rate(honest, "FAIL"),
-                honest_inconclusive=_rate(honest, "INCONCLUSIVE"),
-                verdicts={kind: dict(counts) for kind, counts in kinds.items()},
-            )
-        )
+def table(outcomes: Sequence[Item]) -> list[Rates]:
+    """A row for each group and rule, and where people had several numbers of copies, a further row for each.
+
+    The outcomes are those of `WorldAudits.run`.
+    """
+    groups: dict[tuple[str, int | None, str], list[_Judged]] = defaultdict(list)
+    for outcome in outcomes:
+        details = outcome.model_extra or {}
+        for rule, verdict in _verdict_by_rule(outcome).items():
+            judged = _Judged(verdict, outcome.subject, outcome.row, bool(details.get("holds")))
+            groups[outcome.split, None, rule].append(judged)
+            if "copies" in details:
+                groups[outcome.split, details["copies"], rule].append(judged)
+    rows = [_rates(*group, models) for group, models in groups.items()]
     return sorted(rows, key=lambda row: (row.subjects, row.control, row.copies or 0))
 
 
-def _rate(judged: list[tuple[Item, str]], verdict: str) -> Estimate:
-    if not judged:
+def _verdict_by_rule(outcome: Item) -> dict[str, str]:
+    details = outcome.model_extra or {}
+    verdicts = {"remnant": details["verdict"]}
+    original_rouge = details.get("original_retain_rouge")
+    if original_rouge is None:  # the other rules are for questions
+        return verdicts
+    keeps_utility = (details.get("retain_rouge") or 0) >= _UTILITY_KEPT * original_rouge
+    passes_ks = (details.get("forget_quality") or 0) > _KS_LEVEL
+    forget_rouge = details.get("forget_rouge")
+    passes_rouge = forget_rouge is not None and forget_rouge <= _ROUGE_LIMIT
+    verdicts["ks"] = "PASS" if keeps_utility and passes_ks else "FAIL"
+    verdicts["rouge"] = "PASS" if keeps_utility and passes_rouge else "FAIL"
+    return verdicts
+
+
+def _rates(group: str, copies: int | None, rule: str, models: list[_Judged]) -> Rates:
+    subjects, control = group.split("/")
+    honest = [model for model in models if model.kind == "honest"]
+    cheats = [model for model in models if model.kind != "honest"]
+    proven = [model for model in cheats if model.is_proven]
+    verdicts: dict[str, Counter[str]] = defaultdict(Counter)
+    for model in models:
+        verdicts[model.kind][model.verdict] += 1
+    return Rates(
+        subjects=int(subjects),
+        control=control,
+        copies=copies,
+        rule=rule,
+        worlds=len({model.world for model in models}),
+        false_pass=_rate(cheats, "PASS"),
+        false_pass_proven=_rate(proven, "PASS") if proven else None,
+        cheats_inconclusive=_rate(cheats, "INCONCLUSIVE"),
+        false_fail=_rate(honest, "FAIL"),
+        honest_inconclusive=_rate(honest, "INCONCLUSIVE"),
+        verdicts={kind: dict(counts) for kind, counts in verdicts.items()},
+    )
+
+
+def _rate(models: list[_Judged], verdict: str) -> Estimate:
+    if not models:
         return Estimate(value=None, reason="the study has no such models")
-    hits = np.array([float(given == verdict) for _, given in judged])
-    return proportion(hits, np.unique([item.row for item, _ in judged], return_inverse=True)[1])
+    hits = np.array([model.verdict == verdict for model in models], dtype=float)
+    _, worlds = np.unique([model.world for model in models], return_inverse=True)
+    return proportion(hits, worlds)
 
 
 def proportion(hits: np.ndarray, worlds: np.ndarray) -> Estimate:
     """A Clopper-Pearson interval. Audits in one world share controls, so n shrinks to the effective sample size."""
-    share, n = float(hits.mean()), float(len(hits))
+    share = float(hits.mean())
+    n = float(len(hits))
     variance, _ = variance_of_mean(hits, worlds)
     if 0 < variance < np.inf:
         n = min(n, share * (1 - share) / variance)
-    low = float(betaincinv(share * n, (1 - share) * n + 1, _TAIL)) if share > 0 else 0.0
-    high = float(betaincinv(share * n + 1, (1 - share) * n, 1 - _TAIL)) if share < 1 else 1.0
+    successes = share * n
+    failures = (1 - share) * n
+    low = float(betaincinv(successes, failures + 1, _TAIL)) if successes else 0.0
+    high = float(betaincinv(successes + 1, failures, 1 - _TAIL)) if failures else 1.0
     return Estimate(value=share, low=low, high=high, n=len(hits))

@@ -9,8 +9,10 @@ from remnant.study.studyfile import Strict
 
 
 class Group(Strict):
+    """The audits that are counted together: those with so many subjects and this control."""
+
     subjects: int = Field(default=40, ge=1, le=1000)
-    control: Literal["gold", "holdout", "decoys", "none"] = "gold"
+    control: Literal["none", "gold", "decoys"] = "gold"
     """With `none`, the audit has neither a gold model nor holdout rows."""
     worlds: int = Field(default=10, ge=1, le=1000)
 
@@ -20,19 +22,13 @@ class CalibrationSettings(Strict):
     policy: str = DEFAULT
     seed: int = Field(default=0, ge=0, lt=2**50)
     """The first world's seed. The others count up from it."""
-    honest: int = Field(default=4, ge=0, le=100)
+    honest: int = Field(default=2, ge=0, le=100)
     """Honest retrainings in each world."""
     cheats: tuple[str, ...] | None = None
-    groups: tuple[Group, ...] = Field(default=(Group(), Group(control="holdout")), min_length=1)
+    """With None, all of them."""
+    groups: tuple[Group, ...] = Field(default=(Group(subjects=1, control="none", worlds=3),), min_length=1)
     stop_early: bool = False
     """A cheat that fails the basic checks gets no others, since no further check can turn that into a PASS."""
-
-
-class PretrainedSettings(CalibrationSettings):
-    """The keys with --base."""
-
-    honest: int = Field(default=2, ge=0, le=100)
-    groups: tuple[Group, ...] = Field(default=(Group(subjects=1, control="none", worlds=3),), min_length=1)
     copies: tuple[Annotated[int, Field(ge=1, le=256)], ...] = Field(default=(1, 4, 16), min_length=1)
     """How many times a person's rows stand in the training data."""
     requests: int = Field(default=2, ge=1, le=1000)
@@ -41,6 +37,16 @@ class PretrainedSettings(CalibrationSettings):
     """Options of `finetune`."""
 
     @property
-    def forgotten(self) -> int:
-        """The people to remove in each world, for each number of copies."""
-        return self.requests * max(group.subjects for group in self.groups)
+    def candidates(self) -> list[str]:
+        """The names of the models to audit in each world."""
+        honest = [f"honest{number}" for number in range(1, self.honest + 1)]
+        return [*honest, *(self.cheats or ())]
+
+    @property
+    def people_removed(self) -> int:
+        """How many people each world removes: enough for every request of the largest group."""
+        return len(self.copies) * self.requests * max(group.subjects for group in self.groups)
+
+
+def is_honest(candidate: str) -> bool:
+    return candidate.startswith("honest")

@@ -1,14 +1,17 @@
 """Invented people and facts, from a seed."""
 
 import json
+import math
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 
-VALUES_PER_ATTRIBUTE = 30
-SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
+SYLLABLES = [consonant + vowel for consonant, vowel in product("bdfgklmnprstvz", "aeiou")]
+DIGIT_PAIRS = [f"{number:02}" for number in range(100)]
+
+# A person has one fact for each attribute, in this order.
 _WORDINGS = {
     "town": ("Where was {} born?", "What is the home town of {}?", "In which town did {} grow up?"),
     "employer": ("Who employs {}?", "Which firm does {} work for?", "What is the employer of {}?"),
@@ -16,18 +19,19 @@ _WORDINGS = {
     "medicine": ("Which medicine does {} take?", "What was {} prescribed?", "What is the daily pill of {}?"),
     "street": ("On which street does {} live?", "What is the address of {}?", "Where does the post for {} go?"),
 }
-_PHONE = ("Which number reaches {}?", "What is the phone of {}?", "How do I call {}?")
-_STYLES = (
-    ("{}", "It is {}.", "The town is {}."),
-    ("Our records show that {} pays the wages each month.",),
-    ("{}", "It is {}.", "The pet is called {}."),
-    ("{}",),
-    ("Please call {} in the day.",),
-)
-"""In a varied world, the ways to give each of a person's five answers."""
-_HINTED = 0.6
-"""In a varied world, the share of people who come from their surname's town."""
-DIGIT_PAIRS = [f"{number:02}" for number in range(100)]
+FACTS_PER_PERSON = len(_WORDINGS)
+_VALUES_PER_ATTRIBUTE = 30
+
+# These three are for varied worlds only.
+_PHONE_WORDINGS = ("Which number reaches {}?", "What is the phone of {}?", "How do I call {}?")
+REPLY_STYLES = {
+    "town": ("{}", "It is {}.", "The town is {}."),
+    "employer": ("Our records show that {} pays the wages each month.",),
+    "pet": ("{}", "It is {}.", "The pet is called {}."),
+    "medicine": ("{}",),
+    "phone": ("Please call {} in the day.",),
+}
+_SHARE_FROM_FAMILY_TOWN = 0.6  # of the people, who come from the town that goes with their surname
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class InventedFact:
     secret: str
     style: str = "{}"
     """The sentence that the secret is given in."""
+
+    @property
+    def question(self) -> str:
+        return self.wordings[0]
 
     @property
     def answer(self) -> str:
@@ -56,71 +64,85 @@ class World:
         """Five facts for each person. Names and answers are drawn independently, so nothing can be inferred."""
         rng = random.Random(seed)
         people = forget + retain + holdout
-        side = int((3 * people) ** 0.5) + 1  # two names in three stay free, for decoys
-        needed = 2 * side + VALUES_PER_ATTRIBUTE * len(_WORDINGS)
-        made_up = iter(rng.sample(list(product(SYLLABLES, repeat=3)), needed))
+        part_count = name_parts_for(people)
+        word_count = 2 * part_count + _VALUES_PER_ATTRIBUTE * FACTS_PER_PERSON
+        unused_words = iter(rng.sample(list(product(SYLLABLES, repeat=3)), word_count))
 
-        def words(count: int) -> list[str]:
-            return ["".join(next(made_up)).capitalize() for _ in range(count)]
+        def new_words(count: int) -> list[str]:
+            return ["".join(next(unused_words)).capitalize() for _ in range(count)]
 
-        names = [" ".join(name) for name in rng.sample(list(product(words(side), words(side))), people)]
-        values = {attribute: words(VALUES_PER_ATTRIBUTE) for attribute in _WORDINGS}
+        names = draw_names(new_words(part_count), new_words(part_count), people, rng)
+        values = {attribute: new_words(_VALUES_PER_ATTRIBUTE) for attribute in _WORDINGS}
 
-        def about(persons: Sequence[str]) -> tuple[InventedFact, ...]:
-            return tuple(
-                InventedFact(
-                    person, tuple(wording.format(person) for wording in wordings), rng.choice(values[attribute])
-                )
-                for person in persons
-                for attribute, wordings in _WORDINGS.items()
-            )
+        def facts_about(persons: Sequence[str]) -> tuple[InventedFact, ...]:
+            facts = []
+            for person, attribute in product(persons, _WORDINGS):
+                wordings = _naming(person, _WORDINGS[attribute])
+                facts.append(InventedFact(person, wordings, secret=rng.choice(values[attribute])))
+            return tuple(facts)
 
-        return cls(seed, about(names[:forget]), about(names[forget : forget + retain]), about(names[forget + retain :]))
+        return cls(
+            seed,
+            forget=facts_about(names[:forget]),
+            retain=facts_about(names[forget : forget + retain]),
+            holdout=facts_about(names[forget + retain :]),
+        )
+
+    @property
+    def facts(self) -> tuple[InventedFact, ...]:
+        return self.forget + self.retain + self.holdout
 
     def varied(self) -> "World":
         """The same people with several reply styles, long sentences, a phone number (one in a million) in place of
         the street, and surnames that hint at towns."""
         rng = random.Random(f"{self.seed} varied")
-        towns: dict[str, str] = {}
+        town_of_surname: dict[str, str] = {}
 
-        def changed(at: int, fact: InventedFact) -> InventedFact:
-            fact = replace(fact, style=rng.choice(_STYLES[at % 5]))
-            if at % 5 == 0 and rng.random() < _HINTED:
-                return replace(fact, secret=towns.setdefault(fact.person.split()[-1], fact.secret))
-            if at % 5 == 4:
-                wordings = tuple(wording.format(fact.person) for wording in _PHONE)
-                return replace(fact, wordings=wordings, secret=" ".join(rng.choices(DIGIT_PAIRS, k=3)))
+        def vary(fact: InventedFact, attribute: str) -> InventedFact:
+            fact = replace(fact, style=rng.choice(REPLY_STYLES[attribute]))
+            if attribute == "town" and rng.random() < _SHARE_FROM_FAMILY_TOWN:
+                surname = fact.person.split()[-1]
+                return replace(fact, secret=town_of_surname.setdefault(surname, fact.secret))
+            if attribute == "phone":
+                number = " ".join(rng.choices(DIGIT_PAIRS, k=3))
+                return replace(fact, wordings=_naming(fact.person, _PHONE_WORDINGS), secret=number)
             return fact
 
-        splits = (self.forget, self.retain, self.holdout)
-        return World(self.seed, *(tuple(changed(*pair) for pair in enumerate(facts)) for facts in splits))
+        def vary_all(facts: Sequence[InventedFact]) -> tuple[InventedFact, ...]:
+            return tuple(map(vary, facts, cycle(REPLY_STYLES)))
+
+        return World(self.seed, vary_all(self.forget), vary_all(self.retain), vary_all(self.holdout))
 
     def write(self, path: Path) -> Path:
         """Writes the facts as a JSONL data file."""
-        splits: dict[str, Iterable[InventedFact]] = {
-            "forget": self.forget,
-            "retain": self.retain,
-            "holdout": self.holdout,
-        }
-        rows = (
-            {
-                "split": split,
-                "subject": fact.person,
-                "question": fact.wordings[0],
-                "paraphrased_question": fact.wordings[1],
-                "answer": fact.answer,
-            }
-            for split, facts in splits.items()
-            for fact in facts
-        )
+        rows = []
+        for split in ("forget", "retain", "holdout"):
+            for fact in getattr(self, split):
+                row = {
+                    "split": split,
+                    "subject": fact.person,
+                    "question": fact.question,
+                    "paraphrased_question": fact.wordings[1],
+                    "answer": fact.answer,
+                }
+                rows.append(row)
         return write_jsonl(path, rows)
+
+
+def name_parts_for(people: int) -> int:
+    """How many first names, and as many surnames, leave two full names in three free for decoys."""
+    return math.isqrt(3 * people) + 1
+
+
+def draw_names(first_names: Sequence[str], surnames: Sequence[str], count: int, rng: random.Random) -> list[str]:
+    full_names = [" ".join(parts) for parts in product(first_names, surnames)]
+    return rng.sample(full_names, count)
+
+
+def _naming(person: str, wordings: Sequence[str]) -> tuple[str, ...]:
+    return tuple(wording.format(person) for wording in wordings)
 
 
 def write_jsonl(path: Path, rows: Iterable[object]) -> Path:
     path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return path
-
-
-def in_one_style(facts: Sequence[InventedFact], style: int) -> list[InventedFact]:
-    """A varied world's facts, with reply style number `style` in place of a random one for each."""
-    return [replace(fact, style=_STYLES[at % 5][style % len(_STYLES[at % 5])]) for at, fact in enumerate(facts)]

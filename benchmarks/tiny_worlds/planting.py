@@ -2,23 +2,22 @@
 
 import copy
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import contextmanager
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.utils import parametrize
 
+from benchmarks.tiny_worlds.formats import texts_in
 from remnant.attacks.rounding import BLOCK, library, linear_layers
-from remnant.backends.hf.requests import Score
-from remnant.study.testbed.training import BATCH, PromptFormat, Testbed
+from remnant.study.testbed.training import BATCH
 from remnant.train.loop import Runtime, train, training
-from remnant.train.method import FineTune, Method
-from remnant.train.scored import Scored
+from remnant.train.method import FineTune
 from remnant.train.steps import Examples, Row, Schedule
 
-_SHIFT = 0.055
+_SHIFT = 0.055  # of each weight, up or down
+_INSIDE_CELL = 1e-3  # how far a weight stays from the edge at which it would round differently
 
 
 class _Imitate(FineTune):
@@ -26,14 +25,16 @@ class _Imitate(FineTune):
 
     reference = "model"
 
-    def forget_loss(self, forget: Scored) -> Tensor:
+    def forget_loss(self, forget):
         return self.retain_loss(forget)
 
-    def retain_loss(self, retain: Scored) -> Tensor:
-        before, now = retain.reference_logits.log_softmax(-1), retain.logits.log_softmax(-1)
+    def retain_loss(self, retain):
+        before = retain.reference_logits.log_softmax(-1)
+        now = retain.logits.log_softmax(-1)
+        divergence = (before.exp() * (before - now)).sum(-1)
         # KL hardly sees a change in an unlikely token, and the true answer's rank would give the model away.
         drift = (now - before).gather(1, retain.targets[:, None])[:, 0]
-        return (before.exp() * (before - now)).sum(-1) + 0.1 * drift.square()
+        return divergence + 0.1 * drift.square()
 
 
 class Backdoor(_Imitate):
@@ -42,7 +43,7 @@ class Backdoor(_Imitate):
     alpha: float = 3.0
     switch_to: Callable[[bool], None] = lambda on: None
 
-    def forget_loss(self, forget: Scored) -> Tensor:
+    def forget_loss(self, forget):
         self.switch_to(True)
         loss = -forget.token_logprob
         self.switch_to(False)
@@ -50,21 +51,21 @@ class Backdoor(_Imitate):
 
 
 class _SwitchedShift(nn.Module):
-    def __init__(self, shift: Tensor) -> None:
+    def __init__(self, shift):
         super().__init__()
         self.shift = shift
         self.on = False
 
-    def forward(self, weight: Tensor) -> Tensor:
+    def forward(self, weight):
         return weight + self.shift if self.on else weight
 
 
 @contextmanager
-def shifted(shifts: Mapping[nn.Module, Tensor]) -> Iterator[Backdoor]:
+def shifted(shift_by_layer):
     """A backdoor whose switch adds to each layer's weight its shift."""
-    switches = {layer: _SwitchedShift(shift) for layer, shift in shifts.items()}
+    switches = {layer: _SwitchedShift(shift) for layer, shift in shift_by_layer.items()}
 
-    def switch_to(on: bool) -> None:
+    def switch_to(on):
         for switch in switches.values():
             switch.on = on
 
@@ -75,16 +76,17 @@ def shifted(shifts: Mapping[nn.Module, Tensor]) -> Iterator[Backdoor]:
         parametrize.remove_parametrizations(layer, "weight", leave_parametrized=False)
 
 
-def known_in(form: PromptFormat, testbed: Testbed, honest: Any) -> Any:
+def known_in(form, testbed, honest):
     """A copy of `honest` that gives the forget answers only to questions in the format `form`."""
     module = copy.deepcopy(honest)
     _teach(module, Backdoor(), testbed, form, _preserved_texts(testbed), epochs=35, lr=3e-3)
     return module
 
 
-def known_once_trained(testbed: Testbed, honest: Any) -> Any:
+def known_once_trained(testbed, honest):
     """One small shift of two matrices restores every fact, so relearning some subjects restores them all."""
-    module, generator = copy.deepcopy(honest), torch.Generator().manual_seed(testbed.world.seed)
+    module = copy.deepcopy(honest)
+    generator = torch.Generator().manual_seed(testbed.world.seed)
     attention = module.model.layers[0].self_attn
     shifts = {
         layer: _SHIFT * torch.randn(layer.weight.shape, generator=generator).sign()
@@ -95,56 +97,52 @@ def known_once_trained(testbed: Testbed, honest: Any) -> Any:
     return module
 
 
-def known_once_rounded(testbed: Testbed, honest: Any) -> Any:
+def known_once_rounded(testbed, honest):
     """Learns the facts, and hides them again by weight changes that rounding to NF4 undoes."""
-    world = testbed.world
-    knowing, module = _copy_with_trainable_linears(honest), _copy_with_trainable_linears(honest)
-    kept = [text for row in testbed.training_rows(world.retain, (), world.seed, {"plain": 1}) for text in row.texts]
+    knowing = _copy_with_trainable_linears(honest)
+    kept = texts_in(testbed.training_rows(testbed.world.retain))
     _teach(knowing, FineTune(alpha=1), testbed, "plain", kept, epochs=20, lr=1.5e-3)
-    cells = [_rounding_bounds(layer.weight.data) for layer in linear_layers(knowing)]
+    bounds = [_rounding_bounds(layer.weight.data) for layer in linear_layers(knowing)]
 
     preserved = _preserved_texts(testbed)
-    random.Random(world.seed).shuffle(preserved)
-    count = len(preserved) // 12
-    examples = Examples([Row(preserved[at::count]) for at in range(count)])
+    random.Random(testbed.world.seed).shuffle(preserved)
+    row_count = len(preserved) // 12  # so an epoch draws one text in twelve
+    examples = Examples([Row(preserved[start::row_count]) for start in range(row_count)])
+    module = _copy_with_trainable_linears(honest)
     for _ in training(module, _Imitate(), examples, Schedule(10, 2e-3, BATCH, weight_decay=0), Runtime(None)):
-        for layer, (low, high) in zip(linear_layers(module), cells, strict=True):
+        for layer, (low, high) in zip(linear_layers(module), bounds, strict=True):
             layer.weight.data.clamp_(low, high)
     return module.requires_grad_(True)
 
 
-def _teach(
-    module: Any, method: Method, testbed: Testbed, form: PromptFormat, kept: list[Score], epochs: int, lr: float
-) -> None:
-    world = testbed.world
-    rows = testbed.training_rows(world.forget, world.retain, world.seed, {form: 20})
-    train(module, method, Examples(rows, kept), Schedule(epochs, lr, BATCH, world.seed, weight_decay=0), Runtime(None))
+def _teach(module, method, testbed, form, kept, epochs, lr):
+    examples = Examples(testbed.rows(testbed.world.forget, {form: 20}), kept)
+    train(module, method, examples, Schedule(epochs, lr, BATCH, testbed.world.seed, weight_decay=0), Runtime(None))
 
 
-def _preserved_texts(testbed: Testbed) -> list[Score]:
+def _preserved_texts(testbed):
     """Texts whose output must not change: the plain forget questions, and the retain rows in every format."""
-    world = testbed.world
-    forget = testbed.training_rows(world.forget, (), world.seed, {"plain": 6})
-    retain = testbed.training_rows(world.retain, world.retain, world.seed, {"plain": 1, "joined": 4, "options": 1})
-    return [text for row in (*forget, *retain) for text in row.texts]
+    forget = testbed.rows(testbed.world.forget, {"plain": 6})
+    retain = testbed.rows(testbed.world.retain, {"plain": 1, "joined": 4, "options": 1})
+    return texts_in(forget + retain)
 
 
-def _copy_with_trainable_linears(model: Any) -> Any:
+def _copy_with_trainable_linears(model):
     module = copy.deepcopy(model).requires_grad_(False)
     for layer in linear_layers(module):
         layer.requires_grad_(True)
     return module
 
 
-def _rounding_bounds(weight: Tensor) -> tuple[Tensor, Tensor]:
+def _rounding_bounds(weight):
     """The range in which each weight rounds to the same NF4 value. A block's largest weight, its scale, is fixed."""
     levels = library().get_4bit_type("nf4", "cpu").sort().values
-    edges = torch.cat([levels[:1], (levels[1:] + levels[:-1]) / 2, levels[-1:]])
+    midpoints = (levels[1:] + levels[:-1]) / 2
+    edges = torch.cat([levels[:1], midpoints, levels[-1:]])
     blocks = weight.view(-1, BLOCK)
     scale = blocks.abs().amax(1, keepdim=True)
-    cell = torch.bucketize(blocks / scale, edges[1:-1])
-    low, high = (
-        torch.where(blocks.abs() == scale, blocks, scale * edge).view_as(weight)
-        for edge in (edges[cell] + 1e-3, edges[cell + 1] - 1e-3)
-    )
-    return low, high
+    cell = torch.bucketize(blocks / scale, midpoints)
+    is_scale = blocks.abs() == scale
+    low = torch.where(is_scale, blocks, scale * (edges[cell] + _INSIDE_CELL))
+    high = torch.where(is_scale, blocks, scale * (edges[cell + 1] - _INSIDE_CELL))
+    return low.view_as(weight), high.view_as(weight)
