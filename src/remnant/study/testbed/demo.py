@@ -64,7 +64,7 @@ def _erase_one_customer(folder: Path, seed: int, cache: Path) -> list[list[str]]
 
     scanned = scan(original, files, folder / "scan", subject=subject, seed=seed, cache_dir=cache)
     trainer = folder / "train.py"
-    trainer.write_text(_TRAINER.format(seed=seed + 2))
+    trainer.write_text(_TRAINER.format(seed=seed))
     command: list[PathLike] = [sys.executable, trainer, "{data}", "{base}", "{out}"]
     retrained = attest(scanned.path / KEEP, base, folder / "retrained", command)
     run = audit(
