@@ -29,6 +29,7 @@ Replies = list[tuple[Generate, Tokens]]
 _LONGEST_DRAFT = 16
 _REPEAT_LENGTH = 4  # a reply whose last n-gram of this length occurred in it before is drafted to go on repeating
 _TOKENS_PER_SLOT = 16
+_FULLNESS = 0.9  # once no reply is waiting and fewer of the slots are busy, the idle ones are dropped
 _CPU_STORE_BYTES = 2**31
 
 
@@ -89,12 +90,15 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
     waiting = deque(sorted(starts, key=lambda request: request.visible))
     length = max(len(request.visible) + request.limit for request in waiting)
     count = min(len(waiting), _slot_count(network, length))
-    slots = Slots(network, count, length)
+    slots = Slots(network, count)
     rows: dict[int, _Row] = {}
     held: list[Tokens] = [()] * count  # each slot's last prompt, whose prefix the next one can reuse
     while waiting or rows:
+        if not waiting and len(rows) <= _FULLNESS * slots.count:
+            slots.keep_only(list(rows))
+            rows = dict(enumerate(rows.values()))
         room = network.batch_tokens
-        for slot in range(count):
+        for slot in range(slots.count):
             if slot not in rows and waiting and room > 0:
                 request = waiting.popleft()
                 rows[slot] = _Row(request, list(starts[request]), shared_length(held[slot], request.visible[:-1]))

@@ -1,5 +1,6 @@
 """Matrix products through oneDNN on AMD processors, where PyTorch's usual library leaves AVX-512 unused."""
 
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ from torch import Tensor, nn
 _FEWEST_MULTIPLICATIONS = 2**22
 """oneDNN compiles a kernel for each new shape, which takes longer than it saves on a product smaller than this."""
 _FEWEST_WEIGHTS = 2**12
+_KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # oneDNN's own, and PyTorch's
+_KERNELS_KEPT = 64
+"""Each kernel takes 0.6 MiB and nearly each batch needs new ones, so the usual 1,024 only hold memory."""
 
 
 @cache
@@ -25,6 +29,8 @@ def is_amd() -> bool:
 
 @cache
 def gains_from_onednn() -> bool:
+    for variable in _KERNEL_CACHES:
+        os.environ.setdefault(variable, str(_KERNELS_KEPT))
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return has_avx512 and hasattr(torch.ops.mkldnn, "_linear_pointwise") and is_amd()
 

@@ -87,7 +87,7 @@ def prove_slots(network: Network, length: int) -> str | None:
     def compared() -> _Comparison:
         text, other = _random_tokens(network, max(length, _TAIL + 1), seed=0), _random_tokens(network, _TAIL, seed=1)
         fork = len(text) - _TAIL
-        slots = Slots(network, 2, len(text))
+        slots = Slots(network, 2)
         slots.step([Feed(0, 0, other[:-1], 1), Feed(1, 0, text[:fork] + other, 1)])
         first = slots.step([Feed(0, _TAIL - 1, other[-1:], 1), Feed(1, fork, text[fork : fork + 1], 1)])[1:]
         rest = slots.step([Feed(1, fork + 1, text[fork + 1 :], _TAIL - 1)])

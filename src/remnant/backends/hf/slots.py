@@ -4,15 +4,18 @@ A step feeds each slot any number of tokens. They pass through the model as one 
 sorts them back into slots. So a slot can verify a draft or take a new prompt while its neighbours decode one token.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from remnant.backends.hf.attention import AttentionMask, Layer, aligned, attending
 from remnant.backends.hf.network import Network
+
+_GROWTH = 1.05  # the store is this much longer than is needed, or it would be copied too often for long texts
 
 
 class Feed(NamedTuple):
@@ -35,11 +38,30 @@ class _Group(NamedTuple):
 
 
 class Slots:
-    def __init__(self, network: Network, count: int, length: int) -> None:
+    """The store grows with the longest text, and `keep_only` shrinks it, so it holds little more than is in use."""
+
+    def __init__(self, network: Network, count: int) -> None:
         self._network = network
-        self._count = count
-        self._length = aligned(length)
+        self.count = count
+        self._length = 0
         self._stores: dict[Any, tuple[Tensor, Tensor]] = {}  # attention module -> (slots, heads, length, dim) twice
+
+    def keep_only(self, slots: Sequence[int]) -> None:
+        """These become the slots 0, 1, 2 and so on, and the others are dropped."""
+        self.count = len(slots)
+        index = self._network.tensor(slots)
+        self._change_stores(lambda store: store[index.to(store.device)])
+
+    def _make_room(self, length: int) -> None:
+        if length > self._length:
+            added = aligned(int(length * _GROWTH)) - self._length
+            self._length += added
+            self._change_stores(lambda store: pad(store, (0, 0, 0, added)))
+
+    def _change_stores(self, change: Callable[[Tensor], Tensor]) -> None:
+        """One layer at a time, so that the whole store is never held twice."""
+        for layer, (keys, values) in self._stores.items():
+            self._stores[layer] = change(keys), change(values)
 
     def step(self, feeds: Sequence[Feed]) -> Tensor:
         """(predictions, vocab), for each feed in turn."""
@@ -48,6 +70,7 @@ class Slots:
         ends = np.cumsum(lengths)
         slots = np.array([feed.slot for feed in feeds])
         positions = np.concatenate([np.arange(feed.start, feed.start + len(feed.tokens)) for feed in feeds])
+        self._make_room(int(positions.max()) + 1)
         self._slot_of, self._position_of = network.tensor(np.repeat(slots, lengths)), network.tensor(positions)
         kinds = np.digitize(lengths, [2, 10])  # one token, a short draft, a prompt: padding stays small within each
         self._groups = [
@@ -79,7 +102,7 @@ class Slots:
         device = layer.query.device  # a model may be split across several
         if layer.module not in self._stores:
             keys, values = (
-                new.new_zeros(self._count, new.shape[1], self._length, new.shape[2]) for new in (layer.key, layer.value)
+                new.new_zeros(self.count, new.shape[1], self._length, new.shape[2]) for new in (layer.key, layer.value)
             )
             self._stores[layer.module] = keys, values
         for store, new in zip(self._stores[layer.module], (layer.key, layer.value), strict=True):
