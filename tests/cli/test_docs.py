@@ -11,25 +11,80 @@ from pathlib import Path
 import keys
 import numpy as np
 import pytest
+import taught
 import typer
 import yaml
-from manual import ROOT, commands
+from manual import PAGES, ROOT, blocks, commands, commands_in_prose
 
 import remnant
 from remnant.cli import app
+from remnant.cli.running import EXIT_CODES
 from remnant.explain.error_rates import measured_rates
 from remnant.gate.verdict import GATE
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+PLACEHOLDERS = {"$seed": "0"}
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_and_links_in_the_manual_exist(page):
-    known = typer.main.get_command(app).commands
+def as_typed(arguments):
+    """Without the marks of a synopsis, such as `[--gold GOLD]...`."""
+    return [PLACEHOLDERS.get(word, word.removeprefix("[").removesuffix("...").removesuffix("]")) for word in arguments]
+
+
+@each_page
+def test_the_command_line_parses_every_command(page):
     for name, *arguments in commands(page):
-        options = {option for parameter in known[name].params for option in parameter.opts}
-        arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
-        assert {one.strip("[]") for one in arguments if one.lstrip("[").startswith("--")} <= options, (name, arguments)
+        COMMANDS[name].make_context(name, as_typed(arguments))
+
+
+@each_page
+def test_commands_within_a_sentence_have_only_real_options(page):
+    for name, *arguments in commands_in_prose(page):
+        if name not in ("COMMAND", "--install-completion"):
+            command = COMMANDS[name]
+            command.make_parser(command.context_class(command)).parse_args(arguments)
+
+
+def test_the_manual_shows_every_option():
+    shown = set(re.findall(r"--[\w-]+", "\n".join(page.read_text() for page in PAGES)))
+    for name, command in COMMANDS.items():
+        flags = {parameter.opts[0] for parameter in command.params if parameter.opts[0].startswith("--")}
+        assert flags <= shown, name
+
+
+def test_the_contents_list_every_page():
+    listed = set(re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs/README.md").read_text()))
+    assert listed | {"README.md"} == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_source_files_that_the_architecture_names_exist():
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert [path for path in paths if not (ROOT / "src/remnant" / path).exists()] == []
+
+
+@pytest.mark.long
+def test_the_researchers_path_runs_as_written(cli, tmp_path, tmp_path_factory, monkeypatch):
+    """Smaller models stand in for the demo's. tests/study/test_testbed.py runs the privacy engineer's path."""
+    page = ROOT / "docs/research.md"
+    first, *others = commands(page)
+    assert first == ["demo", "--out", "demo"]
+    shutil.copytree(taught.models(tmp_path_factory.getbasetemp()).folder, tmp_path / "demo")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "sweep.yaml").write_text(blocks(page, "yaml")[0])
+    monkeypatch.chdir(tmp_path)
+
+    for command in others:
+        done = cli(*command)
+        verdict = remnant.Run.load(command[-1]).verdict if command[0] == "audit" else None
+        assert done.code == EXIT_CODES[verdict], (command, done.err)
+        if command[0] == "report":
+            assert r"\begin{table}" in done.out
+    assert remnant.Run.load("sweep").study["winners"].keys() == {"NPO", "Hinge"}
+
+
+@each_page
+def test_links_lead_to_a_page_and_a_heading(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
