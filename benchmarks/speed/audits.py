@@ -12,7 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import audit_works
+import torch
+
+from benchmarks.speed import audit_works, floor
 
 ROOT = Path(__file__).parents[2]
 TIMED = Path(__file__).with_name("timed.py")
@@ -36,6 +38,7 @@ class Contest:
     def __init__(self, commit, out, sides):
         self.folder = out / commit
         self.sides = sides
+        self.best_rate = floor.best_rate(torch.randn(512, 512))
         self.folder.mkdir(parents=True, exist_ok=True)
         if not (self.folder / "src").exists():
             archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True, check=True)
@@ -52,7 +55,8 @@ class Contest:
         arguments = {key: value for key, value in arguments.items() if key != "cache_dir"}
         then = self.then(name, function, arguments) if is_compared else None
         speed = f"{then['seconds'] / now['seconds']:.1f}×" if now and then else "–"
-        print(f"| {name} | {_cells(now)} | {_cells(then)} | {speed} |", flush=True)
+        least = f"{now['operations'] / self.best_rate:,.1f}" if now else "–"
+        print(f"| {name} | {_cells(now)} | {_cells(then)} | {speed} | {least} |", flush=True)
 
 
 def _cells(result):
@@ -97,7 +101,7 @@ def main():
     parser.add_argument("--rows", type=int, default=100_000)
     given = parser.parse_args()
     contest = Contest(given.against, given.out, given.sides)
-    print("| Work | Now, s | MiB | Verdict | Then, s | MiB | Verdict | Speed |\n" + "|---" * 8 + "|")
+    print("| Work | Now, s | MiB | Verdict | Then, s | MiB | Verdict | Speed | Floor, s |\n" + "|---" * 9 + "|")
     for work in given.works:
         WORKS[work](contest, given)
 

@@ -38,11 +38,11 @@ def seconds(bench, work, replies=None):
         layer.weight for layer in module.modules() if isinstance(layer, torch.nn.Linear) and layer.weight is not head
     ]
     operations = 2 * (len(nodes) * sum(weight.numel() for weight in body) + len(scored) * head.numel())
-    return operations / _best_rate(max(body, key=torch.numel).detach())
+    return operations / best_rate(max(body, key=torch.numel).detach())
 
 
 @torch.no_grad()
-def _best_rate(weight):
+def best_rate(weight):
     rates = []
     for rows in (512, 2048, 8192, 16384)[: 4 if weight.is_cuda else 2]:
         states, count = torch.randn(rows, weight.shape[1]).to(weight), 20 if weight.is_cuda else 2

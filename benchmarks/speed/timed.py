@@ -2,14 +2,17 @@
 
     python timed.py FUNCTION ARGUMENTS_AS_JSON
 
-It must also run on earlier commits, so it uses only the public functions.
+It must also run on earlier commits, so it calls only the public functions.
 """
 
 import json
 import resource
 import sys
 import time
+from functools import partial
+from importlib.util import find_spec
 
+import torch
 import transformers.models.gpt_neox.modeling_gpt_neox
 import transformers.models.llama.modeling_llama  # noqa: F401
 from nltk.stem import porter  # noqa: F401
@@ -18,14 +21,38 @@ from scipy import stats  # noqa: F401
 import remnant
 
 
+class Arithmetic:
+    """Counts the operations of the linear layers and the output head. A pass with gradients costs three without."""
+
+    def __init__(self):
+        self.operations = 0
+        torch.nn.modules.module.register_module_forward_hook(self._after_module)
+        if find_spec("remnant.backends.hf.head"):
+            from remnant.backends.hf import head
+
+            head.token_logprobs = partial(self._blockwise, head.token_logprobs)
+
+    def _add(self, states, weight):
+        self.operations += 2 * states.numel() * len(weight) * (3 if torch.is_grad_enabled() else 1)
+
+    def _after_module(self, module, inputs, _):
+        if isinstance(module, torch.nn.Linear):
+            self._add(inputs[0], module.weight)
+
+    def _blockwise(self, token_logprobs, states, weight, *others):
+        self._add(states, weight)
+        return token_logprobs(states, weight, *others)
+
+
 def main():
     function = getattr(remnant, sys.argv[1])
     arguments = json.loads(sys.argv[2])
+    arithmetic = Arithmetic()
     started = time.process_time()
     run = function(**arguments)
     seconds = time.process_time() - started
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(json.dumps({"seconds": seconds, "peak": peak, "verdict": run.verdict}))
+    print(json.dumps({"seconds": seconds, "peak": peak, "verdict": run.verdict, "operations": arithmetic.operations}))
 
 
 if __name__ == "__main__":

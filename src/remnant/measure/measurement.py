@@ -26,7 +26,7 @@ from remnant.measure.replies import most_revealing
 from remnant.runs.schema import Item
 
 _ROOM_TO_THINK = 4
-_PORTION = 30_000
+_PORTION = 10_000  # requests
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from remnant.facts.dataset import BRIEF_REPLY_TOKENS, PromptFormat
 _TOO_LONG = Unavailable("the prompt does not fit the model's context", failed=False)
 _TOO_SHORT = Unavailable("the text has no token to predict", failed=False)
 _LEAD_CHARACTERS = 2000
-_MOST_KEPT = 100_000  # tokenized texts of one kind; past this they are dropped, and tokenized again when needed
+_MOST_KEPT = 40_000  # tokenized texts of one kind; past this they are dropped, and tokenized again when needed
 
 
 class Encoder:
