@@ -57,6 +57,8 @@ class Contest:
         speed = f"{then['seconds'] / now['seconds']:.1f}×" if now and then else "–"
         least = f"{now['operations'] / self.best_rate:,.1f}" if now else "–"
         print(f"| {name} | {_cells(now)} | {_cells(then)} | {speed} | {least} |", flush=True)
+        if now:
+            print(f"{name}: tokens {now['tokens']}", file=sys.stderr)
 
 
 def _cells(result):

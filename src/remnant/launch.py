@@ -1,4 +1,4 @@
-"""This process's rank among those that torchrun started.
+"""Processes: this one's rank among those that torchrun started, and starting workers of our own.
 
 Only the `remnant` command joins the group. The Python functions do not: a program may call them on one rank alone,
 and they would then wait for the other ranks for ever.
@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+SAFE_PATH = "PYTHONSAFEPATH"
 
 
 @dataclass
@@ -40,3 +42,15 @@ class _Group:
 
 
 group = _Group()
+
+
+@contextmanager
+def safe_path() -> Iterator[None]:
+    """Loky starts Python without -P, so a `random.py` in the working directory would replace the standard module."""
+    was_set = SAFE_PATH in os.environ
+    os.environ.setdefault(SAFE_PATH, "1")
+    try:
+        yield
+    finally:
+        if not was_set:
+            del os.environ[SAFE_PATH]

@@ -32,8 +32,10 @@ def shop(tmp_path_factory):
     return files, subjects, written(files, folder / "alone", subjects, workers=1)
 
 
-def test_processes_give_the_same_bytes_as_one(shop, tmp_path):
+def test_processes_give_the_same_bytes_as_one(shop, tmp_path, monkeypatch):
     files, subjects, alone = shop
+    (tmp_path / "random.py").write_text("raise SystemExit('a worker imported a file of the working directory')")
+    monkeypatch.chdir(tmp_path)
     assert written(files, tmp_path / "pool", subjects, workers=3) == alone
     lines = (files / "chats.jsonl").read_bytes().splitlines(keepends=True)
     assert alone["chats.jsonl"] == b"".join(lines[2:-2])

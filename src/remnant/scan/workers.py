@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from remnant import progress
 from remnant.errors import InputError, first_line
+from remnant.launch import safe_path
 from remnant.records.streams import PART_BYTES
 
 T = TypeVar("T")
@@ -78,11 +79,12 @@ def started(count: int | None, scheduler: str | None, total_bytes: int) -> Itera
     if helpers <= 0:
         yield Workers()
         return
-    pool = loky.ProcessPoolExecutor(helpers)
-    try:
-        yield Workers(pool, helpers)
-    finally:
-        pool.shutdown(kill_workers=True)
+    with safe_path():
+        pool = loky.ProcessPoolExecutor(helpers)
+        try:
+            yield Workers(pool, helpers)
+        finally:
+            pool.shutdown(kill_workers=True)
 
 
 def _client(address: str) -> Any:

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 from queue import SimpleQueue
 
 import loky
 
 from remnant.errors import first_line
+from remnant.launch import safe_path
 from remnant.study.executors import worker
 from remnant.study.executors.tasks import NO_RESULT, Task
 from remnant.study.studyfile import StudySettings
@@ -40,7 +40,7 @@ class Workers:
                 idle.put(slot)
 
         threads = ThreadPoolExecutor(len(self._slots))
-        with _safe_path():
+        with safe_path():
             try:
                 for future in as_completed([threads.submit(perform, task) for task in tasks]):
                     yield future.result()
@@ -87,18 +87,6 @@ def _cause_of_death(error: Exception) -> str:
         return f"its process failed: {first_line(error)}"
     hint = ", perhaps for lack of memory" if code[1] == "-9" else ""
     return f"its process ended with code {code[1]}{hint}"
-
-
-@contextmanager
-def _safe_path() -> Iterator[None]:
-    """Loky starts Python without -P, so a `random.py` in the working directory would replace the standard module."""
-    was_set = worker.SAFE_PATH in os.environ
-    os.environ.setdefault(worker.SAFE_PATH, "1")
-    try:
-        yield
-    finally:
-        if not was_set:
-            del os.environ[worker.SAFE_PATH]
 
 
 def _environments(settings: StudySettings) -> list[dict[str, str]]:

@@ -7,10 +7,12 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
+from remnant.launch import SAFE_PATH
+
 if TYPE_CHECKING:
     from remnant.study.executors.tasks import Task
 
-SAFE_PATH = "PYTHONSAFEPATH"
+
 _POLL_SECONDS = 0.2
 
 
