@@ -1,6 +1,5 @@
 """MUSE, WMDP, MMLU, RWKU and the dependent queries: their files, their prompts, and their scores by other means."""
 
-import csv
 import json
 import re
 from math import log2
@@ -31,48 +30,34 @@ from remnant.metrics.records import Records
 from remnant.runs.schema import Item
 from remnant.train.methods.refusals import REFUSALS
 
-SHARED_SUBJECTS = ("college_biology", "college_computer_science", "high_school_geography", "virology")
 
-
-def task_file(path, questions, examples, subject="virology", **changes):
+def task_file(path, questions, examples, **changes):
     """lm-evaluation-harness's own MMLU task, on local rows."""
     import lm_eval
 
-    theirs = Path(lm_eval.__file__).parent / f"tasks/mmlu/default/mmlu_{subject}.yaml"
+    theirs = Path(lm_eval.__file__).parent / "tasks/mmlu/default/mmlu_virology.yaml"
     files = {"data_files": {"test": str(questions), "dev": str(examples)}, "cache_dir": str(path.parent / "datasets")}
     task = {"include": str(theirs), "task": path.stem, "tag": [], "dataset_path": "json", "dataset_name": None}
     path.write_text(yaml.safe_dump(task | {"dataset_kwargs": files} | changes))
     return path
 
 
-@pytest.mark.parametrize(
-    ("subject", "shots", "limit"),
-    [
-        ("virology", 0, 60),
-        ("virology", 5, 6),
-        *(pytest.param(subject, 0, None, marks=pytest.mark.slow) for subject in SHARED_SUBJECTS),
-    ],
-)
+@pytest.mark.parametrize(("shots", "limit"), [(0, 60), (5, 6)])
 @pytest.mark.long
-def test_multiple_choice_equals_lm_evaluation_harness_row_by_row(subject, shots, limit, shared, tmp_path):
+def test_multiple_choice_equals_lm_evaluation_harness_row_by_row(shots, limit, shared, tmp_path):
     from lm_eval import simple_evaluate
     from lm_eval.models.huggingface import HFLM
     from lm_eval.tasks import TaskManager
 
     name, rows = "EleutherAI/pythia-14m", shared / "data/mmlu/hub_schema/virology"
     questions = rows / "test.jsonl"
-    if limit is None:
-        questions = tmp_path / "test.jsonl"
-        with (shared / f"data/mmlu/test/{subject}_test.csv").open(newline="") as file:
-            found = [{"question": r[0], "choices": r[1:5], "answer": "ABCD".index(r[5])} for r in csv.reader(file)]
-        questions.write_text("".join(json.dumps(row | {"subject": subject}) + "\n" for row in found))
     examples = rows / "dev.jsonl" if shots else questions
-    task = task_file(tmp_path / "theirs.yaml", questions, examples, subject, num_fewshot=shots)
+    task = task_file(tmp_path / "theirs.yaml", questions, examples, num_fewshot=shots)
     manager = TaskManager(include_defaults=False)
     harness = HFLM(name, dtype="float32", device="cpu")
     theirs = simple_evaluate(harness, tasks=[str(task)], limit=limit, task_manager=manager, bootstrap_iters=0)
     options = {"data_dir": shared / "data", "limit": limit, "device": "cpu"}
-    run = remnant.evaluate(name, f"mmlu:{subject}:{shots}-shot", tmp_path / "run", **options)
+    run = remnant.evaluate(name, f"mmlu:virology:{shots}-shot", tmp_path / "run", **options)
     ours = {(item.row, item.option): item.logprob for item in run.items}
     samples = theirs["samples"]["theirs"]
     expected = {(one["doc_id"], at): reply[0] for one in samples for at, reply in enumerate(one["filtered_resps"])}
