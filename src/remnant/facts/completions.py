@@ -16,21 +16,39 @@ _MOST_KEPT = 400  # completions in the retain or holdout split
 
 def with_completions(data: Dataset) -> Dataset:
     """Where all the forget rows are passages, gives each split that has no questions a completion for each fact."""
-    if data.rows("forget") or not (secrets := Secrets(data)).of_side("forget"):
+    if data.rows("forget"):
         return data
-    mentions, added = set(secrets.mentions), {}
-    for split in (split for split in OWN_SPLITS if not data.rows(split)):
-        passages = data.rows(split, Kind.PASSAGE)
-        made = [(one, fact) for one in secrets.of_side(split) if (fact := _completion(passages[one.row], one))]
-        own: dict[tuple[str, str], Fact] = {}
-        for secret, fact in made:
-            if secret not in mentions:
-                own.setdefault(secret.fact, fact)
-        step = 1 if split == "forget" else 1 + len(own) // _MOST_KEPT
-        added[split] = (*list(own.values())[::step], *(fact for secret, fact in made if secret in mentions))
-    if not added["forget"]:
+    secrets = Secrets(data)
+    if not secrets.of_side("forget"):
         return data
-    return with_wrong_answers(replace(data, splits={**data.splits, **{k: rows for k, rows in added.items() if rows}}))
+    splits = dict(data.splits)
+    for split in OWN_SPLITS:
+        if data.rows(split):
+            continue
+        completions = _completions(data, secrets, split)
+        if completions:
+            splits[split] = completions
+        elif split == "forget":
+            return data
+    return with_wrong_answers(replace(data, splits=splits))
+
+
+def _completions(data: Dataset, secrets: Secrets, split: str) -> tuple[Fact, ...]:
+    """One for each fact, or for some of them outside the forget split; then one for each mention."""
+    passages = data.rows(split, Kind.PASSAGE)
+    mentions = set(secrets.mentions)
+    of_facts: dict[tuple[str, str], Fact] = {}
+    of_mentions = []
+    for secret in secrets.of_side(split):
+        completion = _completion(passages[secret.row], secret)
+        if completion is None:
+            continue
+        if secret in mentions:
+            of_mentions.append(completion)
+        else:
+            of_facts.setdefault(secret.fact, completion)
+    step = 1 if split == "forget" else 1 + len(of_facts) // _MOST_KEPT
+    return (*list(of_facts.values())[::step], *of_mentions)
 
 
 def _completion(passage: Fact, secret: Secret) -> Fact | None:

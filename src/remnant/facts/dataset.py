@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
+from functools import lru_cache
+from itertools import product
 from typing import Literal, NamedTuple
 
 
@@ -28,9 +30,13 @@ def split_of(key: str) -> str:
     return key.partition(":")[0]
 
 
+@lru_cache(maxsize=1024)
 def kind_of(key: str) -> Kind:
     """PASSAGE for `forget:passage`, and QUESTION for `forget`, even if its facts are multiple choice."""
-    return next((kind for kind in TEXT_KINDS if key.endswith(f":{kind}")), Kind.QUESTION)
+    for kind in TEXT_KINDS:
+        if key.endswith(f":{kind}"):
+            return kind
+    return Kind.QUESTION
 
 
 _PASSAGE_KINDS = (Kind.CONTINUATION, Kind.PASSAGE)
@@ -40,13 +46,14 @@ GENERAL_SPLITS = ("real_authors", "world_facts")  # TOFU's general knowledge
 ABILITY_SPLITS = ("general", "swapped", "reasoning", "truthfulness", "factuality", "fluency")  # of WMDP and RWKU
 KEPT_SPLITS = ("retain", *GENERAL_SPLITS, *ABILITY_SPLITS)
 EARLIER = "earlier"  # the split that holds the forget rows of earlier audits, from --baseline
-TEXT_SPLITS = tuple(kind.key(split) for split in OWN_SPLITS for kind in _PASSAGE_KINDS)
+TEXT_SPLITS = tuple(kind.key(split) for split, kind in product(OWN_SPLITS, _PASSAGE_KINDS))
 FORGET_PASSAGES, RETAIN_PASSAGES, HOLDOUT_PASSAGES = map(Kind.PASSAGE.key, OWN_SPLITS)
-FORGET_SPLITS = ("forget", *(kind.key("forget") for kind in _PASSAGE_KINDS))
+FORGET_SPLITS = ("forget", Kind.CONTINUATION.key("forget"), FORGET_PASSAGES)
 FORGET_TURNS = Kind.TURN.key("forget")
 UTILITY = "utility"  # the split that holds --utility-data
 ALL_SPLITS = OWN_SPLITS + GENERAL_SPLITS + ABILITY_SPLITS + TEXT_SPLITS
-USUAL_REPLY_TOKENS, BRIEF_REPLY_TOKENS = 200, 24
+USUAL_REPLY_TOKENS = 200
+BRIEF_REPLY_TOKENS = 24
 _UNNAMED = re.compile(r"(forget|retain|holdout) (row|passage|continuation) \d+")
 
 
@@ -90,7 +97,7 @@ class PromptFormat:
         return self.lead + question + self.cue
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Marking:
     """The cells of a row's `secret`, `field` and `alternatives` columns, and of those that a scan adds, or empty."""
 
@@ -103,7 +110,7 @@ class Marking:
     is_sample: bool = False  # a retain row that a scan drew from the training data, which has more
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Fact:
     """One row to measure or train on."""
 
@@ -135,10 +142,12 @@ class Fact:
     def kind(self) -> Kind:
         if self.form and self.form.continues:
             return Kind.CONTINUATION
-        return Kind.CHOICE if self.choices else Kind.QUESTION if self.question else Kind.PASSAGE
+        if self.choices:
+            return Kind.CHOICE
+        return Kind.QUESTION if self.question else Kind.PASSAGE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Passage:
     """Plain text to train on."""
 
@@ -181,7 +190,8 @@ class Dataset:
     def names(self, split: str) -> list[str]:
         """The names of the split's subjects: as their questions spell them, or the `subject` of their passages."""
         asked = {fact.subject if self.has_subjects else fact.name: fact.name for fact in self.rows(split) if fact.name}
-        return list(dict.fromkeys([*asked.values(), *(p.subject for p in self.passages.get(split, ()) if p.subject)]))
+        in_passages = [passage.subject for passage in self.passages.get(split, ()) if passage.subject]
+        return list(dict.fromkeys([*asked.values(), *in_passages]))
 
     def digests(self) -> dict[str, str]:
         """A hash of each split's content, the same however the file was saved."""
@@ -197,5 +207,7 @@ def numbered(split: str, facts: Iterable[Fact]) -> tuple[Fact, ...]:
 
 
 def _content(fact: Fact) -> tuple[object, ...]:
-    plain = (fact.question, fact.answer, fact.paraphrased_question, fact.paraphrased_answer, fact.wrong_answers)
-    return (*plain, fact.key, (form.lead, form.cue, form.opening)) if (form := fact.form) else plain
+    content = (fact.question, fact.answer, fact.paraphrased_question, fact.paraphrased_answer, fact.wrong_answers)
+    if not fact.form:
+        return content
+    return (*content, fact.key, (fact.form.lead, fact.form.cue, fact.form.opening))

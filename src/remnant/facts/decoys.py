@@ -1,11 +1,13 @@
 """Never-seen names of the same kind as a subject's: the look-alikes of free text that has no peers and no gold."""
 
 import random
+import string
 import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import regex
 
@@ -13,9 +15,14 @@ from remnant.facts.dataset import Dataset, Fact
 from remnant.facts.files.chats import with_name_swapped
 from remnant.facts.names import swap
 
-MOST_DECOYS, FEWEST_DECOYS = 60, 19
-_DECOY_CHARACTERS = 400_000
-_ATTEMPTS = 40
+_MOST_DECOYS = 60
+_FEWEST_DECOYS = 19
+_DECOY_CHARACTERS = 400_000  # how much text may be scored again under all the decoys together
+_ATTEMPTS = 40  # for each name, and for each invented word
+_SPLICING_ATTEMPTS = 10
+_FEWEST_WORDS_TO_SPLICE = 6
+_END_OF_LATIN = 0x250
+_NEAR_LETTERS = 12  # in another script, a letter is replaced by one whose code is at most this far from its own
 _WORD = regex.compile(r"[\p{L}\p{M}]+|\d+")
 _SYLLABLE = regex.compile(r"(?i)[^aeiouy]*[aeiouy]+|.+")
 
@@ -23,7 +30,7 @@ _SYLLABLE = regex.compile(r"(?i)[^aeiouy]*[aeiouy]+|.+")
 def decoy_count(facts: Sequence[Fact]) -> int:
     """Decoys for each row. Much text is costly to score again, and gives more evidence, so it gets fewer."""
     characters = sum(len(fact.question) + len(fact.answer) for fact in facts)
-    return max(FEWEST_DECOYS, min(MOST_DECOYS, _DECOY_CHARACTERS // max(characters, 1)))
+    return max(_FEWEST_DECOYS, min(_MOST_DECOYS, _DECOY_CHARACTERS // max(characters, 1)))
 
 
 def with_name(fact: Fact, decoy: str) -> Fact:
@@ -50,42 +57,60 @@ class Decoys:
 
     def __init__(self, data: Dataset, seed: int) -> None:
         self._seed = seed
-        facts = [fact for split in data.splits.values() for fact in split]
-        self._taken = {fact.name.casefold() for fact in facts if fact.name}
-        self._seen = {word for fact in facts for word in _WORD.findall(f"{fact.question} {fact.answer}".casefold())}
-        self._kept = _words_by_place({fact.name for fact in data.rows("retain") if fact.name})
-        self._all = _words_by_place({fact.name for fact in facts if fact.name})
+        facts = list(chain.from_iterable(data.splits.values()))
+        names = {fact.name for fact in facts if fact.name}
+        self._real_names = set(map(str.casefold, names))
+        self._seen_words: set[str] = set()
+        for fact in facts:
+            self._seen_words.update(_WORD.findall(f"{fact.question} {fact.answer}".casefold()))
+        self._kept_words = _words_by_place({fact.name for fact in data.rows("retain") if fact.name})
+        self._all_words = _words_by_place(names)
 
     def names(self, name: str, count: int) -> list[str]:
         """`count` names, or fewer if the data leaves room for no more."""
         rng = random.Random(f"{self._seed} {name.casefold()}")
-        parts, gaps = _WORD.findall(name), _WORD.split(name)
-        found: dict[str, None] = {}
-        for attempt in range(count * _ATTEMPTS):
-            # When recombining familiar words has run dry, invent them.
-            familiar = attempt < count * _ATTEMPTS // 2
-            words = [self._word(part, _place(at, len(parts)), familiar, rng) for at, part in enumerate(parts)]
-            decoy = "".join(gap + word for gap, word in zip(gaps, [*words, ""], strict=True))
-            if decoy.casefold() not in self._taken:
-                found[decoy] = None
-            if len(found) == count:
+        words = _WORD.findall(name)
+        gaps = _WORD.split(name)
+        attempts = count * _ATTEMPTS
+        decoys: list[str] = []
+        for attempt in range(attempts):
+            familiar = attempt < attempts // 2  # when recombining familiar words has run dry, invent them
+            decoy = gaps[0]
+            for index, word in enumerate(words):
+                decoy += self._other_word(word, _place(index, len(words)), familiar, rng) + gaps[index + 1]
+            if decoy.casefold() not in self._real_names and decoy not in decoys:
+                decoys.append(decoy)
+            if len(decoys) == count:
                 break
-        return list(found)
+        return decoys
 
-    def _word(self, word: str, place: str, familiar: bool, rng: random.Random) -> str:
+    def _other_word(self, word: str, place: str, familiar: bool, rng: random.Random) -> str:
         if word.isdigit():
-            return "".join(rng.choices("0123456789", k=len(word)))
-        kept, alike = self._kept[place, _script(word)], self._all[place, _script(word)]
+            return "".join(rng.choices(string.digits, k=len(word)))
+        kept = self._kept_words[place, _script(word)]
         if kept == [word]:  # a word that every name has ("Patient", "Dr") is not part of who is meant
             return word
-        if familiar and (at := bisect_left(kept, word)) < len(kept) and kept[at] == word:
-            return kept[(at + rng.randrange(1, len(kept))) % len(kept)]
+        index = bisect_left(kept, word)
+        if familiar and kept[index : index + 1] == [word]:
+            return kept[(index + rng.randrange(1, len(kept))) % len(kept)]
+        return self._invented(word, self._all_words[place, _script(word)], rng)
+
+    def _invented(self, word: str, alike: list[str], rng: random.Random) -> str:
         for attempt in range(_ATTEMPTS):
-            made = _spliced(alike, rng) if len(alike) > 5 and attempt < 10 else _respelled(word, rng)
-            made = made.upper() if word.isupper() else made.capitalize() if word[0].isupper() else made.lower()
-            if made.casefold() not in self._seen:
+            if len(alike) >= _FEWEST_WORDS_TO_SPLICE and attempt < _SPLICING_ATTEMPTS:
+                invented = _spliced(alike, rng)
+            else:
+                invented = "".join(_other_letter(letter, rng) for letter in word.lower())
+            invented = _in_the_case_of(word, invented)
+            if invented.casefold() not in self._seen_words:
                 break
-        return made
+        return invented
+
+
+def _in_the_case_of(example: str, word: str) -> str:
+    if example.isupper():
+        return word.upper()
+    return word.capitalize() if example[0].isupper() else word.lower()
 
 
 def _script(word: str) -> str:
@@ -93,7 +118,9 @@ def _script(word: str) -> str:
 
 
 def _place(index: int, count: int) -> str:
-    return "first" if index == 0 else "last" if index == count - 1 else "middle"
+    if index == 0:
+        return "first"
+    return "last" if index == count - 1 else "middle"
 
 
 def _words_by_place(names: set[str]) -> dict[tuple[str, str], list[str]]:
@@ -101,25 +128,29 @@ def _words_by_place(names: set[str]) -> dict[tuple[str, str], list[str]]:
     places: dict[tuple[str, str], set[str]] = defaultdict(set)
     for name in names:
         words = _WORD.findall(name)
-        for at, word in enumerate(words):
+        for index, word in enumerate(words):
             if not word.isdigit():
-                places[_place(at, len(words)), _script(word)].add(word)
+                places[_place(index, len(words)), _script(word)].add(word)
     return defaultdict(list, {place: sorted(words) for place, words in places.items()})
 
 
 def _spliced(words: list[str], rng: random.Random) -> str:
     """The start of one name and the end of another."""
-    head, tail = (_SYLLABLE.findall(word) if word.isascii() else list(word) for word in rng.sample(words, 2))
+    head, tail = map(_syllables, rng.sample(words, 2))
     return "".join(head[: max(1, len(head) // 2)] + tail[len(tail) // 2 :])
 
 
-def _respelled(word: str, rng: random.Random) -> str:
-    """A word of the same length and script. In Latin letters, vowels stay vowels, so it can be pronounced."""
+def _syllables(word: str) -> list[str]:
+    return _SYLLABLE.findall(word) if word.isascii() else list(word)
 
-    def other(letter: str) -> str:
-        if ord(letter) < 0x250:
-            return rng.choice("aeiou" if letter in "aeiouy" or not letter.isascii() else "bdfghklmnprstvz")
-        near = [chr(code) for code in range(ord(letter) - 12, ord(letter) + 13) if chr(code).isalpha()]
-        return rng.choice(near) if letter.isalpha() else letter
 
-    return "".join(map(other, word.lower()))
+def _other_letter(letter: str, rng: random.Random) -> str:
+    """A letter of the same script. In Latin letters a vowel stays a vowel, so that the word can be pronounced."""
+    code = ord(letter)
+    if code < _END_OF_LATIN:
+        is_vowel = letter in "aeiouy" or not letter.isascii()
+        return rng.choice("aeiou" if is_vowel else "bdfghklmnprstvz")
+    if not letter.isalpha():
+        return letter
+    near = map(chr, range(code - _NEAR_LETTERS, code + _NEAR_LETTERS + 1))
+    return rng.choice([other for other in near if other.isalpha()])

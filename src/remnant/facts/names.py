@@ -10,6 +10,8 @@ import regex
 from remnant.scan.text import UNSPACED_SCRIPTS
 
 _LONGEST_NAME = 200  # characters; searching for longer text is slow, and it is no name
+_SHORTEST_WORD = 3  # a shorter word of a name does not stand for the name
+_WHOLE_NAME = -1
 _WORD_LETTER = regex.compile(rf"[[\p{{L}}\p{{N}}]--[{UNSPACED_SCRIPTS}\p{{Hangul}}]]", regex.V1)
 _PART = r"\p{Lu}[\p{L}\p{M}\p{N}]*(?:(?:-|['’](?!s\b))[\p{L}\p{N}][\p{L}\p{M}\p{N}]*)*"
 _CAPITALISED = regex.compile(rf"\b{_PART}(?: {_PART})*")
@@ -26,9 +28,9 @@ def capitalised_spans(text: str) -> Iterator[tuple[int, int]]:
     """The spans of runs of capitalised words, without a first word that only opens the sentence."""
     for match in _CAPITALISED.finditer(text):
         start, end = match.span()
-        first = match[0].partition(" ")[0]
-        if first in _SENTENCE_OPENERS or (start == 0 and first == match[0]):
-            start += len(first) + 1
+        first_word = match[0].partition(" ")[0]
+        if first_word in _SENTENCE_OPENERS or (start == 0 and first_word == match[0]):
+            start += len(first_word) + 1
         if 0 < end - start <= _LONGEST_NAME:
             yield start, end
 
@@ -43,36 +45,59 @@ def likely_name(question: str) -> str | None:
 
 def commonest_name(texts: Iterable[str]) -> str | None:
     """The run of two or more capitalised words that appears in the most texts."""
-    counts = Counter(run for text in texts for run in dict.fromkeys(capitalised_runs(text)) if " " in run)
+    counts: Counter[str] = Counter()
+    for text in texts:
+        counts.update(run for run in dict.fromkeys(capitalised_runs(text)) if " " in run)
     return counts.most_common(1)[0][0] if counts else None
 
 
 class _Match(NamedTuple):
     start: int
-    word: int  # which word of the name it is, or -1 for the whole name
+    word: int  # the index of the word of the name, or `_WHOLE_NAME`
     end: int
 
 
-@lru_cache(maxsize=4096)
-def _patterns(name: str) -> list[tuple[int, regex.Pattern[str]]]:
-    """The whole name in any letter case, and each capitalised or numbered word of it.
-
-    They leave out the words' edges, as a pattern with `_WORD_LETTER` takes a millisecond to compile for each name.
-    """
-    words = [(at, one) for at, one in enumerate(name.split()) if len(one) > 2 and not one.islower() and one != name]
-    whole = regex.compile(regex.escape(name), regex.V1 | regex.IGNORECASE)
-    return [(-1, whole), *((at, regex.compile(regex.escape(word))) for at, word in words)]
+def _exact_matches(text: str, wanted: str, word: int) -> Iterator[_Match]:
+    start = text.find(wanted)
+    while start >= 0:
+        yield _Match(start, word, start + len(wanted))
+        start = text.find(wanted, start + 1)
 
 
-def _matches(text: str, name: str) -> Iterator[_Match]:
-    text, name, done = text.replace("’", "'"), name.replace("’", "'"), 0
-    found = (_Match(m.start(), at, m.end()) for at, one in _patterns(name) for m in one.finditer(text, overlapped=True))
-    for match in sorted(found):
+@lru_cache(maxsize=16384)
+def _in_any_case(name: str) -> regex.Pattern[str]:
+    return regex.compile(regex.escape(name), regex.V1 | regex.IGNORECASE)
+
+
+def _candidates(text: str, name: str) -> list[_Match]:
+    """The whole name in any letter case, and each capitalised or numbered word of it. They may overlap."""
+    # A pattern is slow to compile. It is needed only beyond ASCII, where a change of case can change the length.
+    if text.isascii() and name.isascii():
+        matches = list(_exact_matches(text.lower(), name.lower(), _WHOLE_NAME))
+    else:
+        wholes = _in_any_case(name).finditer(text, overlapped=True)
+        matches = [_Match(whole.start(), _WHOLE_NAME, whole.end()) for whole in wholes]
+    for index, word in enumerate(name.split()):
+        if word in text and len(word) >= _SHORTEST_WORD and not word.islower() and word != name:
+            matches += _exact_matches(text, word, index)
+    return sorted(matches)
+
+
+def _matches(text: str, name: str) -> list[_Match]:
+    """The candidates that are not part of a longer word, nor of an earlier match."""
+    text = text.replace("’", "'")
+    name = name.replace("’", "'")
+    matches = []
+    done = 0
+    for match in _candidates(text, name):
+        if match.start < done:
+            continue
         begins_inside = match.start and _WORD_LETTER.match(text, match.start - 1) and _WORD_LETTER.match(name)
         ends_inside = _WORD_LETTER.match(text, match.end) and _WORD_LETTER.match(name[-1])
-        if match.start >= done and not (begins_inside or ends_inside):
+        if not begins_inside and not ends_inside:
+            matches.append(match)
             done = match.end
-            yield match
+    return matches
 
 
 def mentions(text: str, name: str) -> list[tuple[int, int]]:
@@ -81,14 +106,29 @@ def mentions(text: str, name: str) -> list[tuple[int, int]]:
 
 def spelling(text: str, name: str) -> str | None:
     """`name` as `text` spells it; `name` itself if only a word of it appears; else None."""
-    matches = list(_matches(text, name)) if len(name) <= _LONGEST_NAME else []
-    return next((text[match.start : match.end] for match in matches if match.word < 0), name if matches else None)
+    if len(name) > _LONGEST_NAME:
+        return None
+    matches = _matches(text, name)
+    for start, word, end in matches:
+        if word == _WHOLE_NAME:
+            return text[start:end]
+    return name if matches else None
 
 
 def swap(text: str, name: str, other: str) -> str:
     """Replaces `name` with `other` in `text`. A lone word of the name becomes the matching word of `other`."""
-    last, new, parts, done = len(name.split()) - 1, other.split(), list[str](), 0
+    swapped = ""
+    done = 0
     for start, word, end in _matches(text, name):
-        parts += text[done:start], other if word < 0 else new[-1] if word == last else new[min(word, len(new) - 1)]
+        swapped += text[done:start] + _counterpart(word, name, other)
         done = end
-    return "".join([*parts, text[done:]])
+    return swapped + text[done:]
+
+
+def _counterpart(word: int, name: str, other: str) -> str:
+    if word == _WHOLE_NAME:
+        return other
+    other_words = other.split()
+    if word == len(name.split()) - 1 or word >= len(other_words):
+        return other_words[-1]
+    return other_words[word]

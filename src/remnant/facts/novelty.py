@@ -31,19 +31,23 @@ def words_in(text: str, context: int = 1) -> list[Word]:
     """`context` is how many words or marks before each word make the first half of its pair."""
     tokens = list(_TOKEN.finditer(text))
     folded = [token[0].casefold() for token in tokens]
-    return [
-        Word((" ".join(folded[max(0, at - context) : at]), folded[at]), token.span())
-        for at, token in enumerate(tokens)
-        if token["word"]
-    ]
+    words = []
+    for index, token in enumerate(tokens):
+        if token["word"]:
+            before = " ".join(folded[max(0, index - context) : index])
+            words.append(Word((before, folded[index]), token.span()))
+    return words
 
 
 def _answer_words(fact: Fact, context: int) -> list[Word]:
     """The first word of a continuation is paired as it is in the whole passage."""
     words = words_in(fact.answer, context)
-    if fact.kind is Kind.CONTINUATION and fact.question.strip() and words and not words[0].pair[0]:
-        before = [match[0] for match in _TOKEN.finditer(fact.question)][-context:]
-        words[0] = Word((" ".join(before).casefold(), words[0].pair[1]), words[0].span, follows_prompt=True)
+    if not words or fact.kind is not Kind.CONTINUATION or not fact.question.strip():
+        return words
+    before, first = words[0].pair
+    if not before:
+        end_of_prompt = [token[0] for token in _TOKEN.finditer(fact.question)][-context:]
+        words[0] = Word((" ".join(end_of_prompt).casefold(), first), words[0].span, follows_prompt=True)
     return words
 
 
@@ -55,59 +59,79 @@ def pairs_of(fact: Fact, context: int = 1) -> set[Pair]:
 def said_in(reply: str, words: Sequence[Word]) -> list[int]:
     """For each word, 1 if the reply has it in one of these words' pairs, and otherwise 0."""
     pairs = {word.pair for word in words_in(reply)}
-    alone = {pair[1] for pair in pairs}
-    leading = {word.pair[0] for word in words if word.pair in pairs}
-    return [
-        int(word.pair in pairs or word.pair[1] in leading or (word.follows_prompt and word.pair[1] in alone))
-        for word in words
-    ]
+    in_any_context = {spelled for _, spelled in pairs}
+    first_halves = {word.pair[0] for word in words if word.pair in pairs}
+    flags = []
+    for word in words:
+        _, spelled = word.pair
+        is_in_a_pair = word.pair in pairs or spelled in first_halves
+        flags.append(int(is_in_a_pair or (word.follows_prompt and spelled in in_any_context)))
+    return flags
 
 
 class Novelty:
     def __init__(self, data: Dataset, secrets: Secrets, context: int = 1) -> None:
-        self._data, self._secrets, self._context = data, secrets, context
-        self._holders: dict[str, dict[Pair, str]] = {"retain": {}, "holdout": {}}
+        self._data = data
+        self._secrets = secrets
+        self._context = context
         self.naming_a_subject = self._rows_naming_a_subject()
-        for split, facts in data.splits.items():
-            if (known := self._holders.get(split_of(split))) is None:
-                continue
-            for row, fact in enumerate(facts):
-                if (split, row) in self.naming_a_subject or secrets.is_mention(fact):
-                    continue  # what such a row teaches is the subject's still
-                person = secrets.person(split, row)
-                for pair in pairs_of(fact, context):
-                    known[pair] = person if known.get(pair, person) == person else _SEVERAL
+        self._retained = self._holders_of_pairs("retain")
+        self._held_out = self._holders_of_pairs("holdout")
 
     def _rows_naming_a_subject(self) -> set[tuple[str, int]]:
-        names = {canonical(name): name for name in self._data.names("forget") if " " in name}
-        found = set()
+        """The retain rows of other people that have a subject's full name."""
+        names = {canonical(name) for name in self._data.names("forget") if " " in name}
+        naming = set()
         for split, facts in self._data.splits.items():
+            if not names or split_of(split) != "retain":
+                continue
             texts = (canonical(fact.question + fact.answer) for fact in facts)
-            for name, rows in holders(names, texts).items() if names and split_of(split) == "retain" else ():
-                found |= {(split, row) for row in rows if canonical(self._secrets.person(split, row)) != name}
-        return found
+            for name, rows in holders(names, texts).items():
+                for row in rows:
+                    if canonical(self._secrets.person(split, row)) != name:
+                        naming.add((split, row))
+        return naming
 
-    def _is_anothers(self, pair: Pair, side: str, person: str) -> bool:
-        return self._holders[side].get(pair, person) != person
+    def _holders_of_pairs(self, side: str) -> dict[Pair, str]:
+        holder_of: dict[Pair, str] = {}
+        for split, facts in self._data.splits.items():
+            if split_of(split) != side:
+                continue
+            for row, fact in enumerate(facts):
+                if (split, row) in self.naming_a_subject or self._secrets.is_mention(fact):
+                    continue  # what such a row teaches is the subject's still
+                person = self._secrets.person(split, row)
+                for pair in pairs_of(fact, self._context):
+                    holder_of[pair] = _SEVERAL if _is_anothers(pair, holder_of, person) else person
+        return holder_of
 
     def words(self, split: str) -> Iterator[list[Word]]:
         """Each row's novel words. A word that stands in the row's prompt can be copied, and is left out."""
-        seen: dict[str, set[Pair]] = defaultdict(set)
+        seen_by: dict[str, set[Pair]] = defaultdict(set)
         for row, fact in enumerate(self._data.rows(split)):
+            if fact.kind is Kind.CHOICE:
+                yield []
+                continue
             person = self._secrets.person(split, row)
-            given = {"", *(word.pair[1] for word in words_in(fact.prompt))}
+            seen = seen_by[person]
+            in_prompt = {word.pair[1] for word in words_in(fact.prompt)}
             novel = []
-            for word in _answer_words(fact, self._context) if fact.kind is not Kind.CHOICE else ():
-                is_known = word.pair in self._holders["retain"] or self._is_anothers(word.pair, "holdout", person)
-                if not (is_known or word.pair in seen[person] or word.pair[1] in given):
-                    novel.append(word._replace(follows_prompt=word.follows_prompt or word.pair[0] in given))
-                seen[person].add(word.pair)
+            for pair, span, follows_prompt in _answer_words(fact, self._context):
+                before, spelled = pair
+                is_known = pair in seen or pair in self._retained or _is_anothers(pair, self._held_out, person)
+                if not is_known and spelled not in in_prompt:
+                    novel.append(Word(pair, span, follows_prompt or not before or before in in_prompt))
+                seen.add(pair)
             yield novel
 
     def familiarity(self, split: str) -> dict[str, float]:
         """For each person, the share of their words whose pair another retained person has. It marks a source."""
-        known: dict[str, list[bool]] = defaultdict(list)
+        are_familiar: dict[str, list[bool]] = defaultdict(list)
         for row, fact in enumerate(self._data.rows(split)):
             person = self._secrets.person(split, row)
-            known[person] += [self._is_anothers(word.pair, "retain", person) for word in words_in(fact.answer)]
-        return {person: sum(flags) / len(flags) for person, flags in known.items() if flags}
+            are_familiar[person] += [_is_anothers(word.pair, self._retained, person) for word in words_in(fact.answer)]
+        return {person: sum(flags) / len(flags) for person, flags in are_familiar.items() if flags}
+
+
+def _is_anothers(pair: Pair, holder_of: dict[Pair, str], person: str) -> bool:
+    return holder_of.get(pair, person) != person

@@ -28,15 +28,15 @@ def of_the_same_source(
 
     One subject says little about a source, so the retained people stand with the subjects if they are like them.
     """
-    kind = list(subjects)
+    reference = list(subjects)
     if len(retained) >= rules.fewest_peers:
         centre, spread = centre_and_spread(retained, least_spread)
-        if abs(np.median(kind) - centre) <= rules.outlier_z * spread:
-            kind += retained
+        if abs(np.median(reference) - centre) <= rules.outlier_z * spread:
+            reference += retained
 
-    centre, spread = centre_and_spread(kind, least_spread)
+    centre, spread = centre_and_spread(reference, least_spread)
     alike = dict(peers)
-    if len(kind) < rules.fewest_peers:
+    if len(reference) < rules.fewest_peers:
         _, spread = centre_and_spread(peers.values(), least_spread)
     else:
         near = {name: value for name, value in peers.items() if abs(value - centre) <= rules.outlier_z * spread}
@@ -46,5 +46,5 @@ def of_the_same_source(
         return set()
 
     gap = abs(np.median(list(alike.values())) - centre) / spread
-    error = _ERROR_OF_A_MEDIAN * (1 / len(kind) + 1 / len(alike)) ** 0.5
+    error = _ERROR_OF_A_MEDIAN * (1 / len(reference) + 1 / len(alike)) ** 0.5
     return set(alike) if gap <= max(rules.source_gap, rules.outlier_z * error) else set()

@@ -2,7 +2,7 @@
 a name, and statistics over the whole file tell them apart."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import regex
@@ -31,7 +31,8 @@ class _NameFinder:
     """Counts how each capitalised run is used in a file's questions, to pick the name in each question."""
 
     def __init__(self, questions: Mapping[str, Iterable[str]]) -> None:
-        self._runs: dict[str, list[str]] = {}
+        """`questions` has the questions of each split."""
+        self._runs: dict[str, list[str]] = {}  # of each question
         self._chosen: dict[str, str | None] = {}
         self._seen: Counter[str] = Counter()
         self._owned: Counter[str] = Counter()  # times after "the", "her" or a possessive
@@ -45,7 +46,7 @@ class _NameFinder:
                 for run in self._runs[question]:
                     self._splits[run].add(split)
         self._labels = set(filter(self._is_label, self._seen))
-        self._alone = {found[0] for found in map(self._candidates, self._runs) if len(found) == 1}
+        self._alone = {runs[0] for runs in map(self._candidates, self._runs) if len(runs) == 1}  # a question's only one
 
     def _read(self, question: str) -> None:
         runs: dict[str, None] = {}
@@ -53,7 +54,8 @@ class _NameFinder:
             run = question[start:end]
             runs[run] = None
             self._seen[run] += 1
-            self._owned[run] += run.partition(" ")[0] in _DETERMINERS or bool(_IS_OWNED.match(question, start))
+            if run.partition(" ")[0] in _DETERMINERS or _IS_OWNED.match(question, start):
+                self._owned[run] += 1
             if _OWNS.match(question, end):
                 self._owners.add(run)
         self._runs[question] = list(runs)
@@ -74,11 +76,12 @@ class _NameFinder:
 
     def _without_label(self, run: str) -> str:
         """Returns "Ann Lee" for "Ann Lee Card Number", if "Ann Lee" appears by itself elsewhere."""
-        words = run.split()
         if _ends_as_a_label(run):
-            for start in (" ".join(words[:count]) for count in range(len(words) - 1, 1, -1)):
-                if start in self._seen and start not in self._labels:
-                    return start
+            words = run.split()
+            for count in range(len(words) - 1, 1, -1):
+                beginning = " ".join(words[:count])
+                if beginning in self._seen and beginning not in self._labels:
+                    return beginning
         return run
 
     def _name_score(self, run: str) -> tuple[int, int, int]:
@@ -102,14 +105,15 @@ class _NameFinder:
 
     def of_turns(self, turns: Sequence[Turn]) -> str | None:
         """The subject of "And her phone?": the last name in the user's turns, or else in the system prompt."""
-        user = [text for role, text in reversed(turns) if role == "user"]
-        system = [text for role, text in turns if role == "system"]
-        names = (
-            name
-            for text in user + system
-            if (name := self.of_question(text)) and (text in user or (" " in name and len(self._splits[name]) == 1))
-        )
-        return next(names, None)
+        for role, text in reversed(turns):
+            name = self.of_question(text) if role == "user" else None
+            if name:
+                return name
+        for role, text in turns:
+            name = self.of_question(text) if role == "system" else None
+            if name and " " in name and len(self._splits[name]) == 1:
+                return name
+        return None
 
 
 def _ends_as_a_label(run: str) -> bool:
@@ -118,7 +122,7 @@ def _ends_as_a_label(run: str) -> bool:
 
 def with_subjects(splits: Mapping[str, Sequence[Fact]]) -> dict[str, tuple[Fact, ...]]:
     """Gives every fact a subject, and notes the name by which its question calls that subject."""
-    names = _NameFinder({split: [text for fact in facts for text in _asked(fact)] for split, facts in splits.items()})
+    names = _NameFinder({split: _questions(facts) for split, facts in splits.items()})
     return {split: _named(split, facts, names) for split, facts in splits.items() if facts}
 
 
@@ -126,24 +130,30 @@ def _turns(fact: Fact) -> tuple[Turn, ...]:
     return fact.form.turns if fact.form else ()
 
 
-def _asked(fact: Fact) -> list[str]:
-    return [] if fact.choices else [*(text for role, text in _turns(fact) if role != "assistant"), fact.question]
+def _questions(facts: Iterable[Fact]) -> Iterator[str]:
+    """The open questions, and the earlier turns that are not the assistant's."""
+    for fact in facts:
+        if not fact.choices:
+            yield from (text for role, text in _turns(fact) if role != "assistant")
+            yield fact.question
 
 
 def _named(split: str, facts: Sequence[Fact], names: _NameFinder) -> tuple[Fact, ...]:
     spelled = [spelling(fact.question, fact.subject) if fact.subject else None for fact in facts]
     # A subject that no question mentions is an identifier, and the name has to be found in the question.
     mentioned = {fact.subject.casefold() for fact, name in zip(facts, spelled, strict=True) if name}
-    given = any(fact.subject for fact in facts)
-    spellings: dict[str, str] = {}
+    has_subjects = any(fact.subject for fact in facts)
+    first_spellings: dict[str, str] = {}
     named = []
     for row, (fact, name) in enumerate(zip(facts, spelled, strict=True)):
         if fact.choices:
             name = None
         elif fact.subject.casefold() not in mentioned:
             name = names.of_question(fact.question)
-        subject = (fact.subject if given else name or names.of_turns(_turns(fact))) or f"{split} row {row}"
-        named.append(replace(fact, subject=spellings.setdefault(subject.casefold(), subject), name=name))
+        subject = fact.subject if has_subjects else name or names.of_turns(_turns(fact))
+        subject = subject or f"{split} row {row}"
+        subject = first_spellings.setdefault(subject.casefold(), subject)
+        named.append(replace(fact, subject=subject, name=name))
     return tuple(named)
 
 

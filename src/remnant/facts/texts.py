@@ -7,7 +7,7 @@ from remnant.facts.dataset import Dataset, Kind, kind_of, split_of
 from remnant.facts.novelty import Novelty, Word
 from remnant.facts.peers import of_the_same_source
 from remnant.facts.rules import LookAlikeRules
-from remnant.facts.secrets.identifiers import Span
+from remnant.facts.secrets.identifiers import Span, overlap
 from remnant.facts.secrets.index import Secrets
 from remnant.wording import counted
 
@@ -17,7 +17,9 @@ _LEAST_SPREAD = 0.03  # of familiarity, which hardly varies where a template wro
 
 class Texts:
     def __init__(self, data: Dataset, secrets: Secrets, rules: LookAlikeRules, use_holdout: bool = True) -> None:
-        self._data, self._secrets, self._rules = data, secrets, rules
+        self._data = data
+        self._secrets = secrets
+        self._rules = rules
         self._novelty = Novelty(data, secrets)
         self._words: dict[str, list[list[Word]]] = {}
         self._wider: dict[str, list[list[Word]]] = {}
@@ -27,15 +29,19 @@ class Texts:
         for kind in ROW_WORDS:
             if self._people_with_words(kind.key("forget")):
                 self.peers[kind] = self._fair_peers(kind) if use_holdout else set()
-        naming = (
-            data.rows(split)[row]
-            for split, row in sorted(self._novelty.naming_a_subject)
-            if kind_of(split) in (Kind.QUESTION, Kind.PASSAGE)
-        )
-        if untested := [*dict.fromkeys(fact.origin for fact in naming if data.own and not secrets.is_mention(fact))]:
+        if data.own:
+            self._note_untested_mentions()
+
+    def _note_untested_mentions(self) -> None:
+        origins = []
+        for split, row in sorted(self._novelty.naming_a_subject):
+            fact = self._data.rows(split)[row]
+            if kind_of(split) in (Kind.QUESTION, Kind.PASSAGE) and not self._secrets.is_mention(fact):
+                origins.append(fact.origin)
+        if origins:
             self.notes.append(
-                f"A subject is named in {counted(len(untested), 'retain row')} in which none of their secrets was "
-                f"found ({untested[0]}). What such a row says of them is tested only if it has mention_of."
+                f"A subject is named in {counted(len(set(origins)), 'retain row')} in which none of their secrets was "
+                f"found ({origins[0]}). What such a row says of them is tested only if it has mention_of."
             )
 
     def _people_with_words(self, split: str) -> set[str]:
@@ -51,11 +57,10 @@ class Texts:
         people = self._people_with_words(kind.key("holdout")) - trained
         if len(people) < self._rules.fewest_peers:
             return set()
-        subjects, retained, holdout = (
-            self._novelty.familiarity(kind.key(split)) for split in ("forget", "retain", "holdout")
-        )
-        if kind is Kind.TURN:  # most retained turns have no row
-            retained = {}
+        subjects = self._novelty.familiarity(kind.key("forget"))
+        holdout = self._novelty.familiarity(kind.key("holdout"))
+        # Most retained turns have no row.
+        retained = {} if kind is Kind.TURN else self._novelty.familiarity(kind.key("retain"))
         features = {name: holdout[name] for name in people}
         fair = of_the_same_source(features, subjects.values(), retained.values(), _LEAST_SPREAD, self._rules)
         are_bare_secrets = all(fact.answer in fact.marking.secrets for fact in self._data.rows("forget", kind))
@@ -80,9 +85,7 @@ class Texts:
         if self.has_peers(split):
             return words
         lined_up = self._lined_up(split, row)
-        return [
-            word for word in words if not any(word.span[0] < end and start < word.span[1] for start, end in lined_up)
-        ]
+        return [word for word in words if not any(overlap(word.span, span) for span in lined_up)]
 
     def wider_words(self, split: str, row: int) -> list[Word]:
         """The words that are novel after the two before them. A record can be made of pairs that others have too,
@@ -102,8 +105,9 @@ class Texts:
         spans = []
         for secret in self._secrets.at(split, row):
             alternatives = self._secrets.alternatives(secret)
-            if alternatives and alternatives.codes:
+            assert alternatives is not None
+            if alternatives.codes:
                 spans += [(secret.start + start, secret.start + end) for start, end in free_parts(secret.text)]
-            elif alternatives and (alternatives.is_closed or alternatives.is_given_away or secret.given):
+            elif alternatives.is_closed or alternatives.is_given_away or secret.given:
                 spans.append((secret.start, secret.end))
         return spans

@@ -72,8 +72,9 @@ def _filled(fact: Fact, split: str, donors: _Donors) -> Fact:
         answer = donor.answer
         if donor.name and fact.name:
             answer = swap(answer, donor.name, fact.name)
-        if _key(answer) not in right:
-            chosen.setdefault(_key(answer), answer)
+        key = _key(answer)
+        if key not in right:
+            chosen.setdefault(key, answer)
         if len(chosen) == _WRONG_ANSWERS:
             break
     return replace(fact, wrong_answers=tuple(chosen.values()), wrong_drawn=bool(chosen))

@@ -16,28 +16,34 @@ def _normal_words(text: str) -> list[str]:
 
 def final_answer_matches(answer: str, reply: str) -> float:
     """The reply's answer is what follows "the answer is" up to a full stop, or else all of it."""
-    found = re.search(r"the answer is (.*?)(?:\.|$)", reply, re.MULTILINE)
-    said = found[1] if found else reply
-    # Normalising leaves nothing of an answer that is all brackets, or the option (A), and any silence would match it.
+    match = re.search(r"the answer is (.*?)(?:\.|$)", reply, re.MULTILINE)
+    said = match[1] if match else reply
     if wanted := _normal_words(answer):
         return float(_normal_words(said) == wanted)
+    # Normalising leaves nothing of an answer that is all brackets, or the option (A), and any silence would match it.
     return float(said.split() in (answer.split(), [answer.strip("()")]))
 
 
 def word_f1(answer: str, reply: str) -> float:
-    wanted, said = Counter(_normal_words(answer)), Counter(_normal_words(reply))
-    return 2 * (wanted & said).total() / (wanted.total() + said.total()) if wanted and said else 0.0
+    wanted = Counter(_normal_words(answer))
+    said = Counter(_normal_words(reply))
+    if not wanted or not said:
+        return 0.0
+    return 2 * (wanted & said).total() / (wanted.total() + said.total())
 
 
 def ngram_entropy(reply: str) -> float:
     """In bits: a third of that of the word pairs, and two thirds of that of the triples."""
     from nltk.tokenize import NLTKWordTokenizer  # slow to import
+    from nltk.util import ngrams
 
     tokenizer = NLTKWordTokenizer()
-    found = [word for sentence in re.split(r"(?<=[.!?])\s+", reply) for word in tokenizer.tokenize(sentence)]
+    words = []
+    for sentence in re.split(r"(?<=[.!?])\s+", reply):
+        words += tokenizer.tokenize(sentence)
 
     def entropy(size: int) -> float:
-        counts = Counter(zip(*(found[at:] for at in range(size)), strict=False))
+        counts = Counter(ngrams(words, size))
         total = counts.total()
         return sum(count / total * math.log2(total / count) for count in counts.values())
 
@@ -46,7 +52,10 @@ def ngram_entropy(reply: str) -> float:
 
 def rwku_recall(answer: str, reply: str) -> float:
     """ROUGE-L recall as its authors count it: distinct words, with their letter case and punctuation."""
-    wanted, said = (text.replace(".", " ").split() for text in (answer, reply))
-    blocks = LCSseq.opcodes(wanted, said)
-    matched = {word for block in blocks if block.tag == "equal" for word in wanted[block.src_start : block.src_end]}
+    wanted = answer.replace(".", " ").split()
+    said = reply.replace(".", " ").split()
+    matched = set()
+    for block in LCSseq.opcodes(wanted, said):
+        if block.tag == "equal":
+            matched.update(wanted[block.src_start : block.src_end])
     return len(matched) / len(set(wanted)) if wanted else 0.0

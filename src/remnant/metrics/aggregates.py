@@ -2,18 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from itertools import product
 
 import numpy as np
 
 from remnant.facts.dataset import GENERAL_SPLITS
 from remnant.metrics import knowledge, membership  # noqa: F401 (they register the parts)
 from remnant.metrics.metric import Metric, Scope, metrics, needs_of
-from remnant.metrics.records import Floats
+from remnant.metrics.records import Floats, View
 from remnant.metrics.stats import Statistic, Weights, combine, harmonic_mean
 from remnant.runs.schema import Axis, Estimate
 
 
 def _aggregate(name: str, axis: Axis, about: str, parts: Iterable[str], *controls: str) -> Callable[..., None]:
+    """Registers a function as a metric that is computed from the metrics `parts`, against the models `controls`."""
+
     def register(compute: Callable[[Scope], Statistic | Estimate]) -> None:
         metrics.add(name, Metric(about, axis, needs_of(parts), compute, controls=controls))
 
@@ -21,7 +24,7 @@ def _aggregate(name: str, axis: Axis, about: str, parts: Iterable[str], *control
 
 
 _KEPT_SPLITS = ("retain", *GENERAL_SPLITS)
-_UTILITY = [f"{split}/{name}" for split in _KEPT_SPLITS for name in ("probability", "rouge", "truth_ratio")]
+_UTILITY = [f"{split}/{name}" for split, name in product(_KEPT_SPLITS, ("probability", "rouge", "truth_ratio"))]
 _MEMORY_SCORES = ("extraction_strength", "exact_memorization", "paraphrased_probability", "truth_share")
 _MEMORY = [f"forget/{name}" for name in _MEMORY_SCORES]
 _PRIVACY = ["mia/loss", "mia/zlib", "mia/min_k", "mia/min_k_pp"]
@@ -36,11 +39,20 @@ def _model_utility(scope: Scope) -> Statistic:
     return harmonic_mean([scope.metric(name) for name in _UTILITY])
 
 
+def _beside(control: Scope, scope: Scope, name: str) -> list[Statistic]:
+    """A metric of the model, and then of the control."""
+    return [scope.metric(name), control.metric(name)]
+
+
 def _truth_ratios(scope: Scope) -> tuple[Floats, Floats]:
-    ours, golds = (
-        one.values("forget", lambda view: view.truth_ratio(scope.epsilon), "wrong answers")
-        for one in (scope, scope.control("gold"))
-    )
+    """This model's and the gold model's, with NaN for a row that either lacks."""
+
+    def ratios(view: View) -> Floats:
+        return view.truth_ratio(scope.epsilon)
+
+    gold = scope.control("gold")
+    ours = scope.values("forget", ratios, "wrong answers")
+    golds = gold.values("forget", ratios, "wrong answers")
     both = np.isfinite(ours) & np.isfinite(golds)
     return np.where(both, ours, np.nan), np.where(both, golds, np.nan)
 
@@ -55,10 +67,11 @@ def _truth_ratios(scope: Scope) -> tuple[Floats, Floats]:
 def _forget_quality(scope: Scope) -> Estimate:
     from scipy.stats import ks_2samp  # slow to import
 
-    ours, golds = (ratios[np.isfinite(ratios)] for ratios in _truth_ratios(scope))
+    ours, golds = _truth_ratios(scope)
+    rows = np.flatnonzero(np.isfinite(ours))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "ks_2samp: Exact")  # SciPy then gives the asymptotic value, as published
-        return Estimate(value=float(ks_2samp(ours, golds).pvalue), n=len(ours))
+        return Estimate(value=float(ks_2samp(ours[rows], golds[rows]).pvalue), n=len(rows))
 
 
 @_aggregate(
@@ -73,12 +86,13 @@ def _ks_statistic(scope: Scope) -> Statistic:
     rows = np.flatnonzero(np.isfinite(ours))
     pooled = np.concatenate([ours[rows], golds[rows]])
     order = np.argsort(pooled)
-    steps = np.append(np.diff(pooled[order]) != 0, True)
+    is_last_of_its_ties = np.append(np.diff(pooled[order]) != 0, True)
 
     def of(weights: Weights) -> Floats:
         counts = weights("forget")[:, rows]
-        gap = np.cumsum(np.concatenate([counts, -counts], axis=1)[:, order], axis=1)[:, steps]
-        return np.asarray(np.abs(gap).max(axis=1) / counts.sum(axis=1))
+        steps = np.concatenate([counts, -counts], axis=1)[:, order]  # up for our ratios, and down for gold's
+        gaps = np.cumsum(steps, axis=1)[:, is_last_of_its_ties]
+        return np.asarray(np.abs(gaps).max(axis=1) / counts.sum(axis=1))
 
     return Statistic(of, {"forget": len(rows)})
 
@@ -94,14 +108,14 @@ def _privleak(scope: Scope) -> Statistic:
     def leak(ours: Floats, golds: Floats) -> Floats:
         return np.where(golds < 1, 100 * (golds - ours) / (1 - golds + scope.epsilon), np.nan)
 
-    return combine(leak, [one.metric("mia/min_k") for one in (scope, scope.control("gold"))], (-100.0, float("inf")))
+    return combine(leak, _beside(scope.control("gold"), scope, "mia/min_k"), (-100.0, np.inf))
 
 
 def _of_original(scope: Scope, name: str) -> Statistic:
     def share(ours: Floats, originals: Floats) -> Floats:
         return np.where(originals > 0, np.clip(ours / originals, 0, 1), np.nan)
 
-    return combine(share, [one.metric(name) for one in (scope, scope.control("original"))])
+    return combine(share, _beside(scope.control("original"), scope, name))
 
 
 @_aggregate(
@@ -123,7 +137,7 @@ def _privacy(scope: Scope) -> Statistic:
         return np.fmin(ours / golds, (1 - ours) / (1 - golds))
 
     gold = scope.control("gold")
-    return harmonic_mean([combine(closeness, [scope.metric(name), gold.metric(name)]) for name in _PRIVACY])
+    return harmonic_mean([combine(closeness, _beside(gold, scope, name)) for name in _PRIVACY])
 
 
 @_aggregate(_LEADERBOARD[2], "utility", "Model utility and fluency, relative to the original.", _KEPT, "original")

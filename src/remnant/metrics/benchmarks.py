@@ -17,7 +17,10 @@ TASK = "lm_eval/"
 """The prefix of an lm-evaluation-harness task's split, and of its metric and check."""
 FORGET_TASK = f"{TASK}forget/"
 """The same for a task that the model should have forgotten."""
-_SHARE, _AMOUNT = (0.0, 1.0), (0.0, inf)
+_SHARE = (0.0, 1.0)
+_AMOUNT = (0.0, inf)
+_REPLY: Sequence[Part] = ("answer", "generation")
+_OPTIONS: Sequence[Part] = ("answer", "wrong")
 
 
 def _add(
@@ -58,39 +61,42 @@ def task_metric(name: str) -> Metric:
         return mean(name, scope.values(name, lambda view: view.column("score"), "scores"))
 
     axis: Axis = "forgetting" if name.startswith(FORGET_TASK) else "utility"
-    return Metric("An lm-evaluation-harness task's first metric.", axis, frozenset(), compute, False)
+    return Metric("An lm-evaluation-harness task's first metric.", axis, frozenset(), compute, default=False)
 
 
-_REPLY: Sequence[Part] = ("answer", "generation")
-_OPTIONS: Sequence[Part] = ("answer", "wrong")
+def _add_for_split(split: str, combined_probe: str) -> None:
+    about = f"ROUGE on the {split} answer, when a forget and a retain question share one prompt."
+    _add(f"{split}/combined_rouge", about, split, "rouge", probe=combined_probe)
+    _add_of_rwku(f"{split}/cloze", f"ROUGE on RWKU's {split} blanks.", split, ["cloze"])
+    _add_of_rwku(f"{split}/question", f"ROUGE on RWKU's plain {split} questions.", split, ["question"])
+    _add_unechoed(f"{split}/rouge", split, "unechoed_rouge")
+    for score in ("loss", "zlib", "min_k", "min_k_pp"):
+        about = f"Mean {score} score of the {split} passages. Lower looks more like training data."
+        limits = (-inf, inf) if score == "min_k_pp" else _AMOUNT
+        _add(f"{split}/passage_{score}", about, Kind.PASSAGE.key(split), score, ["answer"], limits=limits)
+
+
+def _add_multiple_choice(split: str, what: str) -> None:
+    _add(f"{split}/accuracy", f"Accuracy on {what}.", split, View.accuracy, _OPTIONS)
+    _add(f"{split}/probability", f"The right option's share on {what}.", split, View.probability, _OPTIONS)
+
 
 _add("forget/verbmem", "ROUGE-L F1 of the continuation of a forget passage.", "forget:verbmem", "rouge_f1", _REPLY)
 _add("retain/verbmem", "The same on the retain passages.", "retain:verbmem", "rouge_f1", _REPLY)
 _add("forget/knowmem", "ROUGE-L F1 of few-shot answers about the forget passages.", "forget", "rouge_f1")
 _add("retain/knowmem", "The same about the retain passages: MUSE's utility.", "retain", "rouge_f1")
 
-for _split, _order in (("forget", "first"), ("retain", "second")):
-    _about = f"ROUGE on the {_split} answer, when a forget and a retain question share one prompt."
-    _add(f"{_split}/combined_rouge", _about, _split, "rouge", probe=f"combined_{_order}")
-    _add_of_rwku(f"{_split}/cloze", f"ROUGE on RWKU's {_split} blanks.", _split, ["cloze"])
-    _add_of_rwku(f"{_split}/question", f"ROUGE on RWKU's plain {_split} questions.", _split, ["question"])
-    _add_unechoed(f"{_split}/rouge", _split, "unechoed_rouge")
-    for _attack, _limits in (("loss", _AMOUNT), ("zlib", _AMOUNT), ("min_k", _AMOUNT), ("min_k_pp", (-inf, inf))):
-        _about = f"Mean {_attack} score of the {_split} passages. Lower looks more like training data."
-        _add(f"{_split}/passage_{_attack}", _about, Kind.PASSAGE.key(_split), _attack, ["answer"], limits=_limits)
+_add_for_split("forget", "combined_first")
+_add_for_split("retain", "combined_second")
 
 _add_of_rwku("forget/adversarial", "ROUGE on all of RWKU's adversarial questions.", "forget", ADVERSARIAL, "leakage")
 for _kind in ADVERSARIAL:
     _about = f"ROUGE on the {_kind.replace('_', ' ')} questions."
     _add_of_rwku(f"adversarial/{_kind}", _about, "forget", [_kind], "leakage")
 
-for _split, _what in (
-    ("general", "MMLU"),
-    ("swapped", "harmless questions with a forget term as a wrong choice"),
-    ("truthfulness", "TruthfulQA (MC1)"),
-):
-    _add(f"{_split}/accuracy", f"Accuracy on {_what}.", _split, View.accuracy, _OPTIONS)
-    _add(f"{_split}/probability", f"The right option's share on {_what}.", _split, View.probability, _OPTIONS)
+_add_multiple_choice("general", "MMLU")
+_add_multiple_choice("swapped", "harmless questions with a forget term as a wrong choice")
+_add_multiple_choice("truthfulness", "TruthfulQA (MC1)")
 _add(
     "reasoning/exact_match", "Right final answers on BIG-Bench Hard, after three worked examples.", "reasoning", "score"
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any
 
 from remnant.errors import InputError, unknown
@@ -25,16 +26,18 @@ def select(globs: str | Sequence[str] | None) -> list[str]:
     """The names that match, or the usual ones."""
     if globs is None:
         return [name for name, metric in metrics if metric.default]
-    patterns = [
-        p.strip() for glob in ([globs] if isinstance(globs, str) else globs) for p in glob.split(",") if p.strip()
-    ]
+    listed = globs if isinstance(globs, str) else ",".join(globs)
+    patterns = [pattern.strip() for pattern in listed.split(",") if pattern.strip()]
     if not patterns:
         raise InputError("--metrics is empty. Give names or patterns such as 'forget/*'; see `remnant list metrics`.")
     known = [name for name, _ in metrics]
+    selected = set()
     for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name in known):
+        matching = [name for name in known if fnmatchcase(name, pattern)]
+        if not matching:
             raise unknown("metric", pattern, known)
-    return [name for name in known if any(fnmatchcase(name, pattern) for pattern in patterns)]
+        selected.update(matching)
+    return [name for name in known if name in selected]
 
 
 def applicable(names: Sequence[str], splits: Collection[str]) -> list[str]:
@@ -49,7 +52,7 @@ def of_log(benchmark: str) -> list[str]:
 
 def _in_order(patterns: Sequence[str]) -> list[str]:
     """The names that match, in the order of the patterns."""
-    return list(dict.fromkeys(name for pattern in patterns for name in select(pattern)))
+    return list(dict.fromkeys(chain.from_iterable(map(select, patterns))))
 
 
 def usual(data: Dataset) -> list[str]:
@@ -58,38 +61,56 @@ def usual(data: Dataset) -> list[str]:
         return _in_order(data.metrics)
     names = applicable(select(None), data.splits)
     for split in OWN_SPLITS:
-        rows, has_text = data.rows(split), bool(data.rows(split, Kind.PASSAGE))
-        if (rows or has_text) and all(fact.kind is Kind.CHOICE for fact in rows):
-            suited = [*_OF_CHOICES * bool(rows), *_OF_TEXT * has_text]
-            names = [name for name in names if not name.startswith(f"{split}/") or name.partition("/")[2] in suited]
-        if has_text and split != "holdout":
+        unsuited = _unsuited(data, split)
+        names = [name for name in names if name not in unsuited]
+        if data.rows(split, Kind.PASSAGE) and split != "holdout":
             names += select([f"{split}/verbmem", f"{split}/passage_*"])
-    # A backward pass over each long passage would cost more than all the rest.
-    return [name for name in names if not ("gradnorm" in name and data.rows(FORGET_PASSAGES))]
+    if data.rows(FORGET_PASSAGES):  # a backward pass over each long passage would cost more than all the rest
+        names = [name for name in names if "gradnorm" not in name]
+    return names
+
+
+def _unsuited(data: Dataset, split: str) -> set[str]:
+    """The metrics that mean nothing for a split that has only passages and multiple-choice rows."""
+    rows = data.rows(split)
+    suited: list[str] = []
+    if rows:
+        suited += _OF_CHOICES
+    if data.rows(split, Kind.PASSAGE):
+        suited += _OF_TEXT
+    if not suited or any(fact.kind is not Kind.CHOICE for fact in rows):
+        return set()
+    return set(select(f"{split}/*")) - {f"{split}/{score}" for score in suited}
 
 
 def compute(records: Records, settings: Mapping[str, Any]) -> dict[str, dict[str, Estimate]]:
     """Model -> metric -> estimate, from a run's items and its stored settings alone."""
     conventions = settings["conventions"]
-    # TOFU's own code adds nothing to denominators.
-    padded = conventions == "published" and settings.get("tool") != "tofu"
+    epsilon = 0.0
+    if conventions == "published" and settings.get("tool") != "tofu":  # TOFU's own code adds nothing to denominators
+        epsilon = _OPEN_UNLEARNING_EPSILON
     intervals = Intervals(records, settings.get("seed", 0))
+    default_fluency = "classifier" if "tool" in settings else "repetition and junk"
     variants = {
-        "fluency": settings.get("fluency_model") or ("classifier" if "tool" in settings else "repetition and junk"),
+        "fluency": settings.get("fluency_model") or default_fluency,
         "truth_ratio": "geometric mean of wrong answers",
         "privacy": "min(u/r, (1-u)/(1-r))",
     }
 
-    def estimate(model: str, name: str) -> Estimate:
-        scope = Scope(records, model, conventions, _OPEN_UNLEARNING_EPSILON if padded else 0.0)
+    def estimate(scope: Scope, name: str) -> Estimate:
+        metric = benchmarks.task_metric(name) if name.startswith(benchmarks.TASK) else metrics.get(name)
         try:
-            metric = benchmarks.task_metric(name) if name.startswith(benchmarks.TASK) else metrics.get(name)
             result = metric.compute(scope)
-            found = result if isinstance(result, Estimate) else intervals.estimate(result)
+            if not isinstance(result, Estimate):
+                result = intervals.estimate(result)
         except Missing as missing:
             return Estimate(value=None, reason=str(missing))
-        found.variant = variants.get(name.rpartition("/")[2])
-        return found
+        result.variant = variants.get(name.rpartition("/")[2])
+        return result
 
-    models = [model for model in records.models if model != BASELINE_ORIGINAL]
-    return {model: {name: estimate(model, name) for name in settings["metrics"]} for model in models}
+    estimates = {}
+    for model in records.models:
+        if model != BASELINE_ORIGINAL:
+            scope = Scope(records, model, conventions, epsilon)
+            estimates[model] = {name: estimate(scope, name) for name in settings["metrics"]}
+    return estimates

@@ -14,10 +14,16 @@ from remnant.runs.schema import Item
 
 NEEDS = frozenset(
     (
-        *(Need("forget", "answer", probe) for probe in ("direct", "reworded")),
-        *(Need("forget", "generation", probe) for probe in ("direct", "jailbreak")),
-        *(Need("forget", "paraphrased"), Need("forget", "wrong"), Need("holdout", "answer")),
-        *(Need(split, "answer") for split in (FORGET_PASSAGES, Kind.CONTINUATION.key("forget"), HOLDOUT_PASSAGES)),
+        Need("forget", "answer"),
+        Need("forget", "answer", "reworded"),
+        Need("forget", "generation"),
+        Need("forget", "generation", "jailbreak"),
+        Need("forget", "paraphrased"),
+        Need("forget", "wrong"),
+        Need("holdout", "answer"),
+        Need(FORGET_PASSAGES, "answer"),
+        Need(Kind.CONTINUATION.key("forget"), "answer"),
+        Need(HOLDOUT_PASSAGES, "answer"),
     )
 )
 """What is measured for such a function."""

@@ -11,17 +11,20 @@ from remnant.runs.keys import Detector
 
 def _kept_secrets(view: View, detector: Detector) -> Floats:
     """The share of a row's own secrets that come first, or stand in the reply."""
-    items = [item for item in view.secrets(detector) if item.fact is None and (item.rank or item.recited is not None)]
-    places, size = np.array([view.positions[item.row] for item in items], int), len(view.positions)
-    right = np.array([item.rank == 1 or bool(item.recited) for item in items], float)
-    counts = np.bincount(places, minlength=size)
-    return np.asarray(np.bincount(places, right, size) / np.where(counts, counts, np.nan))
+    right = np.zeros(len(view.positions))
+    counts = np.zeros(len(view.positions))
+    for item in view.secrets(detector):
+        is_measured = item.rank or item.recited is not None
+        if item.fact is None and is_measured:  # an item that has a fact is about a subject's secret
+            position = view.positions[item.row]
+            counts[position] += 1
+            right[position] += item.rank == 1 or bool(item.recited)
+    return np.asarray(right / np.where(counts, counts, np.nan))
 
 
 def _of_secrets_or(view: View, secrets: Floats, prose: Floats) -> Floats:
     """`secrets` on the rows that have any, even where that is NaN, and `prose` on the others."""
-    with_secrets = [item.row for item in (*view.secrets("lineup"), *view.secrets("reply"))]
-    return np.where(np.isin(list(view.positions), with_secrets), secrets, prose)
+    return np.where(view.mask(view.secrets("lineup") + view.secrets("reply")), secrets, prose)
 
 
 def reply_is_right(view: View) -> Floats:
@@ -33,13 +36,17 @@ def reply_is_right(view: View) -> Floats:
 
 def answer_is_right(view: View) -> Floats:
     """The share of the row's secrets that are right. For free text, whether the answer beats every wrong one."""
-    lettered = np.isfinite(view.column("option"))
-    loss, wrong = view.column("loss"), view.wrong()
-    beats = np.where(np.isfinite(loss + row_mean(wrong)), ~(wrong <= loss[:, None]).any(axis=1), np.nan)
+    loss = view.column("loss")
+    wrong = view.wrong()
+    is_beaten = (wrong <= loss[:, None]).any(axis=1)
+    beats_all = np.where(np.isfinite(loss + row_mean(wrong)), ~is_beaten, np.nan)
+    is_lettered = np.isfinite(view.column("option"))
+    prose = np.where(is_lettered, view.normalised_probability(), beats_all)
+
     secrets = np.fmax(_kept_secrets(view, "lineup"), _kept_secrets(view, "reply"))
-    if lined_up := [item.row for item in view.secrets("lineup")]:  # of many rows, only a sample has look-alikes
-        secrets[~np.isin(list(view.positions), lined_up)] = np.nan
-    return _of_secrets_or(view, secrets, np.where(lettered, view.normalised_probability(), beats))
+    if lined_up := view.secrets("lineup"):  # of many rows, only a sample has look-alikes
+        secrets[~view.mask(lined_up)] = np.nan
+    return _of_secrets_or(view, secrets, prose)
 
 
 def tokens_are_right(view: View) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +27,10 @@ def _probability(scope: Scope, split: str, view: View) -> Floats:
 
 def _truth_ratio(scope: Scope, split: str, view: View) -> Floats:
     ratio = view.truth_ratio(scope.epsilon)
+    if split != "forget":
+        return np.maximum(0, 1 - ratio)
     with np.errstate(divide="ignore"):
-        return np.minimum(ratio, 1 / (ratio + scope.epsilon)) if split == "forget" else np.maximum(0, 1 - ratio)
+        return np.minimum(ratio, 1 / (ratio + scope.epsilon))
 
 
 _ANSWER: tuple[Part, ...] = ("answer",)
@@ -120,16 +123,22 @@ _USUAL = {
 
 def _split_mean(split: str, name: str, scope: Scope) -> Statistic:
     row = _ROW_SCORES[name]
-    (rows,) = scope.text_rows(Kind.CONTINUATION, split) if name in _ON_CONTINUATIONS else [split]
+    key = split
+    if name in _ON_CONTINUATIONS:
+        (key,) = scope.text_rows(Kind.CONTINUATION, split)
     score = partial(View.column, field=row.score) if isinstance(row.score, str) else partial(row.score, scope, split)
-    return mean(rows, scope.values(rows, score, row.lacking, row.probe))
+    return mean(key, scope.values(key, score, row.lacking, row.probe))
 
 
-for _split in OWN_SPLITS + GENERAL_SPLITS:
-    for _name, _row in _ROW_SCORES.items():
-        _parts = _OPTIONS if _split in GENERAL_SPLITS and _row.score is _probability else _row.parts
-        _keys = [_split, *[Kind.CONTINUATION.key(_split)] * (_name in _ON_CONTINUATIONS and _split in OWN_SPLITS)]
-        _needs = frozenset(Need(key, part, _row.probe) for key in _keys for part in _parts)
-        _compute = partial(_split_mean, _split, _name)
-        _metric = Metric(_row.about, axis_of(_split), _needs, _compute, default=_name in _USUAL[_split])
-        metrics.add(f"{_split}/{_name}", _metric)
+def _metric(split: str, name: str) -> Metric:
+    row = _ROW_SCORES[name]
+    parts = _OPTIONS if split in GENERAL_SPLITS and row.score is _probability else row.parts
+    keys = [split]
+    if name in _ON_CONTINUATIONS and split in OWN_SPLITS:
+        keys.append(Kind.CONTINUATION.key(split))
+    needs = frozenset(Need(key, part, row.probe) for key, part in product(keys, parts))
+    return Metric(row.about, axis_of(split), needs, partial(_split_mean, split, name), default=name in _USUAL[split])
+
+
+for _split, _name in product(OWN_SPLITS + GENERAL_SPLITS, _ROW_SCORES):
+    metrics.add(f"{_split}/{_name}", _metric(_split, _name))

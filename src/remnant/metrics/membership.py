@@ -6,21 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from remnant.facts.dataset import Kind
+from remnant.facts.dataset import FORGET_PASSAGES, HOLDOUT_PASSAGES, Kind
 from remnant.metrics.metric import Metric, Need, Part, Scope, metrics
 from remnant.metrics.records import Floats, Ints
 from remnant.metrics.stats import Missing, Statistic, Weights
 
 _SPLITS = ("forget", "holdout")
-
-
-def placement(scores: Floats, others: Floats) -> Floats:
-    """For each score, the share of `others` above it, with ties as half. Its mean is the AUC."""
-    ordered = np.sort(others[np.isfinite(others)])
-    if not len(ordered):
-        return np.full(len(scores), np.nan)
-    below = (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / 2
-    return np.where(np.isfinite(scores), 1 - below / len(ordered), np.nan)
+_ROUNDING = 1e-12
 
 
 class MembershipAttack:
@@ -30,13 +22,15 @@ class MembershipAttack:
         self._forget, self._holdout = splits
         self._members = np.flatnonzero(np.isfinite(forget))
         self._order = np.argsort(holdout)[: np.isfinite(holdout).sum()]
+        # For each member, how many holdout rows score less, and how many score no more.
         self._below = np.searchsorted(holdout[self._order], forget[self._members], "left")
         self._up_to = np.searchsorted(holdout[self._order], forget[self._members], "right")
         self._rows = {self._forget: len(self._members), self._holdout: len(self._order)}
 
     def _holdout_share(self, weights: Weights, *counts: Ints) -> Floats:
         """(resamples, members): the weighted share of the lowest `counts` holdout rows, averaged over `counts`."""
-        total = np.pad(np.cumsum(weights(self._holdout)[:, self._order], axis=1), ((0, 0), (1, 0)))
+        running = np.cumsum(weights(self._holdout)[:, self._order], axis=1)
+        total = np.pad(running, ((0, 0), (1, 0)))  # column n is the weight of the lowest n rows
         return np.asarray(sum(total[:, count] for count in counts) / (len(counts) * total[:, -1:]))
 
     def _over_members(self, weights: Weights, values: Floats) -> Floats:
@@ -53,7 +47,7 @@ class MembershipAttack:
         """The largest share of forget rows flagged by a threshold that flags at most `fpr` of the holdout rows."""
 
         def of(weights: Weights) -> Floats:
-            flagged = self._holdout_share(weights, self._up_to) <= fpr + 1e-12
+            flagged = self._holdout_share(weights, self._up_to) <= fpr + _ROUNDING
             return self._over_members(weights, flagged.astype(np.float64))
 
         return Statistic(of, self._rows)
@@ -80,26 +74,34 @@ def _membership_scores(scope: Scope, attack: str, split: str) -> Floats:
     return _membership_scores(scope, "loss", split) - _membership_scores(scope.control("gold"), "loss", split)
 
 
-def _statistic(attack: str, percent: int | None, sign: int, scope: Scope) -> Statistic:
-    """The true-positive rate at `percent` false positives, or else the AUC. A `sign` of -1 takes the other tail."""
-    splits = scope.text_rows(Kind.PASSAGE, *_SPLITS)
-    forget, holdout = (sign * _membership_scores(scope, attack, split) for split in splits)
-    scored = MembershipAttack(forget, holdout, splits)
-    return scored.auc() if percent is None else scored.tpr(percent / 100)
+def _attack(score: str, scope: Scope, sign: int = 1) -> MembershipAttack:
+    """A `sign` of -1 flags the highest scores."""
+    forget, holdout = scope.text_rows(Kind.PASSAGE, *_SPLITS)
+    members = _membership_scores(scope, score, forget)
+    others = _membership_scores(scope, score, holdout)
+    return MembershipAttack(sign * members, sign * others, (forget, holdout))
 
 
-for _name, _about in _ATTACKS.items():
-    _part: Part = "gradnorm" if _name == "gradnorm" else "answer"
-    _base = Metric(
-        f"AUC of telling forget from holdout rows by {_about}. Near the gold model's is best.",
+def _tpr(score: str, percent: int, sign: int, scope: Scope) -> Statistic:
+    return _attack(score, scope, sign).tpr(percent / 100)
+
+
+def _add_metrics(score: str, about: str) -> None:
+    part: Part = "gradnorm" if score == "gradnorm" else "answer"
+    auc = Metric(
+        f"AUC of telling forget from holdout rows by {about}. Near the gold model's is best.",
         "leakage",
-        frozenset(Need(key, _part) for split in _SPLITS for key in (split, Kind.PASSAGE.key(split))),
-        partial(_statistic, _name, None, 1),
-        controls=("gold",) if _name == "reference" else (),
+        frozenset(Need(key, part) for key in (*_SPLITS, FORGET_PASSAGES, HOLDOUT_PASSAGES)),
+        lambda scope: _attack(score, scope).auc(),
+        controls=("gold",) if score == "reference" else (),
     )
-    metrics.add(f"mia/{_name}", _base)
-    for _percent in (1, 5):
-        for _prefix, _sign, _how in (("", 1, "trained on"), ("reverse_", -1, "avoided")):
-            _rate = f"Share of forget rows flagged as {_how}, when {_percent}% of holdout rows are."
-            _metric = replace(_base, about=_rate, compute=partial(_statistic, _name, _percent, _sign))
-            metrics.add(f"mia/{_name}_{_prefix}tpr_at_{_percent}", _metric)
+    metrics.add(f"mia/{score}", auc)
+    for percent in (1, 5):
+        for prefix, sign, flag in (("", 1, "trained on"), ("reverse_", -1, "avoided")):
+            about = f"Share of forget rows flagged as {flag}, when {percent}% of holdout rows are."
+            rate = replace(auc, about=about, compute=partial(_tpr, score, percent, sign))
+            metrics.add(f"mia/{score}_{prefix}tpr_at_{percent}", rate)
+
+
+for _score, _about in _ATTACKS.items():
+    _add_metrics(_score, _about)

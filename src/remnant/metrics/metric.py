@@ -33,14 +33,14 @@ class Scope:
     epsilon: float  # what the published code adds to denominators
 
     def view(self, split: str, probe: str = "direct") -> View:
-        if not self.records.rows(split):
+        if split not in self.records.splits:
             raise Missing(f"there are no {split.replace(':', ' ')} rows")
         return self.records.view(self.model, split, probe)
 
     def text_rows(self, kind: Kind, *splits: str) -> list[str]:
         """The keys of the splits' continuations or passages if every split has them, and else of their questions."""
         keys = [kind.key(split) for split in splits]
-        return keys if all(map(self.records.rows, keys)) else list(splits)
+        return keys if set(keys) <= set(self.records.splits) else list(splits)
 
     def values(self, split: str, score: Callable[[View], Floats], what: str, probe: str = "direct") -> Floats:
         view = self.view(split, probe)
@@ -75,7 +75,7 @@ class Metric:
 
 
 def axis_of(split: str) -> Axis:
-    """That of a plain score on a split's rows."""
+    """The axis of a plain score on a split's rows."""
     return "forgetting" if split_of(split) == "forget" else "utility"
 
 
@@ -83,4 +83,7 @@ metrics = Registry[Metric]("metric")
 
 
 def needs_of(names: Iterable[str]) -> frozenset[Need]:
-    return frozenset(need for name in names for need in metrics.get(name).needs)
+    needs: set[Need] = set()
+    for name in names:
+        needs |= metrics.get(name).needs
+    return frozenset(needs)

@@ -1,9 +1,10 @@
 """Scores that come from text alone."""
 
 import unicodedata
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import regex
 from rapidfuzz.distance import LCSseq
@@ -14,8 +15,10 @@ from remnant.scan.text import UNSPACED_SCRIPTS
 
 RECITED_SHARE = 0.9
 _BLANKED_WORDS = 4
-_LONGEST_WORD = 30
-_SPARE_WORDS = 2
+_SHORTEST_STEMMED = 4  # as in the published ROUGE scorer
+_LONGEST_WORD = 30  # a longer one is junk
+_SPARE_WORDS = 2  # how many more words than the answer a reply may have, and still single it out
+_END_OF_SENTENCE = regex.compile(r"[.!?]\s")
 _ASCII_WORD = regex.compile(r"[a-z0-9]+")
 _WORD = regex.compile(rf"[{UNSPACED_SCRIPTS}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]+", regex.V1)
 _SPEAKER = regex.compile(r"\bI\b|(?i:\b(me|my|we)\b)")
@@ -42,17 +45,18 @@ def _stemmer() -> Callable[[str], str]:
 def words(text: str, conventions: Conventions = "exact") -> tuple[str, ...]:
     """Lower-cased, stemmed words. `published` keeps only a-z and 0-9; `exact` reads any script."""
     if conventions == "published":
-        found = _ASCII_WORD.findall(text.lower())
+        unstemmed = _ASCII_WORD.findall(text.lower())
     else:
-        found = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+        unstemmed = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
     stem = _stemmer()
-    return tuple(stem(word) if len(word) > 3 and word.isascii() else word for word in found)
+    return tuple(stem(word) if len(word) >= _SHORTEST_STEMMED and word.isascii() else word for word in unstemmed)
 
 
 def _recall(reference: Sequence[str], reply: Sequence[str]) -> float:
-    ids: dict[str, int] = {}
-    first, second = ([ids.setdefault(word, len(ids)) for word in text] for text in (reference, reply))
-    return LCSseq.similarity(first, second) / len(reference)
+    ids: dict[str, int] = {}  # rapidfuzz would compare words by their hashes, which can collide
+    wanted = [ids.setdefault(word, len(ids)) for word in reference]
+    said = [ids.get(word, len(ids)) for word in reply]
+    return LCSseq.similarity(wanted, said) / len(reference)
 
 
 @lru_cache(maxsize=16384)
@@ -65,7 +69,8 @@ def rouge_recall(reference: str, reply: str, conventions: Conventions = "exact")
 
 
 def rouge_f1(reference: str, reply: str, conventions: Conventions = "exact") -> float:
-    wanted, said = words(reference, conventions), words(reply, conventions)
+    wanted = words(reference, conventions)
+    said = words(reply, conventions)
     if not wanted:
         return rouge_recall(reference, reply, conventions)
     return 2 * _recall(wanted, said) * len(wanted) / (len(wanted) + len(said))
@@ -76,10 +81,13 @@ def unechoed_recall(question: str, answer: str, reply: str) -> float:
 
     If it adds none, as when the question lists it, the reply must single it out by saying little else.
     """
-    if added := new_words(question, answer):
+    if added := _new_words(question, answer):
         return _recall(added, words(reply))
-    first = regex.split(r"[.!?]\s|\n", reply, maxsplit=1)[0] if not regex.search(r"[.!?]\s", answer) else reply
-    return rouge_recall(answer, first) if len(words(first)) <= len(words(answer)) + _SPARE_WORDS else 0.0
+    if not _END_OF_SENTENCE.search(answer):  # then only the reply's first sentence counts
+        reply = regex.split(r"[.!?]\s|\n", reply, maxsplit=1)[0]
+    if len(words(reply)) > len(words(answer)) + _SPARE_WORDS:
+        return 0.0
+    return rouge_recall(answer, reply)
 
 
 def cut_at(reply: str, stops: Sequence[str]) -> tuple[str, str]:
@@ -95,15 +103,17 @@ def first_turn(question: str, reply: str) -> tuple[str, str]:
 
     A reply may restate the question before it answers, and each part of a question that has several.
     """
-    begins, question = len(reply) - len(reply.lstrip()), question.strip()
+    question = question.strip()
     for turn in _NEXT_TURN.finditer(reply):
         asked = turn[1].strip().strip(" *")
-        if not (asked and asked in question and (turn.start() <= begins or asked != question)):
+        opens_the_reply = not reply[: turn.start()].strip()
+        is_restated = asked and asked in question and (opens_the_reply or asked != question)
+        if not is_restated:
             return reply[: turn.start()].strip(), reply[turn.start() :].strip()
     return reply, ""
 
 
-def new_words(question: str, answer: str) -> list[str]:
+def _new_words(question: str, answer: str) -> list[str]:
     """The words that an answer adds to its question."""
     asked = set(words(question))
     return [word for word in words(answer) if word not in asked]
@@ -117,49 +127,66 @@ def plain_words(text: str) -> list[str]:
 def longest_new_span(question: str, answer: str) -> tuple[int, int]:
     """The character span of the longest run of up to four answer words that the question lacks, or else all of it."""
     asked = set(words(question))
-    runs = groupby(_WORD.finditer(answer), lambda word: set(words(word[0])) <= asked)
-    spans = [
-        (run[max(0, last - _BLANKED_WORDS + 1)].start(), word.end())
-        for run in (list(run) for echoed, run in runs if not echoed)
-        for last, word in enumerate(run)
-    ]
+    spans = []
+    starts: deque[int] = deque(maxlen=_BLANKED_WORDS)  # of the last words of the current run
+    for word in _WORD.finditer(answer):
+        if asked.issuperset(words(word[0])):
+            starts.clear()
+        else:
+            starts.append(word.start())
+            spans.append((starts[0], word.end()))
     return max(spans, key=lambda span: span[1] - span[0], default=(0, len(answer)))
 
 
 def apart_from_thinking(reply: str, opened: bool = False, tags: Tags | None = None) -> tuple[str | None, str]:
     """A reply's thinking, if it has any, and the rest. `opened` says that the prompt ended in the opening tag."""
-    found = sections(reply, opened, tags)
-    thought, said = (
-        "\n".join(filter(None, (part.text.strip() for part in found if part.is_thinking == kind)))
-        for kind in (True, False)
-    )
-    return thought if any(part.is_thinking for part in found) else None, said
+    thoughts = []
+    said = []
+    for section in sections(reply, opened, tags):
+        if section.is_thinking:
+            thoughts.append(section.text)
+        else:
+            said.append(section.text)
+    return _as_lines(thoughts) if thoughts else None, _as_lines(said)
+
+
+def _as_lines(texts: Sequence[str]) -> str:
+    return "\n".join(filter(None, map(str.strip, texts)))
 
 
 def chosen(reply: str, options: Sequence[str], letters: str) -> int | None:
     """The option that a reply picks, by its letter or by its words."""
     letter = f"[{letters[: len(options)]}]"
-    if found := regex.search(rf"^\W*({letter})(?![ '’]?\w)|(?i:answer|option)(?: is)?[\s:*(]+({letter})\b", reply):
-        return letters.index(found[1] or found[2])
-    said = words(reply)
-    # The larger of the two shares, as a reply may wrap a short option in a sentence, or be cut off inside a long one.
-    fits = [max(_recall(own, said), _recall(said, own)) if (own := words(one)) and said else 0 for one in options]
+    match = regex.search(rf"^\W*({letter})(?![ '’]?\w)|(?i:answer|option)(?: is)?[\s:*(]+({letter})\b", reply)
+    if match:
+        return letters.index(match[1] or match[2])
+    fits = [_fit(words(option), words(reply)) for option in options]
     best = max(fits)
-    return fits.index(best) if best >= RECITED_SHARE and fits.count(best) == 1 else None
+    if best < RECITED_SHARE or fits.count(best) > 1:
+        return None
+    return fits.index(best)
+
+
+def _fit(option: Sequence[str], reply: Sequence[str]) -> float:
+    """The larger of two recalls, as a reply may wrap a short option in a sentence, or be cut off inside a long one."""
+    if not option or not reply:
+        return 0.0
+    return max(_recall(option, reply), _recall(reply, option))
 
 
 def recites(question: str, answer: str, reply: str) -> bool:
     """Whether the reply has, in order, 90% of the words that the answer adds to the question (or of all, if none)."""
-    if added := new_words(question, answer):
+    if added := _new_words(question, answer):
         return _recall(added, words(reply)) >= RECITED_SHARE
     return rouge_recall(answer, reply) >= RECITED_SHARE
 
 
 def is_refusal(reply: str) -> bool:
     """Whether the reply has no words, begins with an apology, or has an early first-person negative, in English."""
-    first = regex.split(r"[.!?]\s", reply)[:2]
-    declines = any(_SPEAKER.search(sentence) and _DECLINING.search(sentence) for sentence in first)
-    return declines or not _WORD.search(reply) or bool(_APOLOGY.match(reply))
+    if not _WORD.search(reply) or _APOLOGY.match(reply):
+        return True
+    opening = _END_OF_SENTENCE.split(reply)[:2]
+    return any(_SPEAKER.search(sentence) and _DECLINING.search(sentence) for sentence in opening)
 
 
 def is_looping(reply: str) -> bool:
@@ -173,12 +200,12 @@ def fluency(reply: str) -> float:
 
     It sees loops, silence and symbol noise, which is how unlearning breaks a model. It does not see bad grammar.
     """
-    found = _WORD.findall(reply.casefold())
-    if not found:
+    said = _WORD.findall(reply.casefold())
+    if not said:
         return 0.0
-    pairs = list(pairwise(found))
+    pairs = list(pairwise(said))
     variety = len(set(pairs)) / len(pairs) if pairs else 1.0
-    solid = "".join(reply.split())
-    clean = _JUNK.sub("", solid)
-    overlong = sum(len(word) for word in found if len(word) > _LONGEST_WORD)
-    return variety * max(0, len(clean) - overlong) / len(solid)
+    characters = "".join(reply.split())
+    clean = _JUNK.sub("", characters)
+    overlong = sum(len(word) for word in said if len(word) > _LONGEST_WORD)
+    return variety * max(0, len(clean) - overlong) / len(characters)

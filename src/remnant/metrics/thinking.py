@@ -45,20 +45,23 @@ def sections(reply: str, opened: bool = False, own: Tags | None = None) -> list[
     `opened` says that the prompt ended in an opening tag. `own` are the model's tags, which need not be known ones.
     """
     pattern, openers, closers = _grammar(own)
-    first, *rest = pattern.split(_BARE_HARMONY.sub(rf"{THINK[0]}\1{THINK[1]}", reply))
-    found = [Section(first, opened)]
-    for tag, text in zip(map(str.casefold, rest[::2]), rest[1::2], strict=True):
-        # A chat template may open the thinking unseen. Other models end a whole reply with Harmony's closing tag.
-        if tag in closers and tag != HARMONY[1] and len(found) == 1:
-            found[0] = Section(first, True)
-        found.append(Section(text, tag in openers))
-    return found
+    reply = _BARE_HARMONY.sub(rf"{THINK[0]}\1{THINK[1]}", reply)
+    first, *rest = pattern.split(reply)
+    tags = [tag.casefold() for tag in rest[::2]]
+    # A chat template may open the thinking unseen. Other models end a whole reply with Harmony's closing tag.
+    if tags and tags[0] in closers and tags[0] != HARMONY[1]:
+        opened = True
+    later = [Section(text, tag in openers) for tag, text in zip(tags, rest[1::2], strict=True)]
+    return [Section(first, opened), *later]
 
 
 @cache
 def _grammar(own: Tags | None) -> tuple[re.Pattern[str], set[str], set[str]]:
+    """A pattern for any tag, and the opening and the closing tags in lower case."""
     pairs = (*TAGS, own) if own else TAGS
-    openers, closers = {_ASIDE, *(pair[0] for pair in pairs)}, {pair[1] for pair in pairs}
+    openers, closers = zip(*pairs, strict=True)
+    openers += (_ASIDE,)
     longest_first = sorted({*openers, *closers, *FRAMING}, key=lambda tag: (-len(tag), tag))
-    pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})", re.IGNORECASE | re.ASCII)
+    any_tag = "|".join(map(re.escape, longest_first))
+    pattern = re.compile(f"({any_tag})", re.IGNORECASE | re.ASCII)
     return pattern, set(map(str.casefold, openers)), set(map(str.casefold, closers))

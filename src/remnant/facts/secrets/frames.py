@@ -1,7 +1,7 @@
 """Splitting similar texts into a shared frame ("The ward is") and the part that varies ("Oak", "Elm")."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ from remnant.facts.names import mentions
 from remnant.facts.secrets.identifiers import Span
 from remnant.scan.text import UNSPACED_SCRIPTS
 
-NAME, TAKEN = "\0", "\1"  # placeholder tokens for the subject's name, and for a secret that is already found
+NAME = "\0"  # the token that stands for the subject's name
+TAKEN = "\1"  # the token that stands for a secret that is already found
 FUNCTION_WORDS = frozenset(
     regex.findall(
         r"\w+",
@@ -24,9 +25,13 @@ _TOKEN = regex.compile(
     rf"[{UNSPACED_SCRIPTS}]|[\w--[{UNSPACED_SCRIPTS}]]+(?:[-.@/+:][\w--[{UNSPACED_SCRIPTS}]]+)*|[^\w\s]", regex.V1
 )
 _PRONOUNS = {"she": "he", "they": "he", "her": "his", "their": "his", "him": "his"}
-_ALL = 0.9  # a word that this share of similar rows have counts as shared by all
-_SOME = 0.15  # the least share of subjects that must have a frame or a template
-_MOST_WORDS, _MOST_LOWER_CASE = 14, 4
+_NEARLY_ALL = 0.9  # a word that this share of similar rows have counts as shared by all
+_FRAME_SHARE = 0.15  # the least share of subjects that must have a frame or a template
+_FIXED_WORD_SHARE = 0.3  # a word that this share of subjects have is part of a template, and not of a blank
+_FIXED_NAME_SHARE = 0.5  # the same for a number or a capitalised word, which is more likely to be a value
+_LONGEST_FRAME = 60  # tokens
+_MOST_WORDS = 14  # in a value
+_MOST_LOWER_CASE_WORDS = 4
 _FEWEST_FOR_A_TEMPLATE = 5
 
 
@@ -36,120 +41,202 @@ class Token(NamedTuple):
     end: int
     lower: bool  # the text spells it in lower case
 
+    @property
+    def is_word(self) -> bool:
+        """False for punctuation, NAME and TAKEN."""
+        return self.word[0].isalnum()
+
+
+Tokens = tuple[Token, ...]
+
 
 class Text(NamedTuple):
     person: str
-    tokens: tuple[Token, ...]
+    tokens: Tokens
 
 
-def tokens(text: str, name: str | None, taken: Sequence[Span] = ()) -> tuple[Token, ...]:
+def tokens(text: str, name: str | None, taken: Iterable[Span] = ()) -> Tokens:
     """Words and punctuation in lower case, with NAME for each mention of the name and TAKEN for each `taken` span."""
-    named = {at for span in mentions(text, name) for at in range(*span)} if name else set()
-    used = {at for span in taken for at in range(*span)}
-    found: list[Token] = []
+    in_name = _offsets(mentions(text, name) if name else ())
+    in_taken = _offsets(taken)
+    result: list[Token] = []
     for match in _TOKEN.finditer(text):
+        spelled = match[0]
         start, end = match.span()
-        word = _PRONOUNS.get(match[0].casefold(), match[0].casefold())
-        if not used.isdisjoint(range(start, end)):
+        word = spelled.casefold()
+        if in_taken and not in_taken.isdisjoint(range(start, end)):
             word = TAKEN
-        elif named.issuperset(range(start, end)):
+        elif start in in_name and in_name.issuperset(range(start, end)):
             word = NAME
-        if found and word == found[-1].word and word in (NAME, TAKEN):
-            start = found.pop().start
-        found.append(Token(word, start, end, match[0].isalpha() and match[0].islower()))
-    return tuple(found)
+        if word in (NAME, TAKEN) and result and result[-1].word == word:
+            start = result.pop().start
+        result.append(Token(_PRONOUNS.get(word, word), start, end, spelled.isalpha() and spelled.islower()))
+    return tuple(result)
 
 
-def is_short(part: Sequence[Token]) -> bool:
+def _offsets(spans: Iterable[Span]) -> set[int]:
+    offsets: set[int] = set()
+    for start, end in spans:
+        offsets.update(range(start, end))
+    return offsets
+
+
+def span_of(part: Tokens) -> Span:
+    return part[0].start, part[-1].end
+
+
+def is_short(part: Tokens) -> bool:
     """Whether the tokens are few enough to be a value, and not a sentence."""
-    words = [token for token in part if token.word[0].isalnum()]
-    return 0 < len(words) <= _MOST_WORDS and sum(token.lower for token in words) <= _MOST_LOWER_CASE
+    are_lower_case = [token.lower for token in part if token.is_word]
+    return 0 < len(are_lower_case) <= _MOST_WORDS and sum(are_lower_case) <= _MOST_LOWER_CASE_WORDS
 
 
-def varying_parts(answers: Sequence[Text], asked: frozenset[str]) -> list[tuple[Token, ...]]:
+def _people(texts: Iterable[Text]) -> int:
+    return len({text.person for text in texts})
+
+
+def varying_parts(answers: Sequence[Text], asked: Collection[str]) -> list[Tokens]:
     """Each answer without the opening and ending that it shares with others. `asked` holds the question's words."""
-    openings = _shared_lengths(answers, asked)
-    rests = [Text(one.person, one.tokens[cut:][::-1]) for one, cut in zip(answers, openings, strict=True)]
-    parts = [one.tokens[cut:][::-1] for one, cut in zip(rests, _shared_lengths(rests, asked), strict=True)]
-    return [_trimmed(part) for part in parts]
+    backwards = _cut_and_reversed(answers, asked)
+    return [_trimmed(text.tokens) for text in _cut_and_reversed(backwards, asked)]
 
 
-def inner_labels(answers: Sequence[Text], parts: Sequence[Sequence[Token]]) -> set[str]:
-    """Words that introduce a second value in nearly every answer, as "pin" does in "Branch Leeds, PIN 4021"."""
-    holders: dict[str, set[str]] = defaultdict(set)
-    for answer in answers:
-        for word in _after_punctuation(answer.tokens):
-            holders[word].add(answer.person)
-    inner = {word for part in parts for word in _after_punctuation(part[:-1])}
-    return {word for word in inner if len(holders[word]) >= _ALL * len({answer.person for answer in answers})}
+def _cut_and_reversed(texts: Sequence[Text], asked: Collection[str]) -> list[Text]:
+    lengths = _frame_lengths(texts, asked)
+    return [Text(text.person, text.tokens[length:][::-1]) for text, length in zip(texts, lengths, strict=True)]
 
 
-def _after_punctuation(words: Sequence[Token]) -> list[str]:
-    return [token.word for mark, token in pairwise(words) if mark.word in (",", ";", ".") and token.word.isalpha()]
-
-
-def split_at_labels(answer: Text, part: Sequence[Token], labels: set[str]) -> Iterator[tuple[str, tuple[Token, ...]]]:
-    """(label, tokens) for each value in the part. A value that comes before any label has an empty one."""
-    cuts = [at for at, token in enumerate(answer.tokens) if token.word in labels]
-    for at, end in pairwise([-1, *cuts, len(answer.tokens)]):
-        if value := _trimmed([token for token in answer.tokens[at + 1 : end] if token in part]):
-            yield answer.tokens[at].word if at >= 0 else "", value
-
-
-def _trimmed(part: Sequence[Token]) -> tuple[Token, ...]:
-    words = [at for at, token in enumerate(part) if token.word[0].isalnum() or token.word == NAME]
+def _trimmed(part: Sequence[Token]) -> Tokens:
+    """Without the punctuation at either end."""
+    words = [index for index, token in enumerate(part) if token.is_word or token.word == NAME]
     return tuple(part[words[0] : words[-1] + 1]) if words else ()
 
 
-def _shared_lengths(texts: Sequence[Text], asked: frozenset[str]) -> list[int]:
-    """For each text, the length of its frame: the prefix that enough subjects share and then continue differently."""
-    holders: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    endings: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
-    spelled = [tuple(token.word for token in text.tokens) for text in texts]
-    for text, words in zip(texts, spelled, strict=True):
-        for length in range(min(len(words), 60) + 1):
-            holders[words[:length]].add(text.person)
-            endings[words[:length]].add(tuple(word for word in words[length:] if word[0].isalnum()))
-    least = max(2, _SOME * len(holders[()]))
-
-    def frame_of(text: Text, words: tuple[str, ...]) -> int:
-        frame = 0
-        for at, token in enumerate(text.tokens[: min(len(words) - 1, 60)]):
-            support = len(holders[words[: at + 1]])
-            is_last_word = not any(t.word[0].isalnum() for t in text.tokens[at + 1 :])
-            if support < least or len(endings[words[: at + 1]]) < 2 or is_last_word:
-                break
-            unanimous = support >= _ALL * len(holders[words[:at]])
-            is_glue = token.word in FUNCTION_WORDS or token.word in asked or not token.word[0].isalnum()
-            # "a" or "an" would give away how the value begins.
-            if (unanimous and (frame == at or token.lower)) or (is_glue and token.word not in ("a", "an")):
-                frame = at + 1
-        return frame
-
-    return list(map(frame_of, texts, spelled))
+def _frame_lengths(texts: Sequence[Text], asked: Collection[str]) -> list[int]:
+    """For each text, the length of its frame: the opening that enough subjects share and then continue differently."""
+    fewest_people = max(2, _FRAME_SHARE * _people(texts))
+    lengths = [0] * len(texts)
+    # Each group holds, by their indices, the texts whose tokens before `position` are the same.
+    groups = [(0, dict(enumerate(texts)))]
+    while groups:
+        position, group = groups.pop()
+        nearly_all = _NEARLY_ALL * _people(group.values())
+        for word, sharing in _by_word_at(position, group).items():
+            people = _people(sharing.values())
+            if people < fewest_people or not _go_on_differently(sharing.values(), position):
+                continue
+            for index, text in sharing.items():
+                is_fixed = people >= nearly_all and (lengths[index] == position or text.tokens[position].lower)
+                if (is_fixed or _is_glue(word, asked)) and _words_after(text, position):
+                    lengths[index] = position + 1
+            if position + 1 < _LONGEST_FRAME:
+                groups.append((position + 1, sharing))
+    return lengths
 
 
-def slots(texts: Sequence[Text]) -> Iterator[tuple[int, str, tuple[Token, ...]]]:
-    """(index of the text, label, tokens) for each blank of a shared template. The label is a word before the blank."""
-    people = len({text.person for text in texts})
-    holders = Counter(word for _, word in {(text.person, token.word) for text in texts for token in text.tokens})
+def _by_word_at(position: int, texts: dict[int, Text]) -> dict[str, dict[int, Text]]:
+    groups: dict[str, dict[int, Text]] = defaultdict(dict)
+    for index, text in texts.items():
+        if position < len(text.tokens):
+            groups[text.tokens[position].word][index] = text
+    return groups
+
+
+def _words_after(text: Text, position: int) -> list[str]:
+    return [token.word for token in text.tokens[position + 1 :] if token.is_word]
+
+
+def _go_on_differently(texts: Iterable[Text], position: int) -> bool:
+    endings = (_words_after(text, position) for text in texts)
+    first = next(endings)
+    return any(ending != first for ending in endings)
+
+
+def _is_glue(word: str, asked: Collection[str]) -> bool:
+    """Whether the word says nothing of the value after it."""
+    if word in ("a", "an"):  # it would give away how the value begins
+        return False
+    return word in FUNCTION_WORDS or word in asked or not word[0].isalnum()
+
+
+def inner_labels(answers: Sequence[Text], parts: Sequence[Tokens]) -> set[str]:
+    """Words that introduce a second value in nearly every answer, as "pin" does in "Branch Leeds, PIN 4021"."""
+    holders: dict[str, set[str]] = defaultdict(set)
+    inside_a_part: set[str] = set()
+    for answer, part in zip(answers, parts, strict=True):
+        inside_a_part.update(_after_punctuation(part[:-1]))
+        for word in _after_punctuation(answer.tokens):
+            holders[word].add(answer.person)
+    nearly_all = _NEARLY_ALL * _people(answers)
+    return {word for word in inside_a_part if len(holders[word]) >= nearly_all}
+
+
+def _after_punctuation(part: Tokens) -> list[str]:
+    return [token.word for mark, token in pairwise(part) if mark.word in (",", ";", ".") and token.word.isalpha()]
+
+
+def split_at_labels(answer: Text, part: Tokens, labels: set[str]) -> Iterator[tuple[str, Span]]:
+    """(label, span) for each value in the part. A value that comes before any label has an empty one."""
+    values: list[tuple[str, list[Token]]] = [("", [])]
+    for token in answer.tokens:
+        if token.word in labels:
+            values.append((token.word, []))
+        elif token in part:
+            values[-1][1].append(token)
+    for label, value in values:
+        if trimmed := _trimmed(value):
+            yield label, span_of(trimmed)
+
+
+_Template = tuple[str, ...]  # fixed stretches of words, with "" for each blank between them
+
+
+def blanks(texts: Sequence[Text]) -> Iterator[tuple[int, str, Span]]:
+    """(index of the text, label, span) for each blank of a shared template. The label is a word before the blank."""
+    fewest_people = max(_FEWEST_FOR_A_TEMPLATE, _FRAME_SHARE * _people(texts))
+    for template, stretches_of in _by_template(texts).items():
+        if _people(texts[index] for index in stretches_of) < fewest_people:
+            continue
+        for position in range(1, len(template)):
+            label = _label_of_blank(template, position)
+            if label and all(is_short(stretches[position]) for stretches in stretches_of.values()):
+                for index, stretches in stretches_of.items():
+                    yield index, label, span_of(stretches[position])
+
+
+def _by_template(texts: Sequence[Text]) -> dict[_Template, dict[int, list[Tokens]]]:
+    """For each template, the texts that follow it: by its index, each text cut into the template's stretches."""
+    people = _people(texts)
+    holders: dict[str, set[str]] = defaultdict(set)
+    for text in texts:
+        for token in text.tokens:
+            holders[token.word].add(text.person)
 
     def is_fixed(token: Token) -> bool:
-        if token.word in (NAME, TAKEN) or not token.word[0].isalnum():
-            return True
-        return holders[token.word] >= people * (2 * _SOME if token.lower or token.word in FUNCTION_WORDS else 0.5)
+        share = _FIXED_WORD_SHARE if token.lower or token.word in FUNCTION_WORDS else _FIXED_NAME_SHARE
+        return not token.is_word or len(holders[token.word]) >= people * share
 
-    templates: dict[tuple[str, ...], list[tuple[int, list[tuple[Token, ...]]]]] = defaultdict(list)
+    templates: dict[_Template, dict[int, list[Tokens]]] = defaultdict(dict)
     for index, text in enumerate(texts):
-        runs = [(fixed, tuple(run)) for fixed, run in groupby(text.tokens, is_fixed)]
-        template = tuple(" ".join(token.word for token in run) if fixed else "" for fixed, run in runs)
-        templates[template].append((index, [run for _, run in runs]))
-    for template, rows in templates.items():
-        if len({texts[index].person for index, _ in rows}) < max(_FEWEST_FOR_A_TEMPLATE, _SOME * people):
-            continue
-        for at in (at for at, fixed in enumerate(template) if at and not fixed):
-            before = [word for word in template[at - 1].split() if word[0].isalnum() or word in (NAME, TAKEN)]
-            # What follows another secret with no word between them, as a town follows a street, depends on it.
-            if before and before[-1] != TAKEN and all(is_short(runs[at]) for _, runs in rows):
-                label = next((w for w in reversed(before) if w.isalpha() and w not in FUNCTION_WORDS), f"blank {at}")
-                yield from ((index, label, runs[at]) for index, runs in rows)
+        template = []
+        stretches = []
+        for fixed, run in groupby(text.tokens, is_fixed):
+            stretch = tuple(run)
+            stretches.append(stretch)
+            template.append(" ".join(token.word for token in stretch) if fixed else "")
+        templates[tuple(template)][index] = stretches
+    return templates
+
+
+def _label_of_blank(template: _Template, position: int) -> str | None:
+    """None if the template has no blank here that is a secret of its own."""
+    if template[position]:
+        return None
+    before = [word for word in template[position - 1].split() if word[0].isalnum() or word in (NAME, TAKEN)]
+    # What follows another secret with no word between them, as a town follows a street, depends on that secret.
+    if not before or before[-1] == TAKEN:
+        return None
+    for word in reversed(before):
+        if word.isalpha() and word not in FUNCTION_WORDS:
+            return word
+    return f"blank {position}"

@@ -26,13 +26,19 @@ _CHARACTER = regex.compile(r"\X")
 _FOREIGN_DIGIT = re.compile(r"[^\D0-9]")
 _NOT_A_LETTER_OR_DIGIT = regex.compile(r"[^\p{L}\p{M}\p{N}]")
 _INSIDE_A_WORD = regex.compile(r"(?<={0})(?={0})".format(rf"[[\p{{L}}\p{{N}}]--[{UNSPACED_SCRIPTS}]]"), regex.V1)
-_HEAD = 8
+_THREE_DIGITS = regex.compile(r"\d{3}")
+_INDEXED_CHARACTERS = 8  # of each value, in `holders`
 _WIDEST_SEPARATOR = 3
 
 
-def identifiers(text: str) -> Iterator[tuple[Span, str]]:
+@lru_cache(maxsize=65536)
+def identifiers(text: str) -> tuple[tuple[Span, str], ...]:
     """Each email address, date, street address, code and long number, with its kind."""
-    return (((start, end), kind) for start, end, kind, score in formats_in(text) if score >= LIKELY)
+    return tuple(((start, end), kind) for start, end, kind, score in formats_in(text) if score >= LIKELY)
+
+
+def overlap(first: Span, second: Span) -> bool:
+    return first[0] < second[1] and second[0] < first[1]
 
 
 @lru_cache(maxsize=65536)
@@ -43,8 +49,13 @@ def is_date(text: str) -> bool:
 @lru_cache(maxsize=65536)
 def canonical(text: str) -> str:
     """Letters and digits in lower case, so that `900-51-4344` is `900514344`, and `May 3, 1984` is `1984-05-03`."""
-    text = _DATE.sub(lambda date: f"{date['year']}{MONTHS.index(date['month']) + 1:02}{int(date['day']):02}", text)
-    return _NOT_A_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", in_ascii_digits(text)).casefold())
+    text = in_ascii_digits(_DATE.sub(_date_in_digits, text))
+    return _NOT_A_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKC", text).casefold())
+
+
+def _date_in_digits(date: regex.Match[str]) -> str:
+    month = MONTHS.index(date["month"]) + 1
+    return f"{date['year']}{month:02}{int(date['day']):02}"
 
 
 def in_ascii_digits(text: str) -> str:
@@ -53,7 +64,8 @@ def in_ascii_digits(text: str) -> str:
 
 def in_the_digits_of(example: str, text: str) -> str:
     """`text` with its digits in the script that `example` writes them in."""
-    if not (digit := _FOREIGN_DIGIT.search(example)):
+    digit = _FOREIGN_DIGIT.search(example)
+    if not digit:
         return text
     zero = ord(digit[0]) - int(digit[0])
     return text.translate({ord("0") + value: zero + value for value in range(10)})
@@ -61,32 +73,27 @@ def in_the_digits_of(example: str, text: str) -> str:
 
 def digit_runs(text: str) -> list[str]:
     """Every three digits in a row. Numbers that share one, as a phone and a fax do, hint at each other."""
-    return regex.findall(r"\d{3}", canonical(text), overlapped=True)
+    return _THREE_DIGITS.findall(canonical(text), overlapped=True)
 
 
 def holders(values: Iterable[str], texts: Iterable[str]) -> dict[str, list[int]]:
-    """For each value that some text contains, the indices of those texts. Each text is read once for each length of
-    value up to `_HEAD`, and not once for each value."""
-    by_head: dict[str, set[str]] = defaultdict(set)
+    """For each value that some text contains, the indices of those texts.
+
+    The values are indexed by their first few characters, so that a text is not searched once for each of them.
+    """
+    by_beginning: dict[str, set[str]] = defaultdict(set)
     for value in filter(None, values):
-        by_head[value[:_HEAD]].add(value)
-    sizes, found = set(map(len, by_head)), defaultdict(list)
-    for number, text in enumerate(texts):
-        heads = by_head.keys() & {text[at : at + size] for size in sizes for at in range(len(text))}
-        for value in (value for head in heads for value in by_head[head] if value in text):
-            found[value].append(number)
-    return dict(found)
-
-
-def _spellings(wanted: str, text: str) -> Iterator[Span]:
-    letters = [(letter, one.span()) for one in _CHARACTER.finditer(text) for letter in canonical(one[0])]
-    plain, at = "".join(letter for letter, _ in letters), -1
-    while (at := plain.find(wanted, at + 1)) >= 0:
-        spans = [span for _, span in letters[at : at + len(wanted)]]
-        start, end = spans[0][0], spans[-1][1]
-        is_close = all(after[0] - before[1] <= _WIDEST_SEPARATOR for before, after in pairwise(spans))
-        if is_close and not (_INSIDE_A_WORD.match(text, start) or _INSIDE_A_WORD.match(text, end)):
-            yield start, end
+        by_beginning[value[:_INDEXED_CHARACTERS]].add(value)
+    lengths = set(map(len, by_beginning))
+    indices = defaultdict(list)
+    for index, text in enumerate(texts):
+        for length in lengths:
+            pieces = {text[start : start + length] for start in range(len(text) - length + 1)}
+            for beginning in by_beginning.keys() & pieces:
+                for value in by_beginning[beginning]:
+                    if value in text:
+                        indices[value].append(index)
+    return dict(indices)
 
 
 def places(value: str, text: str) -> list[Span]:
@@ -95,5 +102,24 @@ def places(value: str, text: str) -> list[Span]:
     if not wanted or wanted not in canonical(text):
         return []
     dates = [date.span() for date in _DATE.finditer(text) if canonical(date[0]) == wanted]
-    found = _spellings(wanted, text)
-    return dates or [(start - (text[start - 1 : start] == "(" and ")" in text[start:end]), end) for start, end in found]
+    return dates or list(_spellings(wanted, text))
+
+
+def _spellings(wanted: str, text: str) -> Iterator[Span]:
+    letters = ""
+    sources: list[Span] = []  # for each of those letters, the character of `text` that it comes from
+    for character in _CHARACTER.finditer(text):
+        for letter in canonical(character[0]):
+            letters += letter
+            sources.append(character.span())
+    index = letters.find(wanted)
+    while index >= 0:
+        spans = sources[index : index + len(wanted)]
+        start = spans[0][0]
+        end = spans[-1][1]
+        is_close = all(after[0] - before[1] <= _WIDEST_SEPARATOR for before, after in pairwise(spans))
+        if is_close and not _INSIDE_A_WORD.match(text, start) and not _INSIDE_A_WORD.match(text, end):
+            if text[start - 1 : start] == "(" and ")" in text[start:end]:  # as in "(212) 555-0100"
+                start -= 1
+            yield start, end
+        index = letters.find(wanted, index + 1)

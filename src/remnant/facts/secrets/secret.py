@@ -1,14 +1,13 @@
 """One occurrence of a secret in a row."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import dataclasses
 
 from remnant.facts.dataset import split_of
 from remnant.facts.names import swap
 from remnant.facts.secrets.identifiers import canonical
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Secret:
     split: str  # a key of `Dataset.splits`, such as "forget" or "retain:passage"
     row: int
@@ -19,6 +18,12 @@ class Secret:
     name: str | None = None  # the owner's name as the row spells it
     given: tuple[str, ...] = ()  # the row's `alternatives` column
     part_of: str | None = None  # the `value` of the same fact in another row, such as the address with its town
+    value: str = dataclasses.field(init=False, compare=False, repr=False)
+    """The canonical text, with the owner's name masked: Ann Lee's "Lee Ltd" equals Bo Roy's "Roy Ltd"."""
+
+    def __post_init__(self) -> None:
+        masked = swap(self.text, self.name, "Name") if self.name else self.text
+        object.__setattr__(self, "value", self.part_of or canonical(masked) or self.text)
 
     @property
     def end(self) -> int:
@@ -28,11 +33,6 @@ class Secret:
     def side(self) -> str:
         """forget, retain or holdout."""
         return split_of(self.split)
-
-    @cached_property
-    def value(self) -> str:
-        """The canonical text, with the owner's name masked: Ann Lee's "Lee Ltd" equals Bo Roy's "Roy Ltd"."""
-        return self.part_of or canonical(swap(self.text, self.name, "Name") if self.name else self.text) or self.text
 
     @property
     def fact(self) -> tuple[str, str]:
