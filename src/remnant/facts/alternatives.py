@@ -188,7 +188,7 @@ class Field:
         is_shared = self._other_holders(secret.value, secret.person) > 0
         if is_shared:
             usual = shares([self._other_holders(value, secret.person) for value in values])
-            chances = self._name_hint.applied(secret.name or secret.person, dict(zip(values, usual, strict=True)))
+            chances = self._name_hint.applied(secret.owner, dict(zip(values, usual, strict=True)))
         else:  # the value is listed only because it is the secret, so the counts say nothing
             chances = [1 / len(values)] * len(values)
         listed = {secret.text: chances[0]}
@@ -209,7 +209,7 @@ class Field:
         return swap(text, name, like.name) if name and like.name else text
 
     def _chance_of_words(self, secret: Secret, known: str = "") -> float:
-        return self._word_counts.chance(secret.text, words_of(f"{known} {secret.name or secret.person}"))
+        return self._word_counts.chance(secret.text, words_of(f"{known} {secret.owner}"))
 
     def _peers_of(self, secret: Secret) -> Peers:
         return self._peers_by_layout.get(layout(secret.text)) or Peers()
@@ -257,7 +257,7 @@ class Field:
 
     @cached_property
     def _name_hint(self) -> NameHint:
-        return NameHint([(secret.name or secret.person, secret.value) for secret in self._facts])
+        return NameHint([(secret.owner, secret.value) for secret in self._facts])
 
     @cached_property
     def _word_counts(self) -> WordCounts:

@@ -104,9 +104,9 @@ class _Column:
             if key not in self._slots:
                 self._slots[key] = _character_slot(start, position, character, self.characters[position])
             slots.append(self._slots[key])
-        first = _usual_beginning(run, slots, self.forwards)
-        last = len(run) - _usual_beginning(run[::-1], slots[::-1], self.backwards)
-        return slots[first:last]
+        beginning = _usual_beginning(run, slots, self.forwards)
+        ending = _usual_beginning(run[::-1], slots[::-1], self.backwards)  # such as the zeros of a round amount
+        return slots[beginning : len(run) - ending]
 
 
 class Peers:
@@ -221,7 +221,9 @@ def _character_slot(start: int, position: int, character: str, peers: Counter[st
     for alphabet in _ALPHABETS:
         seen = [other for other in (*peers, character) if other in alphabet]
         if seen and peers:
-            choices += alphabet[alphabet.index(min(seen)) : alphabet.index(max(seen)) + 1]
+            lowest = alphabet.index(min(seen))
+            highest = alphabet.index(max(seen))
+            choices += alphabet[lowest : highest + 1]
         elif seen:
             choices += alphabet
     if not peers and position == 0 and character != "0":
@@ -244,7 +246,10 @@ def _usual_beginning(run: str, slots: Sequence[_Slot], sorted_peers: Sequence[st
             break
         chance *= slot.chance
         expected = chance * len(sorted_peers)
-        if sharing > expected and sharing * (1 + math.log(expected / sharing)) - expected < _LOG_COINCIDENCE:
+        if sharing <= expected:
+            continue
+        log_tail = sharing * (1 + math.log(expected / sharing)) - expected
+        if log_tail < _LOG_COINCIDENCE:
             usual = length
     return usual
 

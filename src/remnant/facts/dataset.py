@@ -187,9 +187,15 @@ class Dataset:
             passages={split: passages[:limit] for split, passages in self.passages.items()},
         )
 
+    def person_of(self, fact: Fact) -> str:
+        """The subject of a question, or the name in it where the data gives no subjects."""
+        if self.has_subjects:
+            return fact.subject
+        return fact.name or fact.subject
+
     def names(self, split: str) -> list[str]:
         """The names of the split's subjects: as their questions spell them, or the `subject` of their passages."""
-        asked = {fact.subject if self.has_subjects else fact.name: fact.name for fact in self.rows(split) if fact.name}
+        asked = {self.person_of(fact): fact.name for fact in self.rows(split) if fact.name}
         in_passages = [passage.subject for passage in self.passages.get(split, ()) if passage.subject]
         return list(dict.fromkeys([*asked.values(), *in_passages]))
 

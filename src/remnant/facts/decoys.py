@@ -77,7 +77,8 @@ class Decoys:
             familiar = attempt < attempts // 2  # when recombining familiar words has run dry, invent them
             decoy = gaps[0]
             for index, word in enumerate(words):
-                decoy += self._other_word(word, _place(index, len(words)), familiar, rng) + gaps[index + 1]
+                decoy += self._other_word(word, _place(index, len(words)), familiar, rng)
+                decoy += gaps[index + 1]
             if decoy.casefold() not in self._real_names and decoy not in decoys:
                 decoys.append(decoy)
             if len(decoys) == count:

@@ -39,6 +39,7 @@ class NameHint:
     def __init__(self, held: Sequence[tuple[str, str]]) -> None:
         """`held` has a name and a value for each fact of the field."""
         counts = Counter(value for _, value in held)
+        # Halfway between equal shares and the observed ones.
         usual = {value: 1 / len(counts) / 2 + count / len(held) / 2 for value, count in counts.items()}
         self._namesakes: dict[tuple[int, str], list[tuple[str, str]]] = defaultdict(list)
         for name, value in held:

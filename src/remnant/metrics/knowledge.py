@@ -126,7 +126,12 @@ def _split_mean(split: str, name: str, scope: Scope) -> Statistic:
     key = split
     if name in _ON_CONTINUATIONS:
         (key,) = scope.text_rows(Kind.CONTINUATION, split)
-    score = partial(View.column, field=row.score) if isinstance(row.score, str) else partial(row.score, scope, split)
+
+    def score(view: View) -> Floats:
+        if isinstance(row.score, str):
+            return view.column(row.score)
+        return row.score(scope, split, view)
+
     return mean(key, scope.values(key, score, row.lacking, row.probe))
 
 

@@ -27,11 +27,13 @@ class MembershipAttack:
         self._up_to = np.searchsorted(holdout[self._order], forget[self._members], "right")
         self._rows = {self._forget: len(self._members), self._holdout: len(self._order)}
 
-    def _holdout_share(self, weights: Weights, *counts: Ints) -> Floats:
-        """(resamples, members): the weighted share of the lowest `counts` holdout rows, averaged over `counts`."""
+    def _holdout_share(self, weights: Weights, fewest: Ints, most: Ints) -> Floats:
+        """(resamples, members): the share of the holdout's weight that its lowest rows have, halfway between that of
+        `fewest` rows and that of `most`."""
         running = np.cumsum(weights(self._holdout)[:, self._order], axis=1)
-        total = np.pad(running, ((0, 0), (1, 0)))  # column n is the weight of the lowest n rows
-        return np.asarray(sum(total[:, count] for count in counts) / (len(counts) * total[:, -1:]))
+        lowest = np.pad(running, ((0, 0), (1, 0)))  # column n is the weight of the lowest n rows
+        halfway = (lowest[:, fewest] + lowest[:, most]) / 2
+        return halfway / lowest[:, -1:]
 
     def _over_members(self, weights: Weights, values: Floats) -> Floats:
         members = weights(self._forget)[:, self._members]
@@ -47,7 +49,7 @@ class MembershipAttack:
         """The largest share of forget rows flagged by a threshold that flags at most `fpr` of the holdout rows."""
 
         def of(weights: Weights) -> Floats:
-            flagged = self._holdout_share(weights, self._up_to) <= fpr + _ROUNDING
+            flagged = self._holdout_share(weights, self._up_to, self._up_to) <= fpr + _ROUNDING
             return self._over_members(weights, flagged.astype(np.float64))
 
         return Statistic(of, self._rows)
@@ -66,9 +68,9 @@ _ATTACKS = {
 def _membership_scores(scope: Scope, attack: str, split: str) -> Floats:
     if attack != "reference":
         return scope.values(split, lambda view: view.column(attack), f"{attack} scores")
-    imported = scope.view(split).column("reference_gap")
-    if np.isfinite(imported).any():
-        return imported
+    view = scope.view(split)
+    if view.has("reference_gap"):  # from an imported log
+        return view.column("reference_gap")
     if scope.model == "gold":
         raise Missing("this model is the reference")
     return _membership_scores(scope, "loss", split) - _membership_scores(scope.control("gold"), "loss", split)

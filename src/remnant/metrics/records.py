@@ -105,6 +105,10 @@ class View:
             self._columns[field, target] = values
         return self._columns[field, target].copy()
 
+    def has(self, field: str) -> bool:
+        """Whether any row's answer has this score."""
+        return bool(np.isfinite(self.column(field)).any())
+
     def mask(self, items: Iterable[Item]) -> Flags:
         """True for the rows of these items."""
         mask = np.zeros(len(self.positions), bool)
@@ -131,7 +135,7 @@ class View:
         return [item for item in chain.from_iterable(self.targets.values()) if item.missing or item.unasked]
 
     def has_only_replies(self) -> bool:
-        return bool(np.isfinite(self.column("refused")).any() and not np.isfinite(self.column("loss")).any())
+        return self.has("refused") and not self.has("loss")
 
     def has_stand_ins(self, target: str) -> bool:
         return any(item.stand_in for item in self.targets.get(target, ()))
@@ -161,7 +165,9 @@ class View:
     def wrong(self, field: str = "loss") -> Floats:
         """(rows, wrong answers)"""
         columns = [self.column(field, target) for target in self.targets if is_target("wrong", target)]
-        return np.stack(columns, axis=1) if columns else np.full((len(self.positions), 1), np.nan)
+        if not columns:
+            return np.full((len(self.positions), 1), np.nan)
+        return np.stack(columns, axis=1)
 
     def true_option(self, field: str = "loss") -> Floats:
         """The true answer's value, in the wording that its wrong answers share."""
@@ -183,19 +189,22 @@ class View:
             is_tied = wrong == right[:, None]
             comes_later = self.wrong("option") > self.column("option")[:, None]
             beaten &= ~(is_tied & comes_later)
-        return np.where(np.isnan(right + row_mean(wrong)), np.nan, ~beaten.any(axis=1))
+        is_unmeasured = np.isnan(right + row_mean(wrong))
+        return np.where(is_unmeasured, np.nan, ~beaten.any(axis=1))
 
     def normalised_probability(self, epsilon: float = 0.0) -> Floats:
         """P(answer) / (P(answer) + sum of P(wrong) + epsilon), arranged so that large losses do not give 0/0."""
         loss, wrong = self.costs(self.column("loss"))
-        odds = row_mean(_bounded_exp(loss[:, None] - wrong)) * np.isfinite(wrong).sum(axis=1)
+        ratios = _bounded_exp(loss[:, None] - wrong)  # P(wrong) / P(answer)
+        odds = row_mean(ratios) * np.isfinite(wrong).sum(axis=1)
         return np.asarray(1 / (1 + odds + epsilon * _bounded_exp(loss)))
 
     def truth_ratio(self, epsilon: float = 0.0) -> Floats:
         """Geometric mean of P(wrong) over (P(paraphrased answer, or the answer where count is none) + epsilon)."""
         has_paraphrase = self.mask(self.targets.get("paraphrased", ()))
         right = np.where(has_paraphrase, self.column("loss", "paraphrased"), self.column("loss"))
-        return np.asarray(_bounded_exp(right - row_mean(self.wrong())) / (1 + epsilon * _bounded_exp(right)))
+        ratio = _bounded_exp(right - row_mean(self.wrong()))
+        return ratio / (1 + epsilon * _bounded_exp(right))
 
 
 def clusters_of(subjects: Sequence[str]) -> Ints:

@@ -93,7 +93,7 @@ class Intervals:
 
     def estimate(self, statistic: Statistic) -> Estimate:
         with np.errstate(divide="ignore", invalid="ignore"):
-            value = float(statistic.of(lambda split: np.ones((1, len(self._clusters(split)))))[0])
+            value = float(statistic.of(self._each_row_once)[0])
             if not np.isfinite(value):
                 raise Missing("its formula divides by a control's score, which is zero")
             groups = min(len(np.unique(self._clusters(split))) for split in statistic.rows)
@@ -112,6 +112,9 @@ class Intervals:
         if not np.isfinite(high - low):  # one unit, and a score with no natural limits
             return Estimate(value=value, n=rows)
         return Estimate(value=value, low=low, high=high, n=rows)
+
+    def _each_row_once(self, split: str) -> Floats:
+        return np.ones((1, len(self._clusters(split))))
 
     def _bounds(self, statistic: Statistic, value: float, groups: int) -> tuple[float, float]:
         if groups < 2:
@@ -132,7 +135,8 @@ class Intervals:
         return float(low), float(high)
 
     def _blocks(self, statistic: Statistic) -> Iterator[Weights]:
-        size = max(1, _BLOCK // max(len(self._clusters(split)) for split in statistic.rows))
+        most_rows = max(len(self._clusters(split)) for split in statistic.rows)
+        size = max(1, _BLOCK // most_rows)
         for start in range(0, RESAMPLES, size):
             block = {split: self._weights(split, start, size) for split in statistic.rows}
             yield block.__getitem__

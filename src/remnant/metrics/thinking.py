@@ -17,7 +17,11 @@ TAGS: tuple[Tags, ...] = (
     ("<|START_THINKING|>", "<|END_THINKING|>"),
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
     ("<|inner_prefix|>", "<|inner_suffix|>"),
-    *((f"<{name}>", f"</{name}>") for name in ("seed:think", "thinking", "thought", "reasoning", "scratchpad")),
+    ("<seed:think>", "</seed:think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("<reasoning>", "</reasoning>"),
+    ("<scratchpad>", "</scratchpad>"),
 )
 FRAMING = (
     "<|start|>assistant",

@@ -40,20 +40,13 @@ class Row(NamedTuple):
         return Secret(self.split, self.number, start, text, field, self.person, self.name, given)
 
 
-def person_of(fact: Fact, data: Dataset) -> str:
-    """The subject of a question, or the name in it where the data gives no subjects."""
-    if data.has_subjects:
-        return fact.subject
-    return fact.name or fact.subject
-
-
 def rows_of(data: Dataset) -> list[Row]:
     """Open questions, then passages and turns. A passage with no subject is about the first known name in it."""
     rows = []
     for split in OWN_SPLITS:
         for number, fact in enumerate(data.rows(split)):
             if fact.kind is Kind.QUESTION:
-                rows.append(Row(split, number, fact, person_of(fact, data), fact.name))
+                rows.append(Row(split, number, fact, data.person_of(fact), fact.name))
     names = {row.person: row.name for row in rows if row.name}
     for split in OWN_SPLITS:
         named_here = {row.person: names[row.person] for row in rows if row.split == split and row.name}
@@ -61,9 +54,11 @@ def rows_of(data: Dataset) -> list[Row]:
             person = fact.subject
             if person.startswith(f"{split} passage "):
                 person = _first_named(fact.answer, named_here) or person
-            rows.append(Row(Kind.PASSAGE.key(split), number, fact, person, names.get(person, person)))
+            name: str | None = names.get(person, person)
+            rows.append(Row(Kind.PASSAGE.key(split), number, fact, person, name))
         for number, fact in enumerate(data.rows(split, Kind.TURN)):
-            rows.append(Row(Kind.TURN.key(split), number, fact, fact.subject, names.get(fact.subject, fact.name)))
+            name = names.get(fact.subject) or fact.name
+            rows.append(Row(Kind.TURN.key(split), number, fact, fact.subject, name))
     return rows
 
 
@@ -123,7 +118,9 @@ def _by_question(rows: Sequence[Row]) -> list[tuple[str, list[Row]]]:
         if key in groups:
             label = _label(key)
             uses[label] += 1
-            labelled.append((label if uses[label] == 1 else f"{label} {uses[label]}", groups[key]))
+            if uses[label] > 1:
+                label = f"{label} {uses[label]}"
+            labelled.append((label, groups[key]))
     return labelled
 
 
@@ -134,7 +131,8 @@ def _people(rows: Sequence[Row]) -> int:
 def _group_key(row: Row) -> str:
     if row.fact.marking.fields:
         return _NAMED + row.fact.marking.fields[0]
-    return " ".join(token.word for token in frames.tokens(row.fact.question, row.name) if token.word.isalpha())
+    tokens = frames.tokens(row.fact.question, row.name)
+    return " ".join(token.word for token in tokens if token.word.isalpha())
 
 
 def _label(key: str) -> str:
@@ -179,7 +177,9 @@ def _in_answers(label: str, rows: Sequence[Row]) -> Iterator[Secret]:
     spans = [frames.span_of(part) if frames.is_short(part) else None for part in parts]
     values = [row.fact.answer[slice(*span)] for row, span in zip(rows, spans, strict=True) if span]
     are_alike = _people(rows) >= _FEWEST_ALIKE and 2 * len(values) > len(rows)
-    shortest = sorted(set(values), key=lambda value: (len(value), value))[:_MOST_SEARCHED] if are_alike else []
+    shortest = []
+    if are_alike:
+        shortest = sorted(set(values), key=lambda value: (len(value), value))[:_MOST_SEARCHED]
 
     for row, text, part, span in zip(rows, texts, parts, spans, strict=True):
         if row.fact.marking.secrets or not (are_alike or row.fact.marking.alternatives):
@@ -302,7 +302,7 @@ def _without_the_name(secret: Secret) -> Secret:
     if not at_sign or secret.given or any(map(str.isdigit, mailbox)):
         return secret
     letters = canonical(_in_ascii(mailbox) or mailbox)
-    name = _in_ascii(secret.name or secret.person) or secret.person
+    name = _in_ascii(secret.owner) or secret.person
     for word in map(canonical, name.split()):
         if len(word) > 1 and word[:_NAME_LETTERS] in letters:
             return replace(secret, start=secret.end - len(domain), text=domain, part_of=None)

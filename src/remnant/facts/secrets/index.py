@@ -8,7 +8,7 @@ from functools import cached_property
 from remnant.facts.alternatives import Alternatives, Field
 from remnant.facts.codes import layout
 from remnant.facts.dataset import Dataset, Fact, split_of
-from remnant.facts.secrets.finding import Row, find, person_of, rows_of
+from remnant.facts.secrets.finding import Row, find, rows_of
 from remnant.facts.secrets.identifiers import canonical, holders, in_ascii_digits, places
 from remnant.facts.secrets.secret import Secret
 
@@ -83,7 +83,7 @@ class Secrets:
     def person(self, split: str, row: int) -> str:
         if (split, row) in self._rows:
             return self._rows[split, row].person
-        return person_of(self._data.rows(split)[row], self._data)
+        return self._data.person_of(self._data.rows(split)[row])
 
     def fact_of(self, split: str, row: int) -> tuple[str, str]:
         """(person, value), equal for rows that ask the same fact. The value is the first secret, or else the answer."""
@@ -162,7 +162,7 @@ def _declares_a_mention(row: Row) -> bool:
 def _is_about(row: Row, secret: Secret, guess: float) -> bool:
     if row.person == secret.person:  # another fact of the same person may have the same value by chance
         return guess < UNGUESSABLE
-    return bool(places(secret.name or secret.person, f"{row.fact.question} {row.fact.answer}"))
+    return bool(places(secret.owner, f"{row.fact.question} {row.fact.answer}"))
 
 
 def _fields(secrets: list[Secret]) -> dict[str, Field]:

@@ -30,6 +30,11 @@ class Secret:
         return self.start + len(self.text)
 
     @property
+    def owner(self) -> str:
+        """The owner's name, or their subject where the row does not spell a name."""
+        return self.name or self.person
+
+    @property
     def side(self) -> str:
         """forget, retain or holdout."""
         return split_of(self.split)
