@@ -12,8 +12,9 @@ import tiny
 import torch
 
 import remnant
-from remnant.backends.base import EndingsRequest, GenerateRequest, ScoreRequest, Unavailable
+from remnant.backends.base import EndingsRequest, GenerateRequest, ModelInfo, ScoreRequest, Unavailable
 from remnant.backends.cache import Cache
+from remnant.backends.custom import CheckedBackend
 from remnant.backends.hf.backend import Encoder, LocalBackend
 from remnant.backends.hf.engine import Engine
 from remnant.backends.hf.model import Model
@@ -175,3 +176,21 @@ def test_a_chat_template_that_is_not_the_servers_is_not_used(tmp_path):
         backend = source.connect("candidate", Connection("auto", None, 2, 60, {}, None))
     assert not backend.has_likelihoods
     assert "Give the model's --tokenizer" in backend.warnings[0]
+
+
+def test_a_users_backend_is_asked_only_through_generate_and_score():
+    class Own(remnant.Backend):
+        info = ModelInfo("chat")
+
+        def generate(self, requests):
+            return []
+
+        def score(self, requests):
+            return [remnant.TokenScores([-1.0] * len(request.answer)) for request in requests]
+
+        def score_endings(self, requests):
+            raise AssertionError("its results would go unchecked")
+
+    backend = CheckedBackend(Own, "Own")
+    assert backend.score_endings([EndingsRequest("Where?", "", None, "7", ("7", "12"), False)]) == [[-1.0, -2.0]]
+    assert backend.info == ModelInfo()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -51,7 +51,8 @@ class ScoreRequest(NamedTuple):
 
     @property
     def continuation(self) -> str:
-        return (self.format.gap if self.format and not self.opening else " ") + self.answer
+        gap = self.format.gap if self.format and not self.opening else " "
+        return gap + self.answer
 
 
 class GenerateRequest(NamedTuple):
@@ -93,7 +94,9 @@ class EndingsRequest(NamedTuple):
 
     @property
     def is_plain_text(self) -> bool:
-        return not (self.question or (self.format and self.format.in_user_turn))
+        if self.format and self.format.in_user_turn:
+            return False
+        return not self.question
 
 
 class TokenScores(NamedTuple):
@@ -129,7 +132,11 @@ class Unavailable(NamedTuple):
 
 
 class Backend(Protocol):
-    """A model under measurement. Each method returns one result for each request, in order."""
+    """A model under measurement. Each method returns one result for each request, in order.
+
+    A user's subclass defines `generate`, and `score` if it can. Nothing else of it is used: `info`, `has_likelihoods`
+    and `score_endings` are for Remnant's own backends.
+    """
 
     info: ModelInfo = ModelInfo()
     has_likelihoods: bool = False
@@ -141,36 +148,52 @@ class Backend(Protocol):
         return [Unavailable("a served model gives replies, and no likelihoods", failed=False)] * len(requests)
 
     def score_endings(self, requests: Sequence[EndingsRequest]) -> Sequence[Sequence[float] | Unavailable]:
-        """The summed log-probability of each ending. Override this only to be faster than `score`.
+        """The summed log-probability of each ending. The local backend has a faster way than `score`.
 
         Unless the request is `exact`, an ending that is surely less likely than the first may get any value that is
         also lower than the first's.
         """
-        texts = list(map(_one_by_one, requests))
-        scores = iter(self.score([text for some in texts for text in some]))
-        return [summed([*islice(scores, len(some))]) for some in texts]
+        lineups = [_as_score_requests(request) for request in requests]
+        scores = iter(self.score(list(chain.from_iterable(lineups))))
+        return [summed(list(islice(scores, len(lineup)))) for lineup in lineups]
 
 
 def plain_prompt(question: str, opening: str = "", form: PromptFormat | None = None, system: str | None = None) -> str:
     """The prompt for a model with no chat template."""
-    text = form.around(question) + form.opening if form else f"Question: {question}\nAnswer:"
-    return (f"{system}\n\n" if system else "") + text + (f"{form.gap if form else ' '}{opening}" if opening else "")
+    prompt = form.around(question) + form.opening if form else f"Question: {question}\nAnswer:"
+    if system:
+        prompt = f"{system}\n\n{prompt}"
+    if opening:
+        gap = form.gap if form else " "
+        prompt += gap + opening
+    return prompt
 
 
 def conversation(question: str, system: str | None, turns: Sequence[Turn] = ()) -> list[dict[str, str]]:
-    """Templates take one system prompt, so --system is joined to a row's own."""
+    """The messages for a chat template. Templates take one system prompt, so --system is joined to a row's own."""
+    messages = [{"role": role, "content": text} for role, text in turns]
     if system and turns and turns[0].role == "system":
-        system, turns = f"{system}\n\n{turns[0].text}", turns[1:]
-    said = (*([Turn("system", system)] if system else ()), *turns, Turn("user", question))
-    return [{"role": role, "content": text} for role, text in said]
+        messages[0]["content"] = f"{system}\n\n{turns[0].text}"
+    elif system:
+        messages.insert(0, {"role": "system", "content": system})
+    messages.append({"role": "user", "content": question})
+    return messages
 
 
 def summed(results: Sequence[TokenScores | Unavailable]) -> list[float] | Unavailable:
-    """Each text's whole log-probability, or the first reason why one has none."""
-    lacking = next((result for result in results if isinstance(result, Unavailable)), None)
-    return lacking or [float(np.asarray(one.logprobs, float).sum()) for one in results if isinstance(one, TokenScores)]
+    """Each text's whole log-probability, or the first reason why a text has none."""
+    sums = []
+    for result in results:
+        if isinstance(result, Unavailable):
+            return result
+        sums.append(float(np.asarray(result.logprobs, float).sum()))
+    return sums
 
 
-def _one_by_one(request: EndingsRequest) -> list[ScoreRequest]:
-    question, opening, form = (request.opening, "", PromptFormat()) if request.is_plain_text else request[:3]
-    return [ScoreRequest(question, ending, opening, form, request.with_end) for ending in request.endings]
+def _as_score_requests(request: EndingsRequest) -> list[ScoreRequest]:
+    if request.is_plain_text:
+        request = request._replace(question=request.opening, opening="", format=PromptFormat())
+    return [
+        ScoreRequest(request.question, ending, request.opening, request.format, request.with_end)
+        for ending in request.endings
+    ]

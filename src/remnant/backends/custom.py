@@ -21,12 +21,15 @@ def is_backend(model: object) -> bool:
 
 
 def names_a_backend(model: object) -> bool:
-    """If a folder has that name, it means the folder."""
+    """Whether `model` has the form `BACKEND#MODEL`, and is neither an address nor a path that exists."""
     return isinstance(model, str) and "#" in model and "://" not in model and not os.path.exists(model)  # noqa: PTH110
 
 
 class CheckedBackend(Backend):
-    """The backend that `make` returns, with its exceptions and malformed results turned into errors that name it."""
+    """The backend that `make` returns, with its exceptions and malformed results turned into errors that name it.
+
+    Only its `generate` and `score` are called, so every result that a verdict rests on has been checked.
+    """
 
     def __init__(self, make: Callable[[], Backend], name: str) -> None:
         self._name = f"the backend {name}"
