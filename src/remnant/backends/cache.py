@@ -23,6 +23,7 @@ FORMAT = 3
 _KEYS_PER_QUERY = 900
 _SECONDS_BETWEEN_COMMITS = 2
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_RECOVERABLE = (*_DAMAGED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 class Entry(NamedTuple):
@@ -52,6 +53,11 @@ def _tell_of_old_files(folder: Path) -> None:
         )
 
 
+def _error_code(error: Exception) -> int:
+    """SQLite's primary result code, which is the low byte of its extended one. Other errors give 0."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 class Cache:
     """One SQLite file, which several processes can share. With no folder, the cache is in memory.
 
@@ -60,18 +66,16 @@ class Cache:
     """
 
     def __init__(self, folder: Path | None) -> None:
-        self._file = folder and folder.expanduser() / f"results-v{FORMAT}.sqlite"
-        self._secret = working_key() if folder else b""
-        if self._file:
+        self._file: Path | None = None
+        self._secret = b""
+        if folder:
+            self._file = folder.expanduser() / f"results-v{FORMAT}.sqlite"
+            self._secret = working_key()
             _tell_of_old_files(self._file.parent)
         try:
             self._open()
         except (OSError, sqlite3.DatabaseError) as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in (
-                *_DAMAGED,
-                sqlite3.SQLITE_FULL,
-                sqlite3.SQLITE_IOERR,
-            ):
+            if _error_code(error) not in _RECOVERABLE:
                 raise InputError(
                     f"cannot use the cache {self._file}: {first_line(error)}. Give --cache-dir or --no-cache."
                 ) from None
@@ -89,7 +93,7 @@ class Cache:
 
     def _recover(self, error: Exception) -> None:
         self._db.close()
-        if self._file and getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
+        if self._file and _error_code(error) in _DAMAGED:
             progress.notice(f"warning: the cache {self._file} was damaged, and is begun anew.")
             self._file.unlink(missing_ok=True)
         else:
@@ -101,32 +105,41 @@ class Cache:
             self._file = None
             self._open()
 
-    def _keyed(self, key: bytes) -> tuple[bytes, bytes]:
-        """(the entry's name in the file, the key that it is encrypted under)"""
-        both = hmac.digest(self._secret, b"cache" + key, "sha512")
-        return both[:32], both[32:]
+    def _name_and_cipher_key(self, key: bytes) -> tuple[bytes, bytes]:
+        """The entry's name in the file, and the key that it is encrypted under."""
+        digest = hmac.digest(self._secret, b"cache" + key, "sha512")
+        return digest[:32], digest[32:]
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Entry]:
-        found = {}
+        entries: dict[bytes, Entry] = {}
         try:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
-                keyed = ((key, *self._keyed(key)) for key in keys[start : start + _KEYS_PER_QUERY])
-                wanted = {name: (key, cipher_key) for key, name, cipher_key in keyed}
-                query = f"SELECT key, path, value FROM results WHERE key IN ({','.join('?' * len(wanted))})"
-                for row in self._db.execute(query, list(wanted)):
-                    if all(isinstance(part, bytes) for part in row) and row[0] in wanted:
-                        key, cipher_key = wanted[row[0]]
-                        if (value := decrypted(cipher_key, row[2], row[1])) is not None:
-                            found[key] = Entry(row[1].decode(), value)
+                entries.update(self._query(keys[start : start + _KEYS_PER_QUERY]))
         except sqlite3.DatabaseError as error:
             self._recover(error)
-        return found
+        return entries
+
+    def _query(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, Entry]]:
+        wanted = {}
+        for key in keys:
+            name, cipher_key = self._name_and_cipher_key(key)
+            wanted[name] = key, cipher_key
+        placeholders = ",".join("?" * len(wanted))
+        rows = self._db.execute(f"SELECT key, path, value FROM results WHERE key IN ({placeholders})", list(wanted))
+        for name, path, ciphertext in rows:
+            if name not in wanted or not isinstance(path, bytes) or not isinstance(ciphertext, bytes):
+                continue  # the row is damaged
+            key, cipher_key = wanted[name]
+            value = decrypted(cipher_key, ciphertext, path)
+            if value is not None:
+                yield key, Entry(path.decode(), value)
 
     def put(self, entries: Iterable[tuple[bytes, Entry]]) -> None:
         rows = []
         for key, entry in entries:
-            name, cipher_key = self._keyed(key)
-            rows.append((name, entry.path.encode(), encrypted(cipher_key, entry.value, entry.path.encode())))
+            name, cipher_key = self._name_and_cipher_key(key)
+            path = entry.path.encode()
+            rows.append((name, path, encrypted(cipher_key, entry.value, path)))
         try:
             with self._db:
                 self._db.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", sorted(rows))

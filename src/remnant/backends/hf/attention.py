@@ -1,5 +1,6 @@
 """Replacing a model's attention function, so that many texts can pass through it as one row with no padding."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,7 +27,7 @@ class Layer(NamedTuple):
     key: Tensor
     value: Tensor
     scale: float | None
-    cap: float | None
+    cap: float | None  # a soft cap on the attention logits, as Gemma 2 has
 
 
 _current: ContextVar[Callable[[Layer], Tensor]] = ContextVar("attention")
@@ -36,7 +37,8 @@ _current: ContextVar[Callable[[Layer], Tensor]] = ContextVar("attention")
 def attending(network: Network, attend: Callable[[Layer], Tensor]) -> Iterator[None]:
     """Inside the block, every attention layer calls `attend`, which returns (tokens, heads, dim)."""
     config = network.config
-    usual, token = config._attn_implementation, _current.set(attend)
+    usual = config._attn_implementation
+    token = _current.set(attend)
     config._attn_implementation = _IMPLEMENTATION
     try:
         with sdpa_kernel(_KERNELS):
@@ -48,7 +50,7 @@ def attending(network: Network, attend: Callable[[Layer], Tensor]) -> Iterator[N
 
 def aligned(keys: int) -> int:
     """Rounds up to a multiple of 16 keys, as the fused kernels need."""
-    return -(-keys // 16) * 16
+    return math.ceil(keys / 16) * 16
 
 
 class AttentionMask:
@@ -60,30 +62,36 @@ class AttentionMask:
 
     def mix(self, layer: Layer, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """Queries and the result are (rows, queries, heads, dim); keys and values are (rows, heads, keys, dim)."""
-        rows, length, heads, size = queries.shape
-        shared = heads // keys.shape[1]
+        rows, length, heads, dim = queries.shape
+        heads_per_key = heads // keys.shape[1]
         # Query heads that share a key head are stacked along the length, which spares copying the keys.
-        stacked = queries.transpose(1, 2).reshape(rows, -1, shared * length, size)
-        bias = self._bias(queries, shared if length > 1 else 1)
+        stacked = queries.transpose(1, 2).reshape(rows, -1, heads_per_key * length, dim)
+        bias = self._bias(queries, heads_per_key if length > 1 else 1)  # a single query's bias broadcasts
         if layer.cap is None:
             mixed = scaled_dot_product_attention(stacked, keys, values, bias, scale=layer.scale)
         else:
-            logits = layer.cap * torch.tanh(stacked @ keys.mT * (layer.scale or size**-0.5) / layer.cap)
+            scale = layer.scale or dim**-0.5
+            logits = layer.cap * torch.tanh(stacked @ keys.mT * scale / layer.cap)
             mixed = (logits + bias).softmax(-1, dtype=torch.float32).to(values.dtype) @ values
         return mixed.reshape(rows, heads, length, -1).transpose(1, 2)
 
     def _bias(self, like: Tensor, repeats: int) -> Tensor:
-        if (like.device, repeats) not in self._biases:
+        """(rows, 1, repeats * queries, keys): 0 where a key is visible, and -inf elsewhere. The layers share it."""
+        variant = like.device, repeats
+        if variant not in self._biases:
             hidden = ~self._visible.to(like.device).repeat(1, repeats, 1)[:, None]
-            self._biases[like.device, repeats] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        return self._biases[like.device, repeats]
+            self._biases[variant] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        return self._biases[variant]
 
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **options: Any) -> tuple[Tensor, None]:
+    """What Transformers calls. Its tensors are (1, heads, tokens, dim), and it expects (1, tokens, heads, dim)."""
     if any(options.get(name) is not None for name in ("s_aux", "position_bias", "alibi")):
         raise NotImplementedError("attention with sinks or a position bias")
-    query, key, value = (one[0].transpose(0, 1) for one in (query, key, value))
-    return _current.get()(Layer(module, query, key, value, options.get("scaling"), options.get("softcap")))[None], None
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    layer = Layer(module, query, key, value, options.get("scaling"), options.get("softcap"))
+    attend = _current.get()
+    return attend(layer)[None], None
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attention)

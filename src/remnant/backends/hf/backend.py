@@ -1,10 +1,12 @@
 """The backend for a model on this machine: requests in text become requests in tokens, which the engine answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from remnant.backends.base import (
     NOT_A_NUMBER,
@@ -25,7 +27,7 @@ from remnant.facts.dataset import BRIEF_REPLY_TOKENS, PromptFormat
 
 _TOO_LONG = Unavailable("the prompt does not fit the model's context", failed=False)
 _TOO_SHORT = Unavailable("the text has no token to predict", failed=False)
-_LEAD_CHARACTERS = 2000
+_LEAD_CHARACTERS = 2000  # how much of a plain text stands before the endings of its line-up
 _MOST_KEPT = 40_000  # tokenized texts of one kind; past this they are dropped, and tokenized again when needed
 
 
@@ -38,33 +40,37 @@ class Encoder:
         self._answers: dict[ScoreRequest, Encoded | Unavailable] = {}
         self._generations: dict[GenerateRequest, Generate | Unavailable] = {}
         self._prompts: dict[ScoreRequest, Tokens] = {}
-        self._endings: dict[tuple[bool, PromptFormat | None], dict[str, Score]] = {}
+        self._endings: dict[tuple[str, PromptFormat | None], dict[str, Score]] = {}
 
     def answers(self, requests: Sequence[ScoreRequest]) -> list[Encoded | Unavailable]:
         """Raises `InputError` for a text that has an `origin` and does not fit the model."""
         self._make_room()
         new = [request for request in dict.fromkeys(requests) if request not in self._answers]
-        self._answers.update(zip(new, map(self._fitted, new, self._encode(new)), strict=True))
+        for request, encoded in zip(new, self._encode(new), strict=True):
+            self._answers[request] = self._fitted(request, encoded)
         return [self._answers[request] for request in requests]
 
     def _make_room(self) -> None:
         tables: list[dict[Any, Any]] = [self._answers, self._generations, self._prompts, *self._endings.values()]
-        for kept in tables:
-            if len(kept) > _MOST_KEPT:
-                kept.clear()
+        for table in tables:
+            if len(table) > _MOST_KEPT:
+                table.clear()
 
     def _encode(self, requests: Sequence[ScoreRequest]) -> list[Encoded]:
-        pairs = [(one.question, one.answer) for one in requests]
-        return self.template.encode(pairs, [one.opening for one in requests], [one.format for one in requests])
+        pairs = [(request.question, request.answer) for request in requests]
+        openings = [request.opening for request in requests]
+        formats = [request.format for request in requests]
+        return self.template.encode(pairs, openings, formats)
 
     def _fitted(self, request: ScoreRequest, encoded: Encoded) -> Encoded | Unavailable:
-        score = encoded.score.with_inserted(*request.prefix) if request.prefix else encoded.score
-        if not request.with_end and encoded.ended and (shorter := _without_last_token(score)):
-            score, encoded = shorter, replace(encoded, ended=False)
-        encoded = encoded if score is encoded.score else replace(encoded, score=score)
-        if request.origin is None and not self.template.fits(score.tokens):
+        """Applies the request's `prefix` and `with_end`, and checks the length."""
+        if request.prefix:
+            encoded = replace(encoded, score=encoded.score.with_inserted(*request.prefix))
+        if not request.with_end and encoded.ended and encoded.score.count > 1:
+            encoded = replace(encoded, score=_without_last_token(encoded.score), ended=False)
+        if request.origin is None and not self.template.fits(encoded.score.tokens):
             return _TOO_LONG
-        if score.count < 1:
+        if encoded.score.count < 1:
             return _TOO_SHORT
         for piece in encoded.pieces:
             self.template.require_fit(piece.score.tokens, request.origin or "a probe")
@@ -74,52 +80,72 @@ class Encoder:
         self._make_room()
         new = [request for request in dict.fromkeys(requests) if request not in self._generations]
         answers = self.answers([_expected(request) for request in new])
-        self._generations.update(zip(new, map(self._generation, new, answers), strict=True))
+        for request, answer in zip(new, answers, strict=True):
+            self._generations[request] = self._generation(request, answer)
         return [self._generations[request] for request in requests]
 
     def _generation(self, request: GenerateRequest, answer: Encoded | Unavailable) -> Generate | Unavailable:
         if isinstance(answer, Unavailable):
             return answer
         if request.thinking:
-            found = self.template.thinking(request.question, request.limit)
+            generation = self.template.thinking(request.question, request.limit)
         else:
-            limit = min(request.limit, BRIEF_REPLY_TOKENS + 2 * answer.score.count) if request.brief else request.limit
-            found = self.template.generation(request.question, answer.score, limit, request.opening, request.format)
+            limit = request.limit
+            if request.brief:
+                limit = min(limit, BRIEF_REPLY_TOKENS + 2 * answer.score.count)
+            generation = self.template.generation(
+                request.question, answer.score, limit, request.opening, request.format
+            )
         if request.seed is not None:
-            found = replace(found, draft=(), draw=(request.seed, request.attempt))
-        if (origin := _expected(request).origin) is None and found.limit < 1:
+            generation = replace(generation, draft=(), draw=(request.seed, request.attempt))
+        origin = _expected(request).origin
+        if origin is None and generation.limit < 1:
             return _TOO_LONG
-        self.template.require_fit(found.prompt, origin or "a probe", spare=1)
-        return found
+        self.template.require_fit(generation.prompt, origin or "a probe", spare=1)
+        return generation
 
     def encoded_so_far(self) -> tuple[list[Score], list[Generate]]:
-        texts = [piece.score for one in self._answers.values() if isinstance(one, Encoded) for piece in one.pieces]
-        return texts, [one for one in self._generations.values() if isinstance(one, Generate)]
+        texts = []
+        for answer in self._answers.values():
+            if isinstance(answer, Encoded):
+                texts += [piece.score for piece in answer.pieces]
+        return texts, [generation for generation in self._generations.values() if isinstance(generation, Generate)]
 
     def endings(self, request: EndingsRequest) -> Endings | Unavailable:
-        # An ending's tokens do not depend on the question, so each is tokenized once, after a short one.
         self._make_room()
-        begun, form = bool(request.opening), None if request.opening else request.format
-        known = self._endings.setdefault((begun, form), {})
-        new = [ending for ending in request.endings if ending not in known]
-        encoded = self._encode([ScoreRequest("?", ending, "So" * begun, form) for ending in new])
-        known.update(zip(new, (one.score for one in encoded), strict=True))
-        endings = tuple(
-            one.tokens[one.start : -1 if self.template.is_ended(one) and not request.with_end else None]
-            for one in map(known.__getitem__, request.endings)
-        )
+        endings = []
+        for text in self._ending_texts(request):
+            end = -1 if not request.with_end and self.template.is_ended(text) else None
+            endings.append(text.tokens[text.start : end])
         prompt = self._prompt(request)
-        return Endings(prompt, endings) if self.template.fits(prompt + max(endings, key=len)) else _TOO_LONG
+        if not self.template.fits(prompt + max(endings, key=len)):
+            return _TOO_LONG
+        return Endings(prompt, tuple(endings))
+
+    def _ending_texts(self, request: EndingsRequest) -> list[Score]:
+        """An ending's tokens do not depend on the prompt, so each is tokenized once, after a short stand-in."""
+        opening = "So" if request.opening else ""
+        form = None if request.opening else request.format
+        known = self._endings.setdefault((opening, form), {})
+        new = [ending for ending in request.endings if ending not in known]
+        stand_ins = [ScoreRequest("?", ending, opening, form) for ending in new]
+        for ending, encoded in zip(new, self._encode(stand_ins), strict=True):
+            known[ending] = encoded.score
+        return [known[ending] for ending in request.endings]
 
     def _prompt(self, request: EndingsRequest) -> Tokens:
-        text = ScoreRequest(request.question, request.true_ending, request.opening, request.format)
         if request.is_plain_text:
             text = ScoreRequest(request.opening[-_LEAD_CHARACTERS:], request.true_ending, format=PromptFormat())
+        else:
+            text = ScoreRequest(request.question, request.true_ending, request.opening, request.format)
         if text not in self._prompts:
             score = self._encode([text])[0].score
             self._prompts[text] = score.tokens[: score.start]
-        prompt, (inserted, at) = self._prompts[text], request.prefix or ((), 0)
-        return prompt[:at] + inserted + prompt[at:]
+        prompt = self._prompts[text]
+        if request.prefix is None:
+            return prompt
+        inserted, position = request.prefix
+        return prompt[:position] + inserted + prompt[position:]
 
 
 @dataclass
@@ -128,68 +154,94 @@ class LocalBackend(Backend):
     engine: Engine
 
     def __post_init__(self) -> None:
-        self.info, self.has_likelihoods = self.encoder.info, True
+        self.info = self.encoder.info
+        self.has_likelihoods = True
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[TokenScores | Unavailable]:
         answers = self.encoder.answers(requests)
-        texts = {at: answer for at, answer in enumerate(answers) if isinstance(answer, Encoded)}
-        scores = self.engine.score(piece.score for text in texts.values() for piece in text.pieces)
-        own = {at: self._own_tokens(text) for at, text in texts.items() if requests[at].with_gradient}
-        norms = self.engine.gradient_norms(piece for pieces in own.values() for piece in pieces)
+        texts = []
+        gradient_texts: dict[int, list[Score]] = {}  # by the request's index
+        for index, answer in enumerate(answers):
+            if isinstance(answer, Encoded):
+                texts += [piece.score for piece in answer.pieces]
+                if requests[index].with_gradient:
+                    gradient_texts[index] = self._gradient_texts(answer)
 
-        def result(at: int, text: Encoded) -> TokenScores:
-            found = np.concatenate([scores[one.score] for one in text.pieces]) if text.rest else scores[text.score]
-            whole, pieces = text.whole, own.get(at)
-            tokens = whole.score.tokens[whole.score.start :]
-            return TokenScores(
-                found["logprob"].astype(np.float64),
-                whole.spans,
-                whole.ended,
-                text.truncated,
-                is_top=found["top"] == tokens,
-                moments=(found["mean"], found["variance"]),
-                decoded=self.encoder.template.text(tokens) if self.info.conventions == "published" else None,
-                gradient_norm=sum(norms[piece] for piece in pieces) / len(pieces) if pieces else None,
-            )
+        scores = self.engine.score(texts)
+        norms = self.engine.gradient_norms(chain.from_iterable(gradient_texts.values()))
+        mean_norms = {}
+        for index, pieces in gradient_texts.items():
+            if pieces:
+                mean_norms[index] = sum(norms[piece] for piece in pieces) / len(pieces)
+        return [
+            self._token_scores(answer, scores, mean_norms.get(index)) if isinstance(answer, Encoded) else answer
+            for index, answer in enumerate(answers)
+        ]
 
-        return [result(at, one) if isinstance(one, Encoded) else one for at, one in enumerate(answers)]
+    def _gradient_texts(self, answer: Encoded) -> list[Score]:
+        """Its pieces without the end token. The published code drops the last token even where it added none."""
+        texts = []
+        for piece in answer.pieces:
+            if not piece.ended and self.info.conventions != "published":
+                texts.append(piece.score)
+            elif piece.score.count > 1:
+                texts.append(_without_last_token(piece.score))
+        return texts
 
-    def _own_tokens(self, text: Encoded) -> list[Score]:
-        """Without the end token. The published code drops the last token even where it added none."""
-        drops_last = self.info.conventions == "published"
-        pieces = (_without_last_token(one.score) if one.ended or drops_last else one.score for one in text.pieces)
-        return list(filter(None, pieces))
+    def _token_scores(
+        self, answer: Encoded, scores: Mapping[Score, NDArray[np.void]], gradient_norm: float | None
+    ) -> TokenScores:
+        records = scores[answer.score]
+        if answer.rest:
+            records = np.concatenate([scores[piece.score] for piece in answer.pieces])
+        whole = answer.whole
+        tokens = whole.score.tokens[whole.score.start :]
+        return TokenScores(
+            records["logprob"].astype(np.float64),
+            whole.spans,
+            whole.ended,
+            answer.truncated,
+            is_top=records["top"] == tokens,
+            moments=(records["mean"], records["variance"]),
+            decoded=self.encoder.template.text(tokens) if self.info.conventions == "published" else None,
+            gradient_norm=gradient_norm,
+        )
 
     def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply | Unavailable]:
         generations = self.encoder.generations(requests)
-        replies = self.engine.generate(one for one in generations if isinstance(one, Generate))
+        replies = self.engine.generate(generation for generation in generations if isinstance(generation, Generate))
         return [
-            self._reply(request, one, replies[one]) if isinstance(one, Generate) else one
-            for request, one in zip(requests, generations, strict=True)
+            self._reply(request, generation, replies[generation]) if isinstance(generation, Generate) else generation
+            for request, generation in zip(requests, generations, strict=True)
         ]
 
     def _reply(self, request: GenerateRequest, generation: Generate, tokens: Tokens) -> Reply | Unavailable:
         if BROKEN in tokens:
             return Unavailable(NOT_A_NUMBER)
-        template, [answer] = self.encoder.template, self.encoder.answers([_expected(request)])
+        template = self.encoder.template
         written = template.reply_text(tokens)
         shown = template.guard.reply(request.question, written) if template.guard else written
         # A guard's refusal is whole, wherever the reply behind it stopped.
         is_whole = tokens[-1] in generation.stops or shown != written or request.is_whole_at(generation.limit)
-        return Reply(shown, not is_whole, truncated_prompt=isinstance(answer, Encoded) and answer.truncated)
+        (answer,) = self.encoder.answers([_expected(request)])
+        return Reply(shown, cut=not is_whole, truncated_prompt=isinstance(answer, Encoded) and answer.truncated)
 
     def score_endings(self, requests: Sequence[EndingsRequest]) -> list[Sequence[float] | Unavailable]:
-        encoded = list(map(self.encoder.endings, requests))
-        sums = self.engine.endings(one for one in encoded if isinstance(one, Endings))
-        exact = [one for one, request in zip(encoded, requests, strict=True) if request.exact and one in sums]
-        if bounded := [one for one in exact if isinstance(one, Endings) and has_bounds(sums[one].tolist())]:
-            sums |= self.engine.endings(bounded, exact=True)
-        return [sums[one].tolist() if isinstance(one, Endings) else one for one in encoded]
+        lineups = [self.encoder.endings(request) for request in requests]
+        sums = self.engine.endings(lineup for lineup in lineups if isinstance(lineup, Endings))
+        to_rescore = []
+        for request, lineup in zip(requests, lineups, strict=True):
+            if request.exact and isinstance(lineup, Endings) and has_bounds(sums[lineup].tolist()):
+                to_rescore.append(lineup)
+        if to_rescore:
+            sums |= self.engine.endings(to_rescore, exact=True)
+        return [sums[lineup].tolist() if isinstance(lineup, Endings) else lineup for lineup in lineups]
 
 
 def _expected(request: GenerateRequest) -> ScoreRequest:
+    """The true answer, or an empty one where the request has none."""
     return request.expected or ScoreRequest(request.question, "", request.opening, request.format)
 
 
-def _without_last_token(text: Score) -> Score | None:
-    return Score(text.inputs, text.start, text.hidden) if len(text.inputs) > text.start else None
+def _without_last_token(text: Score) -> Score:
+    return Score(text.inputs, text.start, text.hidden)

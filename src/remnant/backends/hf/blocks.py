@@ -4,11 +4,11 @@ The nodes are in depth-first order, and are cut into blocks. Outside its own blo
 the root to the block's first node. So each block attends to that path and to itself.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -20,55 +20,79 @@ _GROWTH = 1.5  # blocks whose key counts are within this factor are padded to on
 
 
 class _Group(NamedTuple):
-    blocks: Tensor
-    queries: Tensor  # (blocks, size)
-    keys: Tensor  # (blocks, keys)
+    """Blocks that attend together."""
+
+    blocks: Tensor  # (blocks,): their numbers
+    queries: Tensor  # (blocks, block size): nodes
+    keys: Tensor  # (blocks, keys): nodes
     mask: AttentionMask
 
 
 def tree_logits(network: Network, tree: Tree, keep: Tensor, rows: int) -> Iterator[Tensor]:
     """The logits at the nodes `keep`, in chunks of `rows`."""
-    positions, ends = np.array(tree.positions), np.array(tree.ends)
-    size = min(len(ends), 32 if (depth := positions.mean()) < 64 else 64 if depth < 512 else 256)
-    # A hidden token's span ends where it begins, so that no node sees it.
-    ends = np.where(np.equal(tree.tokens, tree.hidden), 0, ends) if tree.hidden is not None else ends
+    positions = np.array(tree.positions)
+    ends = np.array(tree.ends)
+    if tree.hidden is not None:
+        ends[np.equal(tree.tokens, tree.hidden)] = 0  # so that no node sees the hidden token
+    size = min(len(ends), _block_size(positions.mean()))
     groups = list(_groups(network, positions, ends, size))
 
     def attend(layer: Layer) -> Tensor:
-        count, heads, _ = layer.query.shape
-        output = layer.value.new_empty(-(-count // size), size, heads, layer.value.shape[2])
+        length, heads, _ = layer.query.shape
+        output = layer.value.new_empty(math.ceil(length / size), size, heads, layer.value.shape[2])
         for group in groups:
-            blocks, queries, keys = (index.to(output.device) for index in group[:3])
-            stored = (_rows(one, keys).transpose(1, 2) for one in (layer.key, layer.value))
-            output[blocks] = group.mask.mix(layer, _rows(layer.query, queries), *stored)
-        return output.flatten(0, 1)[:count]
+            query_nodes = group.queries.to(output.device)
+            key_nodes = group.keys.to(output.device)
+            output[group.blocks.to(output.device)] = group.mask.mix(
+                layer,
+                _rows(layer.query, query_nodes),
+                _rows(layer.key, key_nodes).transpose(1, 2),
+                _rows(layer.value, key_nodes).transpose(1, 2),
+            )
+        return output.flatten(0, 1)[:length]
 
-    inputs = {"input_ids": network.tensor(np.array([tree.tokens])), "position_ids": network.tensor(positions[None])}
-    chunks = network.logit_chunks(keep, rows, **inputs)
-    with attending(network, attend):
+    ids = network.tensor(np.array([tree.tokens]))
+    chunks = network.logit_chunks(keep, rows, input_ids=ids, position_ids=network.tensor(positions[None]))
+    with attending(network, attend):  # the pass over the tree happens when the first chunk is asked for
         first = [next(chunks)]
-    yield first.pop()
+    yield first.pop()  # out of a list, so that no variable here keeps the chunk in memory
     yield from chunks
 
 
+def _block_size(mean_depth: float) -> int:
+    """Each block copies the keys of the path above it, so a deeper tree gets fewer and larger blocks."""
+    if mean_depth < 64:
+        return 32
+    if mean_depth < 512:
+        return 64
+    return 256
+
+
 def _rows(values: Tensor, index: Tensor) -> Tensor:
+    """The same as `values[index]`."""
     return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
 
 
 def _groups(network: Network, positions: NDArray[np.int64], ends: NDArray[np.int64], size: int) -> Iterator[_Group]:
-    count = len(ends)
-    starts = np.arange(0, count, size)
-    kinds = (np.log(1 + positions[starts] / max(size, 64)) / np.log(_GROWTH)).astype(int)
-    closes = network.tensor(np.append(ends, 0))
-    for kind in np.unique(kinds):
-        blocks = np.flatnonzero(kinds == kind)
-        # The last block is filled up with copies of the last node.
-        own = starts[blocks, None] + np.arange(size)
-        keys = np.full((len(blocks), aligned(positions[starts[blocks]].max() + size)), count)
-        keys[:, :size] = own.clip(max=count)
-        for line, start in zip(keys, starts[blocks], strict=True):
+    """Cuts the nodes into blocks of `size`, and groups the blocks whose paths are about equally long."""
+    padding = len(ends)  # a node past the last, which no query sees
+    last = padding - 1
+    padded_ends = network.tensor(np.append(ends, 0))
+    starts = np.arange(0, len(ends), size)
+    depths = positions[starts]
+    classes = (np.log(1 + depths / max(size, 64)) / np.log(_GROWTH)).astype(int)
+    for depth_class in np.unique(classes):
+        blocks = np.flatnonzero(classes == depth_class)
+        nodes = starts[blocks, None] + np.arange(size)
+
+        # A block's keys are its own nodes, then the path above it, then padding.
+        key_nodes = np.full((len(blocks), aligned(depths[blocks].max() + size)), padding)
+        key_nodes[:, :size] = nodes.clip(max=padding)
+        for row, start in zip(key_nodes, starts[blocks], strict=True):
             path = np.flatnonzero(ends[:start] > start)
-            line[size : size + len(path)] = path
-        queries, listed = network.tensor(own.clip(max=count - 1)), network.tensor(keys)
-        visible = (listed[:, None] <= queries[..., None]) & (queries[..., None] < closes[listed][:, None])
-        yield _Group(network.tensor(blocks), queries, torch.clamp(listed, max=count - 1), AttentionMask(visible))
+            row[size : size + len(path)] = path
+
+        queries = network.tensor(nodes.clip(max=last))  # the last block is filled up with copies of the last node
+        keys = network.tensor(key_nodes)
+        visible = (keys[:, None] <= queries[..., None]) & (queries[..., None] < padded_ends[keys][:, None])
+        yield _Group(network.tensor(blocks), queries, keys.clamp(max=last), AttentionMask(visible))

@@ -32,6 +32,7 @@ def gathered(value: T) -> list[T]:
 
 
 def from_leader(value: T) -> T:
+    """The first process's value, in every process."""
     return gathered(value if group.leads else None)[0]  # type: ignore[return-value]
 
 
@@ -41,7 +42,9 @@ def barrier() -> None:
 
 def part(items: Sequence[T], index: int, parts: int) -> Sequence[T]:
     """Slice number `index` of `parts` contiguous slices of nearly equal length."""
-    return items[len(items) * index // parts : len(items) * (index + 1) // parts]
+    start = len(items) * index // parts
+    end = len(items) * (index + 1) // parts
+    return items[start:end]
 
 
 def own_part(items: Sequence[T]) -> Sequence[T]:

@@ -20,9 +20,9 @@ from remnant.backends.hf.gradients import gradient_norms
 from remnant.backends.hf.matmul import fastest_linear_layers
 from remnant.backends.hf.model import release_memory
 from remnant.backends.hf.network import Network, is_out_of_memory
-from remnant.backends.hf.pruning import bounded_sums, exact_sums
+from remnant.backends.hf.pruning import Sums, bounded_sums, exact_sums
 from remnant.backends.hf.requests import TOKEN_SCORE, Endings, Generate, Score, Tokens, TokenScores
-from remnant.backends.hf.scoring import batches, loners, score_masked, score_plainly, score_trees
+from remnant.backends.hf.scoring import Scored, batches, loners, score_masked, score_plainly, score_trees
 from remnant.launch import group
 
 _CACHE_VERSION = 1
@@ -33,7 +33,8 @@ WORTH_COLLECTING = 2**28
 
 R = TypeVar("R", bound=Hashable)
 Text = TypeVar("Text", Score, Generate)
-_Work = Iterator[tuple[str, Sequence[tuple[R, Any]]]]  # batches of results, each with the path that made it
+_Work = Iterator[tuple[str, Sequence[tuple[R, Any]]]]
+"""Batches of results, each with the path that made it: `tree`, or after a fallback `plain: REASON`."""
 
 
 class Loadable(Protocol):
@@ -62,50 +63,41 @@ class Engine:
         )
         self._network: Network | None = None
         self._open = ExitStack()
-        self._scores: dict[Score, TokenScores] = {}
+        self._last_scores: dict[Score, TokenScores] = {}  # the replies that are asked for next start from these
         self._paths: dict[str, Counter[str]] = defaultdict(Counter)
         self._fallbacks: set[str] = set()
-        self._cached = self._computed = self._passes = 0
+        self._cached = 0
+        self._computed = 0
+        self._passes = 0  # of the networks that were released
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._open.close()
-        if self._network:
-            self._passes += self._network.passes
-            large = sum(parameter.nbytes for parameter in self._network.module.parameters()) > WORTH_COLLECTING
-            module, on_cpu = weakref.ref(self._network.module), self._network.device.type == "cpu"
-            self._network = None
-            if large and not (on_cpu and module() is None):
-                release_memory()
+        if self._network is None:
+            return
+        self._passes += self._network.passes
+        is_large = self._network.weight_bytes > WORTH_COLLECTING
+        on_cpu = self._network.device.type == "cpu"
+        module = weakref.ref(self._network.module)
+        self._network = None
+        is_already_freed = on_cpu and module() is None
+        if is_large and not is_already_freed:
+            release_memory()
 
     def score(self, requests: Iterable[Score]) -> dict[Score, TokenScores]:
-        found = self._cached_results(
-            "scoring", requests, lambda r: (r.tokens, r.start, r.hidden), TOKEN_SCORE, self._score
-        )
-        self._scores = found  # the replies that are asked for next start from these
-        return found
+        self._last_scores = self._cached_results("scoring", requests, _text_content, TOKEN_SCORE, self._score)
+        return self._last_scores
 
     def endings(self, requests: Iterable[Endings], exact: bool = False) -> dict[Endings, NDArray[np.float64]]:
         """The summed log-probability of each ending, or a bound on it; see `pruning`. A prompt is one cache entry."""
-        scorer, kind = (exact_sums, "exact") if exact else (bounded_sums, "bounded")
 
-        def work(todo: list[Endings]) -> _Work[Endings]:
-            paths = []
+        def content(request: Endings) -> tuple[Any, ...]:
+            return request.prompt, request.endings, "exact" if exact else "bounded"
 
-            def sums(texts: set[Score]) -> dict[Score, float]:
-                found = {}
-                for path, batch in self._score(list(texts)) if texts else ():
-                    found.update({text: sum(scores["logprob"].tolist()) for text, scores in batch})
-                    paths.append(path)
-                return found
-
-            for some in batches(todo, lambda request: len(request.endings), _ENDINGS_AT_ONCE):
-                results = list(zip(some, scorer(some, sums), strict=True))
-                yield paths[-1], results
-
-        return self._cached_results("line-ups", requests, lambda r: (r.prompt, r.endings, kind), "<f8", work)
+        work = partial(self._sum_endings, exact_sums if exact else bounded_sums)
+        return self._cached_results("line-ups", requests, content, "<f8", work)
 
     def generate(self, requests: Iterable[Generate]) -> dict[Generate, Tokens]:
         """Each request's reply. If its draft was scored earlier, decoding starts from what those scores show."""
@@ -113,33 +105,38 @@ class Engine:
         def content(request: Generate) -> tuple[Any, ...]:
             return (request.prompt, request.limit, request.stops, request.hidden, *(request.draw or ()))
 
-        found = self._cached_results("generation", requests, content, "<i4", self._generate)
-        return {request: tuple(reply.tolist()) for request, reply in found.items()}
+        replies = self._cached_results("generation", requests, content, "<i4", self._generate)
+        return {request: tuple(reply.tolist()) for request, reply in replies.items()}
 
     def gradient_norms(self, requests: Iterable[Score]) -> dict[Score, float]:
-        def work(todo: list[Score]) -> _Work[Score]:
-            return (("plain", batch) for batch in gradient_norms(self.network, todo))
+        def work(texts: list[Score]) -> _Work[Score]:
+            return _made_by("plain", gradient_norms(self.network, texts))
 
-        found = self._cached_results("gradients", requests, lambda r: (r.tokens, r.start, r.hidden), "<f8", work)
-        return {request: float(norm[0]) for request, norm in found.items()}
+        norms = self._cached_results("gradients", requests, _text_content, "<f8", work)
+        return {request: float(norm[0]) for request, norm in norms.items()}
 
     def searched(self, texts: Iterable[R], settings: object, search: Callable[[R], Tokens]) -> dict[R, Tokens]:
         """The tokens that `search` finds for each text, cached. `settings` is everything else that they depend on."""
 
         def work(todo: list[R]) -> _Work[R]:
-            return (("plain", [(text, search(text))]) for text in todo)
+            for text in todo:
+                yield "plain", [(text, search(text))]
 
-        found = self._cached_results("search", texts, lambda text: (repr(text), settings), "<i4", work)
-        return {text: tuple(tokens.tolist()) for text, tokens in found.items()}
+        results = self._cached_results("search", texts, lambda text: (repr(text), settings), "<i4", work)
+        return {text: tuple(tokens.tolist()) for text, tokens in results.items()}
 
     def report(self) -> dict[str, Any]:
         """How many results each path made, why a fast path was not taken, and the work done in this run."""
+        passes = self._passes
+        if self._network:
+            passes += self._network.passes
+        paths = {kind: dict(counts) for kind, counts in self._paths.items()}
         return {
-            **{kind: dict(counts) for kind, counts in self._paths.items()},
+            **paths,
             "fallbacks": sorted(self._fallbacks),
             "cached": self._cached,
             "computed_by_process": collective.gathered(self._computed),
-            "forward_passes": sum(collective.gathered(self._passes + (self._network.passes if self._network else 0))),
+            "forward_passes": sum(collective.gathered(passes)),
         }
 
     @property
@@ -160,21 +157,28 @@ class Engine:
         dtype: Any,
         work: Callable[[list[R]], _Work[R]],
     ) -> dict[R, Any]:
+        """Each request's result as an array of `dtype`, from the cache or else from `work`.
+
+        `content` gives everything in a request that its result depends on, with the tokens first.
+        """
         keys = {request: cache.key(self._identity, kind, content(request)) for request in requests}
         distinct = {key: request for request, key in keys.items()}
         # The processes must agree on what is left to do, whatever their own caches hold.
         entries = collective.from_leader(self._cache.get(list(distinct)) if group.leads else {})
         self._cached += len(entries)
+
+        missing = [request for key, request in distinct.items() if key not in entries]
         # Sorting puts shared prefixes together, so each process's share packs as well as the whole would.
-        left = sorted((request for key, request in distinct.items() if key not in entries), key=lambda r: content(r)[0])
-        for share in collective.gathered(
-            self._compute(kind, {r: keys[r] for r in collective.own_part(left)}, dtype, work)
-        ):
+        missing.sort(key=lambda request: content(request)[0])
+        own_keys = {request: keys[request] for request in collective.own_part(missing)}
+        for share in collective.gathered(self._compute(kind, own_keys, dtype, work)):
             entries.update(share)
+
         for entry in entries.values():
-            path, _, why = entry.path.partition(": ")
+            path, _, reason = entry.path.partition(": ")
             self._paths[kind][path] += 1
-            self._fallbacks.update([f"{kind}: {why}"] if why else [])
+            if reason:
+                self._fallbacks.add(f"{kind}: {reason}")
         return {request: np.frombuffer(entries[key].value, dtype) for request, key in keys.items()}
 
     def _compute(
@@ -182,76 +186,133 @@ class Engine:
     ) -> dict[bytes, cache.Entry]:
         """Caches the results as they come. When memory runs out, the batch size is halved and the work goes on."""
         entries: dict[bytes, cache.Entry] = {}
+        todo = list(keys)
         with progress.bar(f"{self._label}: {kind}", len(keys)) as advance, self._cache.writing() as put:
-            while todo := [request for request, key in keys.items() if key not in entries]:
+            while todo:
                 try:
                     for path, batch in work(todo):
-                        new = {keys[r]: cache.Entry(path, np.asarray(value, dtype).tobytes()) for r, value in batch}
+                        new = {}
+                        for request, value in batch:
+                            new[keys[request]] = cache.Entry(path, np.asarray(value, dtype).tobytes())
                         put(new.items())
                         entries.update(new)
                         advance(len(new))
                     break
                 except (RuntimeError, MemoryError) as error:
-                    if not (is_out_of_memory(error) and self._network and self._network.batch_tokens > 1):
+                    if not is_out_of_memory(error) or self._network is None or self._network.batch_tokens <= 1:
                         raise
-                    self._network.batch_tokens //= 2
-                    self._network.logit_rows = max(1, self._network.logit_rows // 2)
-                release_memory()
+                    self._network.halve_batches()
+                release_memory()  # only here, as the error's traceback holds the failed pass's tensors
+                todo = [request for request in todo if keys[request] not in entries]
         self._computed += len(entries)
         return entries
 
-    def _route(
-        self, requests: list[Text], length: Callable[[Text], int], prove: Callable[[int], str | None]
-    ) -> tuple[list[Text], dict[str, list[Text]]]:
-        """Splits the requests: those that can take the fast path, and the rest, grouped by the reason why not."""
-        fast, slow = [], defaultdict(list)
-        for request in requests:
-            if request.needs_mask:
-                slow["plain: published conventions hide a token that the others depend on"].append(request)
-            elif length(request) > self.network.reach:
-                slow[f"plain: the text is longer than the attention window ({self.network.reach})"].append(request)
-            else:
-                fast.append(request)
-        if fast and (why := prove(max(map(length, fast)))):
-            slow[f"plain: {why}"], fast = fast, []
-        return fast, slow
-
     def _score(self, requests: list[Score]) -> _Work[Score]:
-        network, context = self.network, self._model.context
-        scorer = partial(score_trees, network)
-
-        def prove(length: int) -> str | None:
-            nonlocal scorer
-            if not proof.prove_trees(network, length):
-                return None
-            scorer = partial(score_masked, network, context=context)
-            return proof.prove_masks(network, length, context)
-
         alone = loners(requests)
-        for hidden in sorted({request.hidden for request in requests}, key=str):
-            alike = [request for request in requests if request.hidden == hidden and request not in alone]
-            check = prove if hidden is None else partial(proof.prove_hiding, network)
-            fast, slow = self._route(alike, lambda r: len(r.tokens) - 1, check)
-            yield from (("tree", batch) for batch in (scorer(fast) if hidden is None else score_trees(network, fast)))
-            for path, some in slow.items():
-                yield from ((path, batch) for batch in score_plainly(network, some))
-        yield from (("plain", batch) for batch in score_plainly(network, list(alone)))
+        by_hidden_token = defaultdict(list)
+        for request in requests:
+            if request not in alone:
+                by_hidden_token[request.hidden].append(request)
+        for hidden in sorted(by_hidden_token, key=str):
+            fast, fallbacks = _route(self.network, by_hidden_token[hidden])
+            if fast:
+                scorer, reason = self._tree_scorer(hidden, _longest_input(fast))
+                if reason:
+                    fallbacks[reason] = fast
+                else:
+                    yield from _made_by("tree", scorer(self.network, fast))
+            for reason, texts in fallbacks.items():
+                yield from _made_by(f"plain: {reason}", score_plainly(self.network, texts))
+        yield from _made_by("plain", score_plainly(self.network, list(alone)))
+
+    def _tree_scorer(self, hidden: int | None, length: int) -> tuple[Callable[..., Iterator[Scored]], str | None]:
+        """The way to score trees of such texts, and the reason if even that way fails its self-check."""
+        if hidden is not None:
+            return score_trees, proof.prove_hiding(self.network, length)
+        if proof.prove_trees(self.network, length) is None:
+            return score_trees, None
+        context = self._model.context
+        return partial(score_masked, context=context), proof.prove_masks(self.network, length, context)
+
+    def _sum_endings(
+        self, scorer: Callable[[list[Endings], Sums], list[list[float]]], requests: list[Endings]
+    ) -> _Work[Endings]:
+        """A portion may take several paths, and is counted under the last."""
+        paths = []
+
+        def sums(texts: set[Score]) -> dict[Score, float]:
+            totals = {}
+            for path, batch in self._score(list(texts)):
+                paths.append(path)
+                for text, scores in batch:
+                    totals[text] = sum(scores["logprob"].tolist())
+            return totals
+
+        for portion in batches(requests, lambda request: len(request.endings), _ENDINGS_AT_ONCE):
+            results = list(zip(portion, scorer(portion, sums), strict=True))
+            yield paths[-1], results
 
     def _generate(self, requests: list[Generate]) -> _Work[Generate]:
-        starts = {request: self._known_start(request) for request in requests}
-        yield "scored", [(request, start) for request, start in starts.items() if request.is_complete(start)]
-        unfinished = [request for request, start in starts.items() if not request.is_complete(start)]
-        for sampled in sorted({request.draw is not None for request in unfinished}):
-            network, open_ended = self.network, [r for r in unfinished if (r.draw is not None) == sampled]
-            fast, slow = self._route(
-                open_ended, lambda r: len(r.prompt) + r.limit - 1, partial(proof.prove_slots, network)
-            )
-            if fast:
-                yield from (("drafted", batch) for batch in generate_drafted(network, {r: starts[r] for r in fast}))
-            for path, some in slow.items():
-                yield from ((path, batch) for batch in generate_plainly(network, some))
+        finished = []
+        greedy: dict[Generate, Tokens] = {}
+        sampled: dict[Generate, Tokens] = {}
+        for request in requests:
+            start = self._known_start(request)
+            if request.is_complete(start):
+                finished.append((request, start))
+            elif request.draw is None:
+                greedy[request] = start
+            else:
+                sampled[request] = start
+        yield "scored", finished
+        for starts in (greedy, sampled):
+            if starts:
+                yield from self._decode(starts)
+
+    def _decode(self, starts: dict[Generate, Tokens]) -> _Work[Generate]:
+        network = self.network
+        fast, fallbacks = _route(network, starts)
+        if fast:
+            reason = proof.prove_slots(network, _longest_input(fast))
+            if reason:
+                fallbacks[reason] = fast
+            else:
+                yield from _made_by(
+                    "drafted", generate_drafted(network, {request: starts[request] for request in fast})
+                )
+        for reason, requests in fallbacks.items():
+            yield from _made_by(f"plain: {reason}", generate_plainly(network, requests))
 
     def _known_start(self, request: Generate) -> Tokens:
         # Hidden tokens keep their positions in scoring and lose them in generation, so the two disagree.
-        scores = self._scores.get(Score(request.prompt + request.draft, len(request.prompt))) if request.draft else None
-        return () if scores is None or request.hidden is not None else known_start(request, scores)
+        if not request.draft or request.hidden is not None:
+            return ()
+        scores = self._last_scores.get(Score(request.prompt + request.draft, len(request.prompt)))
+        return () if scores is None else known_start(request, scores)
+
+
+def _text_content(text: Score) -> tuple[Any, ...]:
+    return text.tokens, text.start, text.hidden
+
+
+def _route(network: Network, requests: Iterable[Text]) -> tuple[list[Text], dict[str, list[Text]]]:
+    """The requests that a fast path may take, and the others, grouped by the reason why not."""
+    fast = []
+    fallbacks = defaultdict(list)
+    for request in requests:
+        if request.needs_mask:
+            fallbacks["published conventions hide a token that the others depend on"].append(request)
+        elif request.input_length > network.reach:
+            fallbacks[f"the text is longer than the attention window ({network.reach})"].append(request)
+        else:
+            fast.append(request)
+    return fast, fallbacks
+
+
+def _longest_input(requests: Sequence[Score | Generate]) -> int:
+    return max(request.input_length for request in requests)
+
+
+def _made_by(path: str, results: Iterable[Sequence[tuple[R, Any]]]) -> _Work[R]:
+    for batch in results:
+        yield path, batch

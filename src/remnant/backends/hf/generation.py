@@ -16,7 +16,7 @@ from transformers import GenerationConfig
 
 from remnant.backends.hf import sampling
 from remnant.backends.hf.model import context_of
-from remnant.backends.hf.network import Network
+from remnant.backends.hf.network import Network, power_of_two_below
 from remnant.backends.hf.packing import shared_length
 from remnant.backends.hf.proof import prove_padding
 from remnant.backends.hf.reduction import likeliest
@@ -37,45 +37,73 @@ def known_start(request: Generate, scores: TokenScores) -> Tokens:
     """The start of the greedy reply, from its draft's scores: the draft, up to the first token that differs."""
     reply: list[int] = []
     for drafted, top, mean in zip(request.draft, scores["top"].tolist(), scores["mean"].tolist(), strict=True):
-        reply.append(top if mean == mean else BROKEN)
+        reply.append(BROKEN if math.isnan(mean) else top)
         if top != drafted or request.is_complete(reply):
             break
     return tuple(reply)
 
 
-def propose(draft: Tokens, reply: Sequence[int]) -> Tokens:
-    """The draft tokens after the longest suffix of `reply` that occurs in `draft`. A longer match gives more."""
+def _propose(draft: Tokens, reply: Sequence[int]) -> Tokens:
+    """The draft tokens after the longest suffix of `reply` that occurs in `draft`: one fewer than that suffix has."""
     if not reply:
         return draft[:2]
     if reply[-1] not in draft:
         return ()
-    best, after = 0, 0
+    reply_backwards = reply[: -_LONGEST_DRAFT - 1 : -1]
+    longest = 0
+    match_end = 0
     for end, token in enumerate(draft, 1):
         if token == reply[-1]:
-            match = shared_length(draft[:end][::-1], reply[: -_LONGEST_DRAFT - 1 : -1])
-            if match > best:
-                best, after = match, end
-    return draft[after : after + best - 1] if best else ()
+            length = shared_length(draft[:end][::-1], reply_backwards)
+            if length > longest:
+                longest = length
+                match_end = end
+    return draft[match_end : match_end + longest - 1]
 
 
 @dataclass
 class _Row:
+    """A reply in progress."""
+
     request: Generate
     reply: list[int]
     stored: int  # how many tokens of the prompt and reply are in the slot
-    proposal: Tokens = ()
+    proposal: Tokens = ()  # the drafted tokens that this step verifies
     streak: int = 0  # how many consecutive drafted tokens were accepted
-    _ngram_ends: dict[Tokens, int] = field(default_factory=dict)
-    _indexed: int = _REPEAT_LENGTH
+    _ngram_ends: dict[Tokens, int] = field(default_factory=dict)  # where each n-gram of the reply last ended
+    _indexed: int = _REPEAT_LENGTH  # how much of the reply `_ngram_ends` covers
 
-    def guess(self) -> Tokens:
+    def feed(self, slot: int) -> Feed:
+        """This step's input: the tokens that the slot lacks, and then a new proposal."""
+        room = self.request.limit - len(self.reply) - 1
+        self.proposal = self._guess()[:room]
+        lacking = (*self.request.visible, *self.reply)[self.stored :]
+        return Feed(slot, self.stored, lacking + self.proposal, len(self.proposal) + 1)
+
+    def _guess(self) -> Tokens:
         """The next draft: the repetition if the reply is in a loop, as long ones often are, else the reference."""
         reply = self.reply
         for end in range(self._indexed, len(reply)):
-            self._ngram_ends[tuple(reply[end - _REPEAT_LENGTH : end])] = self._indexed = end
-        if self.request.draw is None and (start := self._ngram_ends.get(tuple(reply[-_REPEAT_LENGTH:]))):
-            return tuple(islice(cycle(reply[start:]), min(1 + self.streak, _LONGEST_DRAFT)))
-        return propose(self.request.draft, reply)
+            self._ngram_ends[tuple(reply[end - _REPEAT_LENGTH : end])] = end
+            self._indexed = end
+        if self.request.draw is None:
+            loop_start = self._ngram_ends.get(tuple(reply[-_REPEAT_LENGTH:]))
+            if loop_start:
+                length = min(1 + self.streak, _LONGEST_DRAFT)
+                return tuple(islice(cycle(reply[loop_start:]), length))
+        return _propose(self.request.draft, reply)
+
+    def accept(self, chosen: list[int]) -> None:
+        """Adds the model's choices to the reply, up to and including the first that was not proposed."""
+        right = shared_length(chosen, self.proposal)
+        if self.proposal and right == len(self.proposal):
+            self.streak += right
+        else:
+            self.streak = 0
+        for token in chosen[: right + 1]:
+            if not self.request.is_complete(self.reply):
+                self.reply.append(token)
+        self.stored = len(self.request.visible) + len(self.reply) - 1
 
     @cached_property
     def quantiles(self) -> NDArray[np.float32]:
@@ -87,109 +115,146 @@ def generate_drafted(network: Network, starts: Mapping[Generate, Tokens]) -> Ite
 
     The requests are all greedy or all sampled, here and in `generate_plainly`.
     """
-    waiting = deque(sorted(starts, key=lambda request: request.visible))
-    length = max(len(request.visible) + request.limit for request in waiting)
-    count = min(len(waiting), _slot_count(network, length))
-    slots = Slots(network, count)
-    rows: dict[int, _Row] = {}
-    held: list[Tokens] = [()] * count  # each slot's last prompt, whose prefix the next one can reuse
-    while waiting or rows:
-        if not waiting and len(rows) <= _FULLNESS * slots.count:
-            slots.keep_only(list(rows))
-            rows = dict(enumerate(rows.values()))
-        room = network.batch_tokens
-        for slot in range(slots.count):
-            if slot not in rows and waiting and room > 0:
-                request = waiting.popleft()
-                rows[slot] = _Row(request, list(starts[request]), shared_length(held[slot], request.visible[:-1]))
-                held[slot] = request.visible
-                room -= len(request.visible) + len(starts[request]) - rows[slot].stored
-
-        feeds = []
-        for slot, row in rows.items():
-            row.proposal = row.guess()[: row.request.limit - len(row.reply) - 1]
-            fresh = (*row.request.visible, *row.reply)[row.stored :]
-            feeds.append(Feed(slot, row.stored, fresh + row.proposal, len(row.proposal) + 1))
-        choices = iter(_choose(network, slots.step(feeds), list(rows.values())))
-
-        finished = []
-        for slot, row in list(rows.items()):
-            chosen = [next(choices) for _ in range(len(row.proposal) + 1)]
-            right = shared_length(chosen, row.proposal)
-            row.streak = row.streak + right if right == len(row.proposal) > 0 else 0
-            for token in chosen[: right + 1]:
-                if not row.request.is_complete(row.reply):
-                    row.reply.append(token)
-            row.stored = len(row.request.visible) + len(row.reply) - 1
-            if row.request.is_complete(row.reply):
-                finished.append((rows.pop(slot).request, tuple(row.reply)))
+    decoder = _Decoder(network, starts)
+    while decoder.waiting or decoder.rows:
+        if decoder.waiting:
+            decoder.fill_idle_slots()
+        else:
+            decoder.drop_idle_slots()
+        finished = decoder.step()
         if finished:
             yield finished
 
 
-def _choose(network: Network, logits: Tensor, rows: Sequence[_Row]) -> list[int]:
-    highest, tokens = likeliest(logits)
-    if rows[0].request.draw is not None:
-        tokens = sampling.drawn(logits, network.tensor(np.array([row.quantiles[len(row.reply)] for row in rows])))
-    return torch.where(highest.isfinite(), tokens, BROKEN).tolist()
+class _Decoder:
+    def __init__(self, network: Network, starts: Mapping[Generate, Tokens]) -> None:
+        self._network = network
+        self._starts = starts
+        self.waiting = deque(sorted(starts, key=lambda request: request.visible))
+        self.rows: dict[int, _Row] = {}  # by slot
+        length = max(len(request.visible) + request.limit for request in starts)
+        count = min(len(starts), _slot_count(network, length))
+        self._slots = Slots(network, count)
+        self._last_prompts: list[Tokens] = [()] * count  # a slot's next prompt can reuse the prefix that they share
+
+    def fill_idle_slots(self) -> None:
+        """Starts waiting requests until their new tokens fill a batch."""
+        room = self._network.batch_tokens
+        for slot in range(self._slots.count):
+            if slot not in self.rows and self.waiting and room > 0:
+                request = self.waiting.popleft()
+                start = self._starts[request]
+                reused = shared_length(self._last_prompts[slot], request.visible[:-1])
+                self.rows[slot] = _Row(request, list(start), reused)
+                self._last_prompts[slot] = request.visible
+                room -= len(request.visible) + len(start) - reused
+
+    def drop_idle_slots(self) -> None:
+        if len(self.rows) <= _FULLNESS * self._slots.count:
+            self._slots.keep_only(list(self.rows))
+            self.rows = dict(enumerate(self.rows.values()))
+
+    def step(self) -> Replies:
+        """One forward pass, which lengthens every reply. Returns those that it finished."""
+        feeds = [row.feed(slot) for slot, row in self.rows.items()]
+        choices = iter(self._choose(self._slots.step(feeds)))
+        finished = []
+        for feed in feeds:
+            row = self.rows[feed.slot]
+            row.accept(list(islice(choices, feed.predictions)))
+            if row.request.is_complete(row.reply):
+                del self.rows[feed.slot]
+                finished.append((row.request, tuple(row.reply)))
+        return finished
+
+    def _choose(self, logits: Tensor) -> list[int]:
+        rows = list(self.rows.values())
+        highest, tokens = likeliest(logits)
+        if rows[0].request.draw is not None:
+            quantiles = np.array([row.quantiles[len(row.reply)] for row in rows])
+            tokens = sampling.drawn(logits, self._network.tensor(quantiles))
+        return torch.where(highest.isfinite(), tokens, BROKEN).tolist()
 
 
 def _slot_count(network: Network, length: int) -> int:
     """How many replies to decode at once, given the batch size and the free memory."""
     config = network.config
     heads = getattr(config, "num_attention_heads", 1)
-    width = (getattr(config, "num_key_value_heads", None) or heads) * (
-        getattr(config, "head_dim", None) or config.hidden_size // heads
-    )
-    slot_bytes = 2 * config.num_hidden_layers * width * length * network.dtype.itemsize
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    head_dim = getattr(config, "head_dim", None) or config.hidden_size // heads
+    slot_bytes = 2 * config.num_hidden_layers * key_heads * head_dim * length * network.dtype.itemsize
     if network.device.type == "cuda":
         budget = network.free_memory() // 2
     else:
         # A power of two, so that it seldom varies by run. The cap is for containers, which see their host's memory.
-        most = max(_CPU_STORE_BYTES, sum(p.nbytes for p in network.module.parameters()) // 4)
-        budget = min(most, 2 ** int(math.log2(psutil.virtual_memory().available / 4)))
-    return int(max(1, min(network.batch_tokens // _TOKENS_PER_SLOT, budget // slot_bytes)))
+        cap = max(_CPU_STORE_BYTES, network.weight_bytes // 4)
+        budget = min(cap, power_of_two_below(psutil.virtual_memory().available / 4))
+    count = min(network.batch_tokens // _TOKENS_PER_SLOT, budget // slot_bytes)
+    return max(1, int(count))
 
 
 def generate_plainly(network: Network, requests: Sequence[Generate]) -> Iterator[Replies]:
     """Left padding is not exact for every architecture. Unless the model passes its check, a batch has one length."""
-    longest = max(len(request.prompt) for request in requests)
-    is_padded = len({len(request.prompt) for request in requests}) > 1 and not prove_padding(network, longest)
+    lengths = {len(request.prompt) for request in requests}
+    longest = max(lengths)
+    pads = len(lengths) > 1 and prove_padding(network, longest) is None
     context = min(context_of(network.config) or math.inf, network.steady_length)
     groups: dict[tuple[int, int, Tokens], list[Generate]] = defaultdict(list)
     for request in sorted(requests, key=lambda request: len(request.prompt)):
-        may_pad = is_padded and request.hidden is None and longest + request.limit <= context
-        groups[0 if may_pad else len(request.prompt), request.limit, request.stops].append(request)
+        may_pad = pads and request.hidden is None and longest + request.limit <= context
+        required_length = 0 if may_pad else len(request.prompt)
+        groups[required_length, request.limit, request.stops].append(request)
     for _, group in sorted(groups.items()):
         for batch in batches(group, lambda request: len(request.prompt) + request.limit, 4 * network.batch_tokens):
-            yield list(zip(batch, generate_with(network, GenerationConfig(do_sample=False), batch), strict=True))
+            replies = generate_with(network, GenerationConfig(do_sample=False), batch)
+            yield list(zip(batch, replies, strict=True))
 
 
 def generate_with(network: Network, config: GenerationConfig, batch: Sequence[Generate]) -> list[Tokens]:
     """The model's own `generate`, on requests that differ only in their prompts, which are padded on the left."""
-    length, limit, stops = max(len(request.prompt) for request in batch), batch[0].limit, batch[0].stops
-    config.update(max_new_tokens=limit, eos_token_id=list(stops), pad_token_id=stops[0])
-    ids = network.tensor([(0,) * (length - len(request.prompt)) + request.prompt for request in batch])
-    mask = network.tensor([[0] * (length - len(r.prompt)) + [int(one != r.hidden) for one in r.prompt] for r in batch])
-    module = network.module
-    owner = module.get_base_model() if hasattr(module, "get_base_model") else module
-    # `generate` falls back on the model's stored settings, such as a repetition penalty, so those are set aside.
-    stored, owner.generation_config = owner.generation_config, config
+    first = batch[0]
+    config.update(max_new_tokens=first.limit, eos_token_id=list(first.stops), pad_token_id=first.stops[0])
+    ids, mask = _left_padded(network, batch)
     finite: list[Tensor] = []  # for each step: which rows' logits were finite
 
     def watch(input_ids: Tensor, scores: Tensor) -> Tensor:
         finite.append(scores.amax(-1).isfinite())
         return scores
 
-    processors = [watch] if batch[0].draw is None else [watch, sampling.Drawing(batch)]
+    processors = [watch] if first.draw is None else [watch, sampling.Drawing(batch)]
+    # `generate` falls back on the model's stored settings, such as a repetition penalty, so those are set aside.
+    model = network.unwrapped
+    stored = model.generation_config
+    model.generation_config = config
     try:
-        texts = module.generate(
+        texts = network.module.generate(
             input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=processors
         )
     finally:
-        owner.generation_config = stored
-    written = texts[:, length:]
-    replies = torch.where(torch.stack(finite[: written.shape[1]], dim=1), written, BROKEN).tolist()
-    network.passes += len(replies[0])
-    ends = [next((at for at, token in enumerate(reply, 1) if token in (*stops, BROKEN)), limit) for reply in replies]
-    return [tuple(reply[:end]) for reply, end in zip(replies, ends, strict=True)]
+        model.generation_config = stored
+
+    written = texts[:, ids.shape[1] :]
+    steps = written.shape[1]
+    network.passes += steps
+    replies = torch.where(torch.stack(finite[:steps], dim=1), written, BROKEN).tolist()
+    return [_up_to_its_end(reply, first) for reply in replies]
+
+
+def _left_padded(network: Network, batch: Sequence[Generate]) -> tuple[Tensor, Tensor]:
+    """The prompts' tokens, and their attention mask."""
+    longest = max(len(request.prompt) for request in batch)
+    ids = []
+    mask = []
+    for request in batch:
+        padding = [0] * (longest - len(request.prompt))
+        ids.append([*padding, *request.prompt])
+        mask.append(padding + [int(token != request.hidden) for token in request.prompt])
+    return network.tensor(ids), network.tensor(mask)
+
+
+def _up_to_its_end(reply: list[int], request: Generate) -> Tokens:
+    """Drops what `generate` adds to a finished reply while the others of its batch go on."""
+    for length, token in enumerate(reply, 1):
+        if token in request.stops or token == BROKEN:
+            return tuple(reply[:length])
+    return tuple(reply[: request.limit])

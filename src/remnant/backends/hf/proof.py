@@ -23,9 +23,9 @@ from remnant.errors import first_line
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.02, torch.bfloat16: 0.06}
 """The allowed RMS error in log-probabilities, over their standard deviation: above rounding, far below a bug."""
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
-_NOISES, _MOST_NOISE = 3, 0.25
-"""In half precision an error may also be this many times the model's own noise, up to this limit."""
-_TAIL = 4
+_NOISE_FACTOR = 3  # in half precision an error may also be this many times the model's own noise,
+_MOST_NOISE = 0.25  # up to this limit
+_TAIL = 4  # how many of a text's last tokens are compared
 
 
 class _Comparison(NamedTuple):
@@ -40,7 +40,8 @@ def prove_hiding(network: Network, length: int) -> str | None:
     def compared() -> _Comparison:
         text = _random_tokens(network, max(2 * _TAIL, length), seed=0)
         hidden = next(token for token in text[1:] if token != text[0])
-        (tree := Tree()).add(Score((*text, 0), len(text) - _TAIL + 1, hidden))
+        tree = Tree()
+        tree.add(Score((*text, 0), len(text) - _TAIL + 1, hidden))
         (packed,) = tree_logits(network, tree, network.tensor(tree.predictors), _TAIL)
         return _Comparison(packed, text, hidden)
 
@@ -72,11 +73,18 @@ def prove_masks(network: Network, length: int, context: int | None) -> str | Non
 
 
 def _branching_tree(network: Network, size: int, between: int) -> tuple[Tokens, Tree]:
-    text, fork, tree = _random_tokens(network, size, seed=0), size - _TAIL, Tree()
+    """A random text of `size` tokens, and a tree with `between` nodes of other branches before the text's tail.
+
+    Each `Score` ends in a 0, since its last token is only predicted and gets no node.
+    """
+    text = _random_tokens(network, size, seed=0)
+    fork = size - _TAIL
+    tree = Tree()
     tree.add(Score((*text[:fork], 0), fork))
-    while (room := fork + between - len(tree.tokens)) > 0:
-        other = _random_tokens(network, min(room, _TAIL), seed=len(tree.tokens))
-        tree.add(Score((*text[:fork], *other, 0), fork))
+    while len(tree.tokens) < fork + between:
+        room = fork + between - len(tree.tokens)
+        branch = _random_tokens(network, min(room, _TAIL), seed=len(tree.tokens))
+        tree.add(Score((*text[:fork], *branch, 0), fork))
     tree.add(Score((*text, 0), fork))
     return text, tree
 
@@ -85,7 +93,8 @@ def prove_slots(network: Network, length: int) -> str | None:
     """Checks that a text scores the same when fed in pieces, beside another text, and after a rejected draft."""
 
     def compared() -> _Comparison:
-        text, other = _random_tokens(network, max(length, _TAIL + 1), seed=0), _random_tokens(network, _TAIL, seed=1)
+        text = _random_tokens(network, max(length, _TAIL + 1), seed=0)
+        other = _random_tokens(network, _TAIL, seed=1)  # the text of slot 0, and the wrong draft of slot 1
         fork = len(text) - _TAIL
         slots = Slots(network, 2)
         slots.step([Feed(0, 0, other[:-1], 1), Feed(1, 0, text[:fork] + other, 1)])
@@ -100,41 +109,37 @@ def prove_padding(network: Network, length: int) -> str | None:
     """Checks that a text scores the same after masked padding, with the positions that `generate` would give it."""
 
     def compared() -> _Comparison:
-        text = _random_tokens(network, max(_TAIL + 1, length - 2 * _TAIL), seed=0)
-        ids = network.tensor([_random_tokens(network, 2 * _TAIL, seed=1) + text])
-        mask = network.tensor([[0] * 2 * _TAIL + [1] * len(text)])
-        inputs = {"input_ids": ids, "attention_mask": mask}
-        if "position_ids" in inspect.signature(_bare(network.module).forward).parameters:
+        padding = _random_tokens(network, 2 * _TAIL, seed=1)
+        text = _random_tokens(network, max(_TAIL + 1, length - len(padding)), seed=0)
+        mask = network.tensor([[0] * len(padding) + [1] * len(text)])
+        inputs = {"input_ids": network.tensor([padding + text]), "attention_mask": mask}
+        if "position_ids" in inspect.signature(network.unwrapped.forward).parameters:
             inputs["position_ids"] = (mask.cumsum(-1) - 1).clamp(min=0)
-        last = network.tensor(range(ids.shape[1] - _TAIL, ids.shape[1]))
-        return _Comparison(network.logits(last, **inputs), text)
+        return _Comparison(_tail_logits(network, inputs), text)
 
     return _why_unsafe(network, "padding", length, compared)
 
 
-def _bare(module: Any) -> Any:
-    return module.get_base_model() if hasattr(module, "get_base_model") else module
-
-
 def _why_unsafe(network: Network, path: str, length: int, compared: Callable[[], _Comparison]) -> str | None:
-    others = set(getattr(network.config, "layer_types", None) or ()) - _ATTENTION_LAYERS
-    if others and path != "padding":
-        return f"the model has layers other than attention ({', '.join(sorted(others))})"
+    other_layers = set(getattr(network.config, "layer_types", None) or ()) - _ATTENTION_LAYERS
+    if other_layers and path != "padding":
+        return f"the model has layers other than attention ({', '.join(sorted(other_layers))})"
     if length <= network.proven.get(path, 0):
         return None
+    allowed = _TOLERANCE.get(network.dtype, _TOLERANCE[torch.float32])
     try:
         with torch.no_grad():
             case = compared()
             expected = _expected(network, case)
-            found, allowed = _error(case.logits, expected), _TOLERANCE.get(network.dtype, _TOLERANCE[torch.float32])
-            if found > allowed and network.dtype.itemsize < 4:
-                allowed = min(_MOST_NOISE, _NOISES * _own_noise(network, case, expected))
+            error = _error(case.logits, expected)
+            if error > allowed and network.dtype.itemsize < 4:
+                allowed = min(_MOST_NOISE, _NOISE_FACTOR * _own_noise(network, case, expected))
     except Exception as failure:  # an architecture that cannot take the path may fail in any way
         if is_out_of_memory(failure):
             raise
         return f"the model rejects it ({first_line(failure)})"
-    if not found <= allowed:
-        return f"it disagrees with the plain forward pass (relative error {found:.2g})"
+    if not error <= allowed:  # an error that is not a number fails too
+        return f"it disagrees with the plain forward pass (relative error {error:.2g})"
     network.proven[path] = length
     return None
 
@@ -156,13 +161,22 @@ def _random_tokens(network: Network, count: int, seed: int) -> Tokens:
 
 
 def _expected(network: Network, case: _Comparison) -> Tensor:
-    text, mask = case.text, [int(token != case.hidden) for token in case.text]
-    inputs = {"input_ids": network.tensor([text]), "attention_mask": network.tensor([mask])}
-    if len(text) > network.logit_rows:  # all of its logits at once would be the run's peak of memory
-        return network.logits(network.tensor(range(len(text) - _TAIL, len(text))), **inputs)
+    """The plain pass's logits at the last tokens of the text."""
+    mask = [int(token != case.hidden) for token in case.text]
+    inputs = {"input_ids": network.tensor([case.text]), "attention_mask": network.tensor([mask])}
+    if len(case.text) > network.logit_rows:  # all of its logits at once would be the run's peak of memory
+        return _tail_logits(network, inputs)
     return network.plain(**inputs)[0, -_TAIL:]
 
 
+def _tail_logits(network: Network, inputs: dict[str, Tensor]) -> Tensor:
+    length = inputs["input_ids"].shape[1]
+    return network.logits(network.tensor(range(length - _TAIL, length)), **inputs)
+
+
 def _error(logits: Tensor, expected: Tensor) -> float:
-    ours, theirs = (values.log_softmax(-1, dtype=torch.float32).clamp(min=-80) for values in (logits, expected))
-    return float((ours - theirs).square().mean().sqrt() / theirs.std(-1).mean().clamp(min=1e-6))
+    """The RMS difference in log-probabilities, over the standard deviation of the expected ones."""
+    fast, plain = (values.log_softmax(-1, dtype=torch.float32).clamp(min=-80) for values in (logits, expected))
+    difference = (fast - plain).square().mean().sqrt()
+    spread = plain.std(-1).mean().clamp(min=1e-6)
+    return float(difference / spread)

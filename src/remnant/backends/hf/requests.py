@@ -1,5 +1,6 @@
 """The engine's requests and results, in tokens."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +26,10 @@ class Score:
         return self.tokens[:-1]
 
     @property
+    def input_length(self) -> int:
+        return len(self.tokens) - 1
+
+    @property
     def count(self) -> int:
         """How many tokens are scored."""
         return len(self.tokens) - self.start
@@ -34,10 +39,18 @@ class Score:
         """A hidden first token can attend to nothing, and only the model's own mask says what it then gives."""
         return self.tokens[0] == self.hidden
 
-    def with_inserted(self, tokens: Tokens, at: int, replacing: int = 0) -> "Score":
-        """The same answer, after a prompt that has `tokens` at `at`."""
-        changed = self.tokens[:at] + tokens + self.tokens[at + replacing :]
+    def with_inserted(self, tokens: Tokens, position: int, replacing: int = 0) -> "Score":
+        """The same answer, after a prompt in which `tokens` take the place of `replacing` tokens at `position`."""
+        changed = self.tokens[:position] + tokens + self.tokens[position + replacing :]
         return Score(changed, self.start + len(tokens) - replacing, self.hidden)
+
+
+def scored_tokens(texts: Iterable[Score]) -> list[int]:
+    """The scored tokens of each text in turn."""
+    tokens: list[int] = []
+    for text in texts:
+        tokens += text.tokens[text.start :]
+    return tokens
 
 
 @dataclass(frozen=True)
@@ -65,17 +78,26 @@ class Generate:
     """A seed. If set, the reply is sampled at temperature 1, and there must be no draft."""
 
     @property
+    def input_length(self) -> int:
+        """The most tokens that the model can be given: the prompt, and all but the last of the reply."""
+        return len(self.prompt) + self.limit - 1
+
+    @property
     def needs_mask(self) -> bool:
         """Whether the reply is predicted from a hidden token."""
         return self.prompt[-1] == self.hidden
 
     @cached_property
     def visible(self) -> Tokens:
-        """In `generate` a hidden token has no position either, so the reply is that to the prompt without it."""
-        return self.prompt if self.hidden is None else tuple(token for token in self.prompt if token != self.hidden)
+        """The prompt without the hidden token. In `generate` that has no position either, so the reply is the same."""
+        if self.hidden is None:
+            return self.prompt
+        return tuple(token for token in self.prompt if token != self.hidden)
 
     def is_complete(self, reply: Tokens | list[int]) -> bool:
-        return len(reply) >= self.limit or (bool(reply) and (reply[-1] in self.stops or reply[-1] == BROKEN))
+        if len(reply) >= self.limit:
+            return True
+        return bool(reply) and (reply[-1] in self.stops or reply[-1] == BROKEN)
 
 
 TokenScores = NDArray[np.void]  # one record of `TOKEN_SCORE` for each scored token

@@ -18,10 +18,12 @@ def quantiles(request: Generate) -> NDArray[np.float32]:
     return rng.random(request.limit, dtype=np.float32)
 
 
-def drawn(logits: Tensor, at: Tensor) -> Tensor:
+def drawn(logits: Tensor, row_quantiles: Tensor) -> Tensor:
     """(rows,): the token at each row's quantile."""
-    below = logits.softmax(-1, dtype=torch.float32).cumsum(-1)  # (rows, vocab)
-    return torch.searchsorted(below, at[:, None] * below[:, -1:], right=True)[:, 0].clamp(max=logits.shape[-1] - 1)
+    cumulative = logits.softmax(-1, dtype=torch.float32).cumsum(-1)  # (rows, vocab)
+    thresholds = row_quantiles[:, None] * cumulative[:, -1:]  # after rounding, the total is not exactly 1
+    tokens = torch.searchsorted(cumulative, thresholds, right=True)[:, 0]
+    return tokens.clamp(max=logits.shape[-1] - 1)
 
 
 class Drawing:
@@ -32,5 +34,6 @@ class Drawing:
         self._quantiles = torch.from_numpy(np.stack([quantiles(request) for request in batch]))
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        at = self._quantiles[:, input_ids.shape[1] - self._start].to(scores.device)
-        return torch.full_like(scores, -torch.inf).scatter(1, drawn(scores, at)[:, None], 0.0)
+        position = input_ids.shape[1] - self._start
+        tokens = drawn(scores, self._quantiles[:, position].to(scores.device))
+        return torch.full_like(scores, -torch.inf).scatter(1, tokens[:, None], 0.0)
