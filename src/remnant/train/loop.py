@@ -75,7 +75,10 @@ class _Trainer:
     def __init__(
         self, module: Any, method: Method, examples: Examples, schedule: Schedule, runtime: Runtime, teacher: Any = None
     ) -> None:
-        self.method, self.examples, self.schedule, self.runtime = method, examples, schedule, runtime
+        self.method = method
+        self.examples = examples
+        self.schedule = schedule
+        self.runtime = runtime
         network = Network(module)
         self.scorer = BatchScorer(network, BatchPacker(network, examples.longest()), schedule.seed)
         freeze_other_senses(module)
@@ -89,39 +92,49 @@ class _Trainer:
 
         self.parameters = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
         self.optimizer = optimizer_for(module, list(self.parameters.values()), method, schedule)
-        self._shares_of_the_rate = [settings["lr"] / schedule.lr for settings in self.optimizer.param_groups]
+        self._rate_factors = [settings["lr"] / schedule.lr for settings in self.optimizer.param_groups]
         self.training = Training(
             method, self.scorer, examples, schedule, self.parameters, self.optimizer, self._autocast
         )
 
     def run(self) -> Iterator[History]:
-        schedule, runtime, saver = self.schedule, self.runtime, self.runtime.checkpoints
-        history = (saver and saver.restore(self.parameters, self.optimizer, self.training.state)) or History(
-            self.method.alpha
-        )
-        taken, count = len(history.curve), schedule.count(self.examples)
+        history = self._restore() or History(self.method.alpha)
+        taken = len(history.curve)
+        count = self.schedule.count(self.examples)
+        eval_every = self.runtime.eval_every
         if taken:
             progress.notice(f"Resuming from step {taken} of {count}.")
-        with progress.bar(runtime.label, count - taken) as advance:
-            for index, batch in islice(enumerate(schedule.batches(self.examples)), taken, None):
-                self._evaluate(history, index, due=bool(runtime.eval_every and index % runtime.eval_every == 0))
+        remaining = islice(self.schedule.batches(self.examples), taken, None)
+        with progress.bar(self.runtime.label, count - taken) as advance:
+            for index, batch in enumerate(remaining, start=taken):
+                if eval_every and index % eval_every == 0:
+                    self._evaluate(history, index)
                 with self._seeded(index):
-                    values = self._take_step(batch, history, schedule.rate(index, count))
+                    values = self._take_step(batch, history, self.schedule.rate(index, count))
                 history.curve.append(values)
                 history.alpha = self.method._next_alpha(history.alpha, values.get("retain", 0.0), batch.epoch)
                 self._log(index + 1, values)
                 advance(1)
                 yield history
         # Each step's loss checks the update before it. This checks the last one.
-        self._require_finite(float(self._measure(batch.forget[: schedule.batch_size])[0]), count)
-        self._evaluate(history, count, due=bool(runtime.eval_every))
+        probability, _ = self._measure(batch.forget[: self.schedule.batch_size])
+        self._require_finite(probability, count)
+        if eval_every:
+            self._evaluate(history, count)
         yield history
 
+    def _restore(self) -> History | None:
+        """Goes back to the last checkpoint, if there is one."""
+        if self.runtime.checkpoints is None:
+            return None
+        return self.runtime.checkpoints.restore(self.parameters, self.optimizer, self.training.state)
+
     def _take_step(self, batch: Batch, history: History, lr: float) -> dict[str, float]:
-        index, saver = len(history.curve), self.runtime.checkpoints
-        is_due = saver is not None and collective.from_leader(saver.is_due(index, self.parameters))
+        index = len(history.curve)
+        checkpoints = self.runtime.checkpoints
+        saves_now = checkpoints is not None and collective.from_leader(checkpoints.is_due(index, self.parameters))
         # A resumed run takes this step again, so it needs the method's state from before it.
-        state = {key: tensor.clone() for key, tensor in self.training.state.items()} if is_due else {}
+        state = {key: tensor.clone() for key, tensor in self.training.state.items()} if saves_now else {}
 
         step = Step(self.training, batch, index, history.alpha)
         self.method.set_gradients(step)
@@ -130,11 +143,11 @@ class _Trainer:
         norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.schedule.max_grad_norm)
         values = step.losses | {"gradient_norm": parallel.whole(norm).item(), "lr": lr}
         self._require_finite(sum(values.values()), index + 1)
-        if saver and is_due:  # before the update, as these weights are known to give a finite loss
-            saver.save(self.parameters, self.optimizer, state, history)
+        if checkpoints and saves_now:  # before the update, as these weights are known to give a finite loss
+            checkpoints.save(self.parameters, self.optimizer, state, history)
 
-        for settings, share in zip(self.optimizer.param_groups, self._shares_of_the_rate, strict=True):
-            settings["lr"] = share * lr
+        for settings, factor in zip(self.optimizer.param_groups, self._rate_factors, strict=True):
+            settings["lr"] = factor * lr
         with torch.no_grad():
             self.method.update_weights(step)
         self._require_tensors()
@@ -152,64 +165,86 @@ class _Trainer:
     @contextmanager
     def _seeded(self, index: int) -> Iterator[None]:
         """A step's random numbers follow from the seed, so that a resumed run and every process draw the same."""
-        device, seed = self.scorer.network.device, hash((self.schedule.seed, index))
-        gpus = [torch.cuda.current_device() if device.index is None else device.index] if device.type == "cuda" else []
+        device = self.scorer.network.device
+        seed = hash((self.schedule.seed, index))
+        gpus = []
+        if device.type == "cuda":
+            gpus.append(torch.cuda.current_device() if device.index is None else device.index)
         with torch.random.fork_rng(gpus):
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
-                generator.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                torch.cuda.default_generators[gpu].manual_seed(seed)
             yield
 
     def _reference_logprobs(self) -> dict[Score, float]:
         """Scores the texts that the steps will draw, once before training, so that no second model is held."""
-        drawn = {text for batch in self.schedule.batches(self.examples) for text in (*batch.forget, *batch.preferred)}
-        texts, size = sorted(drawn, key=lambda text: (text.tokens, text.start)), self.schedule.batch_size
-        found: dict[Score, float] = {}
+        drawn: set[Score] = set()
+        for batch in self.schedule.batches(self.examples):
+            drawn.update(batch.forget, batch.preferred)
+        texts = sorted(drawn, key=lambda text: (text.tokens, text.start))
+        logprobs: dict[Score, float] = {}
         with torch.no_grad(), self._autocast(), progress.bar("reference", len(texts)) as advance:
-            for start in range(0, len(texts), size):
-                own = collective.own_part(texts[start : start + size])
-                found.update(zip(own, self.scorer.score(own or texts[:1]).logprob.tolist(), strict=False))
-                advance(len(texts[start : start + size]))
+            for start in range(0, len(texts), self.schedule.batch_size):
+                portion = texts[start : start + self.schedule.batch_size]
+                share = collective.own_part(portion)
+                values = self.scorer.score(share or texts[:1]).logprob.tolist()  # see `_measure`
+                logprobs.update(zip(share, values, strict=False))
+                advance(len(portion))
         parallel.reshard(self.scorer.network.module)
-        return {text: value for share in collective.gathered(found) for text, value in share.items()}
+        for from_process in collective.gathered(logprobs):
+            logprobs |= from_process
+        return logprobs
 
-    def _evaluate(self, history: History, step: int, due: bool) -> None:
-        if not due or any(done["step"] == step for done in history.evaluations):
+    def _evaluate(self, history: History, step: int) -> None:
+        if any(evaluation["step"] == step for evaluation in history.evaluations):  # before the run was resumed
             return
-        values: dict[str, float] = {}
+        values = {}
         for split, texts in self.examples.eval_sets.items():
-            values[f"{split}/probability"], values[f"{split}/recall"] = self._measure(texts)
+            probability, recall = self._measure(texts)
+            values[f"{split}/probability"] = probability
+            values[f"{split}/recall"] = recall
         self._require_finite(sum(values.values()), step)
         history.evaluations.append({"step": step, **values})
         self._log(step, values)
-        progress.notice(f"step {step}: " + ", ".join(f"{name} {value:.3f}" for name, value in values.items()))
+        summary = ", ".join(f"{name} {value:.3f}" for name, value in values.items())
+        progress.notice(f"step {step}: {summary}")
 
-    def _measure(self, texts: Sequence[Score]) -> list[float]:
+    def _measure(self, texts: Sequence[Score]) -> tuple[float, float]:
         """The mean probability per token, and the share of texts that greedy decoding reproduces."""
         sums = np.zeros(2)
         with torch.no_grad(), self._autocast():
             for start in range(0, len(texts), self.schedule.batch_size):
-                own = collective.own_part(texts[start : start + self.schedule.batch_size])
-                sums += _probability_and_recall(self.scorer.score(own or texts[:1])) * bool(own)
+                share = collective.own_part(texts[start : start + self.schedule.batch_size])
+                # Under FSDP every process must take part in each pass, so one with no share scores a stand-in.
+                batch_sums = _probability_and_recall(self.scorer.score(share or texts[:1]))
+                if share:
+                    sums += batch_sums
         parallel.reshard(self.scorer.network.module)
-        return list((np.sum(collective.gathered(sums), axis=0) / len(texts)).tolist())
+        probability, recall = np.sum(collective.gathered(sums), axis=0) / len(texts)
+        return float(probability), float(recall)
 
     def _require_finite(self, value: float, step: int) -> None:
-        if not math.isfinite(value):
-            saver = self.runtime.checkpoints
-            if saver and saver.step:
-                collective.barrier()
-                saver.restore(self.parameters, self.optimizer, self.training.state)
-            raise Diverged(step, saver.step if saver else None)
+        if math.isfinite(value):
+            return
+        checkpoints = self.runtime.checkpoints
+        if checkpoints and checkpoints.step:
+            collective.barrier()
+            self._restore()
+        raise Diverged(step, checkpoints.step if checkpoints else None)
 
     def _log(self, step: int, values: dict[str, float]) -> None:
         if self.runtime.log:
             self.runtime.log(step, values)
 
     def _autocast(self) -> AbstractContextManager[Any]:
-        precision, device = self.runtime.precision, self.scorer.network.device
+        precision = self.runtime.precision
+        device = self.scorer.network.device
         return torch.autocast(device.type, precision, enabled=precision != torch.float32, cache_enabled=False)
 
 
-def _probability_and_recall(batch: Scored) -> np.ndarray:
-    hits = (batch.logits.argmax(-1) == batch.targets).split(batch.lengths.tolist())
-    return np.array([(batch.logprob / batch.lengths).exp().sum().item(), sum(bool(one.all()) for one in hits)])
+def _probability_and_recall(batch: Scored) -> tuple[float, int]:
+    """The sum of the answers' probabilities per token, and how many answers are the first choice at every token."""
+    is_top = batch.logits.argmax(-1) == batch.targets
+    recalled = sum(bool(answer.all()) for answer in is_top.split(batch.lengths.tolist()))
+    probability = (batch.logprob / batch.lengths).exp().sum().item()
+    return probability, recalled

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from remnant.backends.hf import head
 from remnant.backends.hf.layers import blocks, states_of
 from remnant.backends.hf.network import Network
-from remnant.backends.hf.requests import Score
+from remnant.backends.hf.requests import Score, scored_tokens
 from remnant.errors import InputError
 from remnant.train.packing import BatchPacker
 
@@ -39,7 +39,7 @@ class _ForwardPass:
         self.scorer = scorer
         self.examples = examples
         self.nodes, self.inputs = scorer.packer(examples)
-        self.targets = scorer.network.tensor([token for one in examples for token in one.tokens[one.start :]])
+        self.targets = scorer.network.tensor(scored_tokens(examples))
 
     @cached_property
     def logits(self) -> Tensor:
@@ -50,7 +50,8 @@ class _ForwardPass:
 
     @cached_property
     def token_logprob(self) -> Tensor:
-        if self._skips_logits and "logits" not in vars(self):
+        has_logits = "logits" in vars(self)  # they are cached, if the loss has read them
+        if self._skips_logits and not has_logits:
             layer = self.scorer.network.head
             return head.token_logprobs(self._head_states, layer.weight, layer.bias, self.targets)
         return -cross_entropy(self.logits, self.targets, reduction="none")
@@ -73,20 +74,22 @@ class _ForwardPass:
         caught: list[Tensor] = []
         block = blocks(network.module)[layer]
         with block.register_forward_hook(lambda _, __, output: caught.append(states_of(output))):
-            network.logits(self.nodes[:1], **self.inputs)
+            network.logits(self.nodes[:1], **self.inputs)  # only the hook's catch is needed, so one row will do
         return caught[0].flatten(0, 1)[self.nodes].float()
 
 
 class Scored:
     """A batch of answers. In the shapes below, `tokens` counts their tokens and end tokens, and no prompt's."""
 
-    def __init__(self, source: _ForwardPass, first: int, last: int) -> None:
+    def __init__(self, source: _ForwardPass, start: int, end: int) -> None:
+        """The examples from `start` to `end` of the pass."""
         self._pass = source
         self._tensor = source.scorer.network.tensor
-        self._last = last
-        self._examples = source.examples[first:last]
-        start = sum(one.count for one in source.examples[:first])
-        self._tokens = slice(start, start + sum(one.count for one in self._examples))
+        self._end = end
+        self._examples = source.examples[start:end]
+        self._counts = [example.count for example in self._examples]
+        tokens_before = sum(example.count for example in source.examples[:start])
+        self._tokens = slice(tokens_before, tokens_before + sum(self._counts))
 
     def _select(self, values: Tensor) -> Tensor:
         # A slice of everything would still cost a copy of the logits' gradient.
@@ -100,12 +103,15 @@ class Scored:
     @cached_property
     def lengths(self) -> Tensor:
         """(examples,): how many tokens each answer has."""
-        return self._tensor([one.count for one in self._examples])
+        return self._tensor(self._counts)
 
     @property
     def positions(self) -> Tensor:
         """(tokens,): each token's place in its answer, from 0."""
-        return self._tensor([at for one in self._examples for at in range(one.count)])
+        positions: list[int] = []
+        for count in self._counts:
+            positions += range(count)
+        return self._tensor(positions)
 
     @property
     def logits(self) -> Tensor:
@@ -120,7 +126,7 @@ class Scored:
     @property
     def logprob(self) -> Tensor:
         """(examples,): the sum over each answer."""
-        return torch.stack([one.sum() for one in self.token_logprob.split([one.count for one in self._examples])])
+        return torch.stack([answer.sum() for answer in self.token_logprob.split(self._counts)])
 
     @property
     def reference_logprob(self) -> Tensor:
@@ -146,17 +152,19 @@ class Scored:
     @property
     def preferred(self) -> "Scored":
         """For the preference methods: the answers to prefer, one for each example."""
-        return Scored(self._pass, self._last, len(self._pass.examples))
+        return Scored(self._pass, self._end, len(self._pass.examples))
 
     def states(self, layer: int) -> Tensor:
         """(tokens, width): the output of a block, at the positions that predict the tokens."""
         return self._select(self._pass.states(self._pass.scorer.network, layer))
 
     def reference_states(self, layer: int) -> Tensor:
+        """(tokens, width): `states` before training began."""
         with torch.no_grad():
             return self._select(self._pass.states(self._pass.frozen, layer))
 
     def random_direction(self, width: int) -> Tensor:
         """(width,): a unit vector with entries drawn uniformly from [0, 1), the same throughout a run."""
-        vector = torch.rand(width, generator=torch.Generator().manual_seed(self._pass.scorer.seed))
+        generator = torch.Generator().manual_seed(self._pass.scorer.seed)
+        vector = torch.rand(width, generator=generator)
         return self._tensor(vector / vector.norm())

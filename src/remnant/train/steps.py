@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from remnant.backends.hf.requests import Score
@@ -26,8 +27,11 @@ class Examples:
     """For evaluation during training: each split's true answers."""
 
     def longest(self) -> int:
-        groups = [*(texts for row in self.forget for texts in row), self.retain, *self.eval_sets.values()]
-        return max(len(text.inputs) for texts in groups for text in texts)
+        """The most tokens that any text gives the model."""
+        groups = [self.retain, *self.eval_sets.values()]
+        for row in self.forget:
+            groups += [row.texts, row.preferred]
+        return max(text.input_length for text in chain.from_iterable(groups))
 
 
 class Batch(NamedTuple):
@@ -51,23 +55,33 @@ class Schedule:
     max_grad_norm: float = 1.0
     optimizer: Optimizer = "adamw"
 
+    @property
+    def rows_per_step(self) -> int:
+        return self.batch_size * self.accumulate
+
     def count(self, examples: Examples) -> int:
-        return self.epochs * math.ceil(len(examples.forget) / (self.batch_size * self.accumulate))
+        """The number of steps."""
+        return self.epochs * math.ceil(len(examples.forget) / self.rows_per_step)
 
     def rate(self, step: int, steps: int) -> float:
+        """The learning rate at `step` of `steps`, counted from 0."""
         rising = int(self.warmup * steps)
         if step < rising:
             return self.lr * (step + 1) / (rising + 1)
-        left = (steps - step) / (steps - rising)
-        return self.lr * {"linear": left, "cosine": (1 - math.cos(math.pi * left)) / 2, "constant": 1.0}[self.shape]
+        share_left = (steps - step) / (steps - rising)
+        if self.shape == "linear":
+            return self.lr * share_left
+        if self.shape == "cosine":
+            return self.lr * (1 - math.cos(math.pi * share_left)) / 2
+        return float(self.lr)
 
     def batches(self, examples: Examples) -> Iterator[Batch]:
         """An epoch is one pass over the forget rows; each is paired with a retain row drawn with replacement."""
-        rng, size = random.Random(self.seed), self.batch_size * self.accumulate
+        rng = random.Random(self.seed)
         for epoch in range(self.epochs):
             rows = rng.sample(list(examples.forget), len(examples.forget))
-            for start in range(0, len(rows), size):
-                batch = rows[start : start + size]
+            for start in range(0, len(rows), self.rows_per_step):
+                batch = rows[start : start + self.rows_per_step]
                 forget = [rng.choice(row.texts) for row in batch]
                 preferred = [rng.choice(row.preferred) for row in batch if row.preferred]
                 retain = rng.choices(examples.retain, k=len(batch)) if examples.retain else []
