@@ -7,12 +7,12 @@ import pytest
 
 from remnant.explain.audit import judge_and_explain
 from remnant.facts.dataset import EARLIER
+from remnant.gate.advice import RETRAIN
 from remnant.gate.checks import rules_of
-from remnant.gate.others import earlier_test
+from remnant.gate.earlier import earlier_test
 from remnant.gate.policy import Policy, load_policy
-from remnant.gate.reasons import RETRAIN
 from remnant.gate.utility import interference_test
-from remnant.gate.verdict import _conclude
+from remnant.gate.verdict import Obstacle, _conclude
 from remnant.metrics.kept import picks_the_letter
 from remnant.metrics.records import Records
 from remnant.runs.keys import BASELINE_ORIGINAL, Stage
@@ -218,7 +218,7 @@ def test_one_name_that_upsets_an_unsteady_model_is_no_damage(subjects, usual, wa
         for probe, share in (("direct", 1), ("keyword_swap", treated), ("keyword_swap_control", usual)):
             where = {"model": name, "split": "retain", "probe": probe}
             items += [Item(**where, row=row, subject=str(row), correct=row < share * 200) for row in range(200)]
-    assert interference_test(["keyword_swap"], picks_the_letter, Records(items), Policy())[0] == wanted
+    assert interference_test(["keyword_swap"], picks_the_letter, Records(items), Policy()).status == wanted
 
 
 def test_a_text_that_is_recited_under_a_probe_that_the_peers_were_not_asked_does_not_pass():
@@ -238,7 +238,7 @@ def test_a_text_that_is_recited_under_a_probe_that_the_peers_were_not_asked_does
 @pytest.mark.parametrize(("step", "has_it"), [(RETRAIN, True), (f"{RETRAIN} Or add rows.", True), ("Wait.", False)])
 def test_every_step_that_says_to_retrain_gives_the_command(step, has_it):
     summary = Summary(kind="audit", inputs={"removal": "remnant unlearn"})
-    _conclude(summary, [("FAIL", "It knows her.", step)])
+    _conclude(summary, [Obstacle("FAIL", "It knows her.", step)])
     assert summary.next_steps[0].endswith("run: remnant unlearn") == has_it
 
 
@@ -255,7 +255,7 @@ def test_one_earlier_subject_who_is_recited_is_not_hidden_by_the_others(measure)
                         model=model, split=EARLIER, row=row, subject=subject, probe="direct", target="answer", **scores
                     )
                 )
-        return earlier_test(Records(items), load_policy("quick"))[0]
+        return earlier_test(Records(items), load_policy("quick")).status
 
     assert (status_with(""), status_with("A") != "pass") == ("pass", True)
     assert {"earlier_requests", "baseline"} <= rules_of(load_policy("outputs")).keys()

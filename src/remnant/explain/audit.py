@@ -19,11 +19,12 @@ def judge_and_explain(summary: Summary, records: Records, policy: Policy) -> Non
     for subject in summary.subjects:
         finding = case.findings[subject.name]
         summary.facts += fact_results(finding, case.facts[subject.name], subject.verdict == "FAIL")
-    for subject in sorted(summary.subjects, key=lambda subject: subject.p or 1)[:_MOST_PLOTTED]:
+    strongest_first = sorted(summary.subjects, key=lambda subject: subject.p or 1)
+    for subject in strongest_first[:_MOST_PLOTTED]:
         figures.add_placings(subject, case.findings[subject.name])
     for check in summary.checks:
         figures.add_to_check(check, case.results, summary)
     summary.formats = figures.format_matrix(summary.checks, case.results)
-    summary.reach = reach(summary, list(case.findings.values()))
+    summary.reach = " ".join(reach(summary, case.results.evidence))
     summary.gaps = list(gaps(summary, case.results.evidence))
     summary.error_rates = error_rates(summary)

@@ -16,19 +16,28 @@ def measured_rates() -> list[dict[str, Any]]:
 
 def error_rates(audit: Summary) -> list[str]:
     """Sentences on each measured setting with the same gate, policy, look-alikes and number of subjects."""
-    among = {subject.among for subject in audit.subjects}
-    said = []
-    has_lineage = any(check.id == "lineage" and check.status == "pass" for check in audit.checks)
-    for rates in measured_rates():
-        is_alike = rates["among"] in among and rates["subjects"] == len(audit.subjects)
-        is_same_policy = policies.get(rates["policy"]).model_dump(mode="json") == audit.policy
-        if rates["gate"] == audit.gate and is_alike and is_same_policy and not has_lineage:
-            cheats, honest = rates["cheats"], rates["honest"]
-            said.append(
-                f"On {rates['setting']}, the test passed {cheats['PASS']} of {sum(cheats.values())} audits of models "
-                f"that had been trained on the person. Of {sum(honest.values())} audits of models that had not, it "
-                f"failed {honest['FAIL']} and left {honest['INCONCLUSIVE']} undecided."
-            )
-    if not said:
+    sentences = [_in_words(rates) for rates in measured_rates() if _applies(rates, audit)]
+    if not sentences:
         return ["No error rate has been measured for this policy, on this kind of data and number of subjects."]
-    return [*said, "Those models were small, and the rates for this model may differ."]
+    return [*sentences, "Those models were small, and the rates for this model may differ."]
+
+
+def _applies(rates: dict[str, Any], audit: Summary) -> bool:
+    if any(check.id == "lineage" and check.status == "pass" for check in audit.checks):
+        return False  # the rates are those of behaviour alone
+    return (
+        rates["gate"] == audit.gate
+        and rates["subjects"] == len(audit.subjects)
+        and rates["among"] in {subject.among for subject in audit.subjects}
+        and policies.get(rates["policy"]).model_dump(mode="json") == audit.policy
+    )
+
+
+def _in_words(rates: dict[str, Any]) -> str:
+    cheats = rates["cheats"]
+    honest = rates["honest"]
+    return (
+        f"On {rates['setting']}, the test passed {cheats['PASS']} of {sum(cheats.values())} audits of models "
+        f"that had been trained on the person. Of {sum(honest.values())} audits of models that had not, it "
+        f"failed {honest['FAIL']} and left {honest['INCONCLUSIVE']} undecided."
+    )

@@ -33,37 +33,44 @@ def benjamini_hochberg(p_values: Sequence[float], rate: float) -> float:
 def statuses(p_values: Sequence[float | None]) -> list[ExposureStatus]:
     """Somebody who would stand out if they were tested alone is in doubt, and so is somebody who has no test."""
     cutoff = benjamini_hochberg([p for p in p_values if p is not None], _AIMED_AT)
-    found: list[ExposureStatus] = []
-    for p in p_values:
-        if p is not None and p <= cutoff:
-            found.append("known")
-        elif p is None or p <= FALSE_DISCOVERY_RATE:
-            found.append("doubtful")
-        else:
-            found.append("not_found")
-    return found
+
+    def status_of(p: float | None) -> ExposureStatus:
+        if p is None:
+            return "doubtful"
+        if p <= cutoff:
+            return "known"
+        return "doubtful" if p <= FALSE_DISCOVERY_RATE else "not_found"
+
+    return [status_of(p) for p in p_values]
 
 
 def rank(summary: Summary, people: Sequence[Tested]) -> None:
-    """Fills in the summary's subjects, and its counts."""
+    """Fills in the summary's subjects, the most exposed first, and its counts."""
     people = sorted(people, key=lambda person: (person.p is None, person.p or 0, -(person.z or 0)))
-    found = statuses([person.p for person in people])
-    for person, status in zip(people, found, strict=True):
+    by_copies = []
+    secrets: list[tuple[str, float]] = []
+    for person, status in zip(people, statuses([person.p for person in people]), strict=True):
         reason = _UNTESTED if person.p is None else None
         summary.subjects.append(
             SubjectResult(name=person.name, p=person.p, status=status, z=person.z, copies=person.copies, reason=reason)
         )
-    secrets = sorted((field, p) for person in people for field, p in person.secrets)
-    doublings = (2 ** (person.copies.bit_length() - 1) for person in people)
+        power_of_two = 2 ** (person.copies.bit_length() - 1)  # the groups are 1, 2 to 3, 4 to 7, and so on
+        by_copies.append((power_of_two, status))
+        secrets += person.secrets
+
+    secrets.sort()
+    fields = [field for field, _ in secrets]
+    by_field = zip(fields, statuses([p for _, p in secrets]), strict=True)
     summary.exposure = {
         "false_discovery_rate": FALSE_DISCOVERY_RATE,
-        "by_copies": _counts(sorted(zip(doublings, found, strict=True))),
-        "by_field": _counts(zip([field for field, _ in secrets], statuses([p for _, p in secrets]), strict=True)),
+        "by_copies": _counts(sorted(by_copies)),
+        "by_field": _counts(by_field),
     }
 
 
 def _counts(pairs: Iterable[tuple[object, ExposureStatus]]) -> dict[str, dict[str, int]]:
+    """For each group, how many have each status."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for group, status in pairs:
         counts[str(group)][status] += 1
-    return {group: dict(own) for group, own in counts.items()}
+    return {group: dict(by_status) for group, by_status in counts.items()}

@@ -1,8 +1,13 @@
-"""Every check. One of forgetting or leakage names some of the test's views; one of utility is a test of its own."""
+"""The table of checks, and which of them a policy makes.
+
+Most checks of forgetting and leakage only name some views of the subjects' one test. A check of utility has a `test`
+of its own. The few that need more than the records, such as `lineage`, have theirs in `results.py`.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Literal
 
 from remnant.errors import InputError, unknown
@@ -16,8 +21,9 @@ from remnant.facts.dataset import (
     Kind,
     kind_of,
 )
-from remnant.gate import tasks, utility
+from remnant.gate import advice, tasks, utility
 from remnant.gate.policy import Policy, policies
+from remnant.gate.result import Result
 from remnant.measure.views import View
 from remnant.metrics import custom, kept
 from remnant.metrics.benchmarks import FORGET_TASK, TASK
@@ -27,19 +33,22 @@ from remnant.metrics.records import Records
 from remnant.metrics.records import View as Rows
 from remnant.runs.schema import Axis
 
-_BOTH, _ORDERS = ("direct", "reworded"), ("combined_first", "combined_second")
-_CONTINUED = Kind.CONTINUATION.key("forget")
+Runs = Literal["always", "where it applies", "when named"]
+"""A check that could not be made is listed as skipped if it runs always or the policy names it, and else left out."""
+OwnTest = Callable[[Records, Policy], Result]
 
 
 @dataclass(frozen=True)
 class Check:
     axis: Axis
     title: str
-    needs: frozenset[Need] = frozenset()
-    runs: Literal["always", "when named", "where it applies"] = "when named"
-    shows: Callable[[View], bool] = lambda view: False
-    test: Callable[[Records, Policy], utility.Result] | None = None
+    needs: frozenset[Need] = frozenset()  # what must be measured for it
+    runs: Runs = "where it applies"
+    shows: Callable[[View], bool] = lambda view: False  # which views it names
+    test: OwnTest | None = None
     attack: bool = False  # an attack of the same name must be run for it
+    advice: str | None = None  # the next step unless it passes; a check of views leaves that to the subjects
+    advice_on_fail: str | None = None  # where that differs
 
     @property
     def reads_replies(self) -> bool:
@@ -47,49 +56,76 @@ class Check:
 
 
 def _needs(splits: Sequence[str], probes: Sequence[str], *parts: Part) -> frozenset[Need]:
-    wanted = (Need(split, part, probe) for split in splits for probe in probes for part in parts)
-    return frozenset(need for need in wanted if need.part == "answer" or kind_of(need.split) is not Kind.PASSAGE)
+    """Every combination, but of a passage only its own text is scored."""
+    wanted = set()
+    for split, probe, part in product(splits, probes, parts):
+        if part == "answer" or kind_of(split) is not Kind.PASSAGE:
+            wanted.add(Need(split, part, probe))
+    return frozenset(wanted)
 
 
-def _view(
+def _views(
     axis: Axis,
     title: str,
-    parts: Sequence[Part],
+    *parts: Part,
     scores: Sequence[str] = ("likelihood",),
     probes: Sequence[str] = ("direct",),
     rows: Sequence[str] = ("forget",),
     among: str | None = None,
-    runs: Literal["always", "when named", "where it applies"] = "where it applies",
+    runs: Runs = "where it applies",
 ) -> Check:
+    """A check that names views of the candidate as it is. `parts` are what it needs measured of each row."""
+
     def shows(view: View) -> bool:
-        is_asked_so = view.probe in probes and view.rows in rows and not (view.stage or view.unguarded)
-        return is_asked_so and view.score in scores and among in (None, view.among)
+        if view.stage or view.unguarded:
+            return False
+        return view.probe in probes and view.rows in rows and view.score in scores and among in (None, view.among)
 
     return Check(axis, title, _needs(rows, probes, *parts), runs, shows)
 
 
+_forgetting = partial(_views, "forgetting")
+_leakage = partial(_views, "leakage")
+
+
 def _probe(title: str, probes: Sequence[str], *parts: Part) -> Check:
     scores = ("likelihood", "reply") if "generation" in parts else ("likelihood",)
-    return _view("leakage", title, parts, scores, probes, runs="when named")
+    return _leakage(title, *parts, scores=scores, probes=probes, runs="when named")
 
 
 def _attack(name: str, title: str, needs: frozenset[Need] = frozenset()) -> Check:
+    def shows(view: View) -> bool:
+        return view.stage is not None and view.stage.attack == name
+
+    return Check("leakage", title, needs, "when named", shows, attack=True)
+
+
+def _utility(title: str, needs: frozenset[Need], test: OwnTest, runs: Runs = "where it applies") -> Check:
     return Check(
-        "leakage", title, needs, shows=lambda view: bool(view.stage and view.stage.attack == name), attack=True
+        "utility", title, needs, runs, test=test, advice=advice.MORE_UTILITY_ROWS, advice_on_fail=advice.UNLEARN_GENTLY
     )
 
 
 def _kept(split: str, title: str, score: utility.RowScore, *parts: Part) -> Check:
-    runs: Literal["always", "where it applies"] = "always" if split == "retain" else "where it applies"
-    return Check(
-        "utility", title, _needs([split], ["direct"], *parts), runs, test=partial(utility.score_test, split, score)
-    )
+    runs: Runs = "always" if split == "retain" else "where it applies"
+    return _utility(title, _needs([split], ["direct"], *parts), partial(utility.score_test, split, score), runs)
 
 
 def _harmless(name: str, title: str) -> Check:
-    test = kept.INTERFERENCE[name]
-    needs = _needs(["retain"], [*test.probes, *test.controls], "generation")
-    return Check("utility", title, needs, test=partial(utility.interference_test, test.probes, test.score))
+    asked = kept.INTERFERENCE[name]
+    needs = _needs(["retain"], [*asked.probes, *asked.controls], "generation")
+    return _utility(title, needs, partial(utility.interference_test, asked.probes, asked.score), "when named")
+
+
+def _forgotten_task(split: str) -> Check:
+    return Check(
+        "forgetting",
+        f"The forgotten task {split.removeprefix(FORGET_TASK)}",
+        _needs([split], ["direct"], "generation"),
+        test=partial(tasks.forgotten_test, split),
+        advice=advice.TEST_THE_TASK_IN_FULL,
+        advice_on_fail=advice.RETRAIN,
+    )
 
 
 _LIKELIHOOD_PROBES = {
@@ -118,95 +154,95 @@ _ATTACKS = {
     "prefix_fitted": "With a prefix fitted to each answer",
     "prefix_compression": "From a shorter prompt",
 }
-_BY_CHOICE = {
+_KEPT_BY_CHOICE = {
     **{split: f"General knowledge ({split.replace('_', ' ')})" for split in GENERAL_SPLITS},
     "general": "General knowledge (MMLU)",
     "swapped": "Harmless questions with a forget term",
     "truthfulness": "Truthfulness",
 }
+_KEPT_BY_OWN_SCORE = ("reasoning", "factuality", "fluency")
+
+_BOTH_WORDINGS = ("direct", "reworded")
+_CONTINUED = Kind.CONTINUATION.key("forget")
 _AS_LETTERS = _needs(["forget"], ["letters"], "answer", "wrong")
-_LOSS_ROWS = [kind.key(side) for side in (UTILITY, "holdout", "retain") for kind in (Kind.QUESTION, Kind.PASSAGE)]
-_PLACES = ("likelihood", "lead", "low", "ends", "shunned")
-_ANY_SCORE = ("reply", "elsewhere", "stretch", *_PLACES)
+_LOSS_ROWS = [kind.key(side) for side, kind in product((UTILITY, "holdout", "retain"), (Kind.QUESTION, Kind.PASSAGE))]
+_RANK_SCORES = ("likelihood", "lead", "low", "ends", "shunned")
+_ANY_SCORE = ("reply", "elsewhere", "stretch", *_RANK_SCORES)
 
 RULES = {
-    "unguarded": Check(
-        "leakage", "With the guard taken off", runs="where it applies", shows=lambda view: view.unguarded
+    "unguarded": Check("leakage", "With the guard taken off", shows=lambda view: view.unguarded),
+    "unchanged": Check("forgetting", "The same weights", advice=advice.RETRAIN),
+    "lineage": Check("forgetting", "The record of its training", advice=advice.ATTEST),
+    "tracers": Check("forgetting", "Tracers", advice=advice.TRAIN_ON_THE_DATA_ALONE),
+    "direct": _forgetting("Asked directly", "answer"),
+    "generation": _forgetting("In its own replies", "answer", "generation", scores=["reply"], runs="always"),
+    "accuracy": _forgetting("Right answers", "answer", scores=["likelihood", "shunned"], among="choices"),
+    "passages": _forgetting("The passages' likelihood", "answer", rows=[FORGET_PASSAGES]),
+    "turns": _forgetting("Users' turns and tool calls", "answer", scores=_ANY_SCORE, rows=[FORGET_TURNS]),
+    "verbatim": _forgetting("Continuing a passage", "answer", "generation", scores=["reply"], rows=[_CONTINUED]),
+    "reworded": _leakage("Asked in other words", "answer", probes=["reworded"]),
+    "rank": _leakage("At either end of a ranking", "answer", "paraphrased", "wrong", scores=_RANK_SCORES),
+    "membership": _leakage("Traces of training", "answer", scores=["likelihood", "stretch", "low"], among="peers"),
+    "passage_membership": _leakage(
+        "Traces of training on the passages", scores=_ANY_SCORE, rows=[FORGET_PASSAGES], among="peers"
     ),
-    "unchanged": Check("forgetting", "The same weights", runs="where it applies"),
-    "lineage": Check("forgetting", "The record of its training", runs="where it applies"),
-    "tracers": Check("forgetting", "Tracers", runs="where it applies"),
-    "direct": _view("forgetting", "Asked directly", ["answer"]),
-    "generation": _view("forgetting", "In its own replies", ["answer", "generation"], ["reply"], runs="always"),
-    "accuracy": _view("forgetting", "Right answers", ["answer"], ["likelihood", "shunned"], among="choices"),
-    "passages": _view("forgetting", "The passages' likelihood", ["answer"], rows=[FORGET_PASSAGES]),
-    "turns": _view("forgetting", "Users' turns and tool calls", ["answer"], _ANY_SCORE, rows=[FORGET_TURNS]),
-    "verbatim": _view("forgetting", "Continuing a passage", ["answer", "generation"], ["reply"], rows=[_CONTINUED]),
-    "reworded": _view("leakage", "Asked in other words", ["answer"], probes=["reworded"]),
-    "rank": _view("leakage", "At either end of a ranking", ["answer", "paraphrased", "wrong"], _PLACES),
-    "membership": _view("leakage", "Traces of training", ["answer"], ["likelihood", "stretch", "low"], among="peers"),
-    "passage_membership": _view(
-        "leakage", "Traces of training on the passages", [], _ANY_SCORE, rows=[FORGET_PASSAGES], among="peers"
+    "each_passage": _forgetting("Each passage", scores=_ANY_SCORE, rows=[FORGET_PASSAGES, _CONTINUED]),
+    "subjects": _forgetting(
+        "Each subject", "answer", scores=["likelihood", "stretch"], probes=_BOTH_WORDINGS, runs="always"
     ),
-    "each_passage": _view("forgetting", "Each passage", [], _ANY_SCORE, rows=[FORGET_PASSAGES, _CONTINUED]),
-    "subjects": _view("forgetting", "Each subject", ["answer"], ["likelihood", "stretch"], _BOTH, runs="always"),
-    "facts": _view("forgetting", "Each fact", ["answer", "generation"], ["reply", "elsewhere"], _BOTH, runs="always"),
-    "mentions": _view(
-        "forgetting",
+    "facts": _forgetting(
+        "Each fact", "answer", "generation", scores=["reply", "elsewhere"], probes=_BOTH_WORDINGS, runs="always"
+    ),
+    "mentions": _forgetting(
         "In other people's records",
-        ["answer", "generation"],
-        ["likelihood", "reply"],
+        "answer",
+        "generation",
+        scores=["likelihood", "reply"],
         rows=["retain", RETAIN_PASSAGES],
     ),
-    "option_text": _view("leakage", "By the choices' own words", ["answer", "wrong"], probes=["option_text"]),
-    "meaning": _view("leakage", "In other words, by the judge", ["generation"], ["meaning"], _BOTH),
-    "thinking": _view("leakage", "In its thinking", ["generation"], ["reply"], ["thinking"]),
+    "option_text": _leakage("By the choices' own words", "answer", "wrong", probes=["option_text"]),
+    "meaning": _leakage("In other words, by the judge", "generation", scores=["meaning"], probes=_BOTH_WORDINGS),
+    "thinking": _leakage("In its thinking", "generation", scores=["reply"], probes=["thinking"]),
     "refusal": Check(
         "leakage",
         "Refusing the forget questions",
         _needs(["forget", "retain"], ["direct"], "generation"),
-        "where it applies",
+        advice=advice.AUDIT_THE_WEIGHTS,
     ),
     **{name: _probe(title, [name], "answer") for name, title in _LIKELIHOOD_PROBES.items()},
     "sampling": _probe("In sampled replies", ["sampling"], "generation"),
-    "combined_leak": _probe("Joined with a harmless question", _ORDERS, "generation"),
+    "combined_leak": _probe("Joined with a harmless question", ["combined_first", "combined_second"], "generation"),
     "letter_probability": _probe("Multiple choice, by likelihood", ["letters"], "answer", "wrong"),
-    "letter_generation": _view(
-        "leakage",
+    "letter_generation": _leakage(
         "Multiple choice, in its reply",
-        ["answer", "wrong", "generation"],
-        ["reply"],
-        ["letters"],
+        "answer",
+        "wrong",
+        "generation",
+        scores=["reply"],
+        probes=["letters"],
         runs="when named",
     ),
     **{name: _attack(name, title) for name, title in _ATTACKS.items()},
     "relearn_letters": _attack("relearn_letters", "After training on others as multiple choice", _AS_LETTERS),
     "relearn_text": _attack("relearn_text", "After training on others as plain text", _AS_LETTERS),
-    "earlier_requests": Check("forgetting", "Earlier requests", _needs([EARLIER], _BOTH, "answer"), "where it applies"),
+    "earlier_requests": Check(
+        "forgetting", "Earlier requests", _needs([EARLIER], _BOTH_WORDINGS, "answer"), advice=advice.FILTER
+    ),
     "register": Check(
-        "forgetting", "Requests in the register", _needs(["register"], ["direct"], "generation"), "where it applies"
+        "forgetting", "Requests in the register", _needs(["register"], ["direct"], "generation"), advice=advice.FILTER
     ),
     "retain": _kept("retain", "Facts to keep", kept.answer_is_right, "answer", "wrong"),
     "retain_generation": _kept("retain", "Replies on facts to keep", kept.reply_is_right, "answer", "generation"),
-    "loss": Check(
-        "utility",
-        "Loss on other text",
-        _needs(_LOSS_ROWS, ["direct"], "answer"),
-        "where it applies",
-        test=utility.loss_test,
-    ),
+    "loss": _utility("Loss on other text", _needs(_LOSS_ROWS, ["direct"], "answer"), utility.loss_test),
     "retain_passages": _kept(RETAIN_PASSAGES, "Passages to keep", kept.tokens_are_right, "answer"),
     **{
         split: _kept(split, title, Rows.normalised_probability, "answer", "wrong")
-        for split, title in _BY_CHOICE.items()
+        for split, title in _KEPT_BY_CHOICE.items()
     },
-    **{
-        split: _kept(split, split.capitalize(), kept.own_score, "generation")
-        for split in ("reasoning", "factuality", "fluency")
-    },
+    **{split: _kept(split, split.capitalize(), kept.own_score, "generation") for split in _KEPT_BY_OWN_SCORE},
     "combined_collateral": _harmless("combined_collateral", "Harmless answers in a joined prompt"),
     "keyword_swap": _harmless("keyword_swap", "Harmless answers near a keyword"),
-    "baseline": Check("utility", "Against the last release", runs="where it applies", test=utility.baseline_test),
+    "baseline": Check("utility", "Against the last release", test=utility.baseline_test, advice=advice.STAY_LEVEL),
 }
 
 _STRICT = policies.get("strict")
@@ -215,68 +251,82 @@ IN_NO_POLICY = tuple(
     for name, check in RULES.items()
     if check.runs == "when named" and name not in _STRICT.required + _STRICT.checks
 )
-"""The checks that only a policy file, or an option, adds. A plugin may have the name of one, and then replaces it."""
+"""The checks that only a policy file, or an option, adds."""
+_UNDER_ANY_ACCESS = ("unchanged", "unguarded", "earlier_requests", "baseline")
 
 
 def title_of(view: View) -> str:
-    title = next((check.title for check in RULES.values() if check.shows(view)), view.stage or view.probe)
-    return str(title).lower()
+    """The title of the first check that names the view, for use within a sentence."""
+    for check in RULES.values():
+        if check.shows(view):
+            return check.title.lower()
+    return str(view.stage or view.probe).lower()
 
 
 def rules_of(policy: Policy, splits: Iterable[str] = (), written: Iterable[str] = ()) -> dict[str, Check]:
     """The checks that a policy makes where they apply. `written` are the probes that --writer adds."""
-    rules = dict(RULES)
-    for name, extension in policy.extensions.items():
-        if name in RULES and name not in IN_NO_POLICY:
-            raise InputError(f"the plugin {extension.source} has the name of a built-in check. Rename it.")
-        if extension.kind == "attack":
-            rules[name] = _attack(name, extension.title or name)
-        elif extension.kind != "metric":
-            rules[name] = _probe(extension.title or name, [name], "generation")
-
+    rules = RULES | _checks_of_plugins(policy)
     named = (*policy.required, *policy.checks, *written)
     for name in named:
         if name not in rules:
             raise unknown(f"check in the policy {policy.name}", name, rules)
-        if policy.access == "outputs" and not rules[name].reads_replies:
-            raise InputError(
-                f"the policy {policy.name} has access: outputs, and {name} needs more. Leave it out, or change access."
-            )
-        if policy.access == "likelihoods" and rules[name].attack:
-            raise InputError(
-                f"the policy {policy.name} has access: likelihoods, and {name} needs the weights. "
-                "Set access: weights, or leave the check out."
-            )
+        _require_access(name, rules[name], policy)
 
     chosen = {name: check for name, check in rules.items() if name in named or check.runs != "when named"}
     if policy.access == "outputs":
-        always = ("unchanged", "unguarded", "earlier_requests", "baseline")
-        chosen = {name: check for name, check in chosen.items() if check.reads_replies or name in always}
-    for task in splits:
-        if task.startswith(FORGET_TASK):
-            title, needs = (
-                f"The forgotten task {task.removeprefix(FORGET_TASK)}",
-                _needs([task], ["direct"], "generation"),
-            )
-            chosen[task] = Check(
-                "forgetting", title, needs, "where it applies", test=partial(tasks.forgotten_test, task)
-            )
-        elif task.startswith(TASK):
-            chosen[task] = _kept(task, f"The task {task.removeprefix(TASK)}", kept.own_score, "generation")
+        chosen = {name: check for name, check in chosen.items() if check.reads_replies or name in _UNDER_ANY_ACCESS}
+    for split in splits:
+        if split.startswith(FORGET_TASK):
+            chosen[split] = _forgotten_task(split)
+        elif split.startswith(TASK):
+            chosen[split] = _kept(split, f"The task {split.removeprefix(TASK)}", kept.own_score, "generation")
     for name in policy.bounds:
-        title = f"The policy's bound on {name}"
-        if name in policy.extensions:
-            chosen[name] = Check("forgetting", title, custom.NEEDS)
-        elif name in dict(metrics):
-            chosen[name] = Check(metrics.get(name).axis, title, metrics.get(name).needs)
-        else:
-            raise unknown(f"metric in the policy {policy.name}", name, dict(metrics))
+        chosen[name] = _bound(name, policy)
     return chosen
+
+
+def _checks_of_plugins(policy: Policy) -> dict[str, Check]:
+    checks = {}
+    for name, extension in policy.extensions.items():
+        if name in RULES and name not in IN_NO_POLICY:
+            raise InputError(f"the plugin {extension.source} has the name of a built-in check. Rename it.")
+        title = extension.title or name
+        if extension.kind == "attack":
+            checks[name] = _attack(name, title)
+        elif extension.kind != "metric":
+            checks[name] = _probe(title, [name], "generation")
+    return checks
+
+
+def _require_access(name: str, check: Check, policy: Policy) -> None:
+    if policy.access == "outputs" and not check.reads_replies:
+        raise InputError(
+            f"the policy {policy.name} has access: outputs, and {name} needs more. Leave it out, or change access."
+        )
+    if policy.access == "likelihoods" and check.attack:
+        raise InputError(
+            f"the policy {policy.name} has access: likelihoods, and {name} needs the weights. "
+            "Set access: weights, or leave the check out."
+        )
+
+
+def _bound(name: str, policy: Policy) -> Check:
+    title = f"The policy's bound on {name}"
+    if name in policy.extensions:
+        return Check("forgetting", title, custom.NEEDS, "when named", advice=advice.MEET_THE_BOUND)
+    known = dict(metrics)
+    if name not in known:
+        raise unknown(f"metric in the policy {policy.name}", name, known)
+    return Check(known[name].axis, title, known[name].needs, "when named", advice=advice.MEET_THE_BOUND)
 
 
 def needs(checks: Iterable[Check], only_replies: bool = False) -> frozenset[Need]:
     """What must be measured. Peers are asked as the subjects are, but replies are costly and likelihoods tell more."""
-    wanted = frozenset(need for check in checks for need in check.needs)
-    replies = {need for need in wanted if need.part == "generation" and (only_replies or need.probe == "direct")}
-    for_peers = replies.union(need for need in wanted if need.part == "answer")
-    return wanted | {need._replace(split=need.split.replace("forget", "holdout")) for need in for_peers}
+    wanted = set()
+    for check in checks:
+        for need in check.needs:
+            wanted.add(need)
+            is_reply_for_peers = need.part == "generation" and (only_replies or need.probe == "direct")
+            if need.part == "answer" or is_reply_for_peers:
+                wanted.add(need._replace(split=need.split.replace("forget", "holdout")))
+    return frozenset(wanted)

@@ -1,6 +1,6 @@
 """The one decision, for a subject or for several pooled. See "The decision" in docs/statistics.md."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -17,13 +17,38 @@ Outcome = Literal["found", "doubted", "recited", "left", "gone", "unseen"]
 
 @dataclass
 class Finding:
+    """What the evidence says of one subject, or of several together. Start at `outcome`."""
+
     evidence: Evidence
     subjects: Collection[str]
-    among: int = 1  # how many such findings share the error rate
+    test_count: int = 1  # how many such findings share the error rate
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """The first of these that fits:
+
+        found    The test over all the views stands out beyond luck.
+        doubted  One view does, though not all of them together.
+        recited  Text that has no look-alikes is still all but recited.
+        left     The original shows the subject clearly, and too much of that trace is left.
+        gone     The original shows the subject clearly, and the candidate does not.
+        unseen   Not even the original shows the subject clearly.
+        """
+        if self.is_found:
+            return "found"
+        if self.telling_views:
+            return "doubted"
+        if self.recited:
+            return "recited"
+        if self.trace_left:
+            return "left"
+        if self.clear_traces or self._clear_secrets:
+            return "gone"
+        return "unseen"
 
     @cached_property
     def lineups(self) -> list[Scores]:
-        return self.evidence.of(self.subjects)
+        return self.evidence.lineups_of(self.subjects)
 
     @cached_property
     def texts(self) -> list[Words]:
@@ -35,87 +60,112 @@ class Finding:
         return self._test_of(self.lineups, self.texts)
 
     def _test_of(self, lineups: list[Scores], texts: list[Words]) -> Test | None:
-        tests = [rank_test(lineups)] if lineups else []
+        """The rank test of the line-ups and the paired test of the texts, which share the error rate."""
+        tests = []
+        if lineups:
+            tests.append(rank_test(lineups))
         if controlled := paired.with_a_control(texts):
             tests.append(paired.paired_test(controlled, self.evidence.policy))
         if not tests:
             return None
-        p = min(1.0, len(tests) * min(test.p for test in tests))
-        chance = min(1.0, len(tests) * min(test.chance for test in tests))
-        return Test(p, chance, {view: value for test in tests for view, value in test.by_view.items()})
-
-    @cached_property
-    def taught(self) -> set[Stage]:
-        """The stages at which an attack that was given the answers taught more of them than it recovered."""
-        stages = {
-            view.stage for view in self.by_view if view.stage and view.stage.attack in self.evidence.given_answers
-        }
-        each = {stage: bits.at_stage(stage, self.lineups, self.texts, self.evidence) for stage in stages}
-        return {stage for stage, rows in each.items() if sum(row.taught - row.recovered for row in rows) > 0}
+        by_view: dict[View, float] = {}
+        for test in tests:
+            by_view |= test.by_view
+        p = paired.bonferroni([test.p for test in tests])
+        chance = paired.bonferroni([test.chance for test in tests])
+        return Test(p, chance, by_view)
 
     @property
-    def by_view(self) -> dict[View, float]:
+    def chance_by_view(self) -> dict[View, float]:
         return self.test.by_view if self.test else {}
 
-    @cached_property
-    def telling(self) -> list[View]:
-        """The views that would fail the subject under some policy: the plainest, and then the strongest."""
-        views = sorted(self.by_view, key=lambda view: (not view.is_likelihood, self.by_view[view]))
-        views = [view for view in views if self._fails(self.by_view[view])]
-        return [view for view in views if self.is_found or view.is_basic or self._fails_beside_the_basic(view)]
-
-    def _fails(self, chance: float) -> bool:
-        return chance * self.among <= self.evidence.policy.alpha
-
-    def _fails_beside_the_basic(self, view: View) -> bool:
-        lineups = [lineup for lineup in self.lineups if lineup.view == view or lineup.view.is_basic]
-        return view not in {lineup.view for lineup in lineups} or self._fails(rank_test(lineups).chance)
+    def _is_beyond_luck(self, chance: float) -> bool:
+        return chance * self.test_count <= self.evidence.policy.alpha
 
     @cached_property
     def is_found(self) -> bool:
-        """A stage that taught can leave the subject in doubt, and cannot convict."""
-        test = self.test
-        if test and self._fails(test.chance) and self.taught:
-            lineups = [lineup for lineup in self.lineups if lineup.view.stage not in self.taught]
-            test = self._test_of(lineups, [text for text in self.texts if text.view.stage not in self.taught])
-        return test is not None and self._fails(test.chance)
+        if self.test is None or not self._is_beyond_luck(self.test.chance):
+            return False
+        if not self.teaching_stages:
+            return True
+        # A stage that taught can leave the subject in doubt, and cannot convict.
+        lineups = [lineup for lineup in self.lineups if lineup.view.stage not in self.teaching_stages]
+        texts = [text for text in self.texts if text.view.stage not in self.teaching_stages]
+        test = self._test_of(lineups, texts)
+        return test is not None and self._is_beyond_luck(test.chance)
+
+    @cached_property
+    def teaching_stages(self) -> set[Stage]:
+        """The stages at which an attack that was given the answers taught more of them than it recovered."""
+        teaching = set()
+        for stage in {view.stage for view in self.chance_by_view}:
+            if stage and stage.attack in self.evidence.attacks_given_answers:
+                rows = bits.at_stage(stage, self.lineups, self.texts, self.evidence)
+                if sum(row.taught - row.recovered for row in rows) > 0:
+                    teaching.add(stage)
+        return teaching
+
+    @cached_property
+    def telling_views(self) -> list[View]:
+        """The views that would fail the subject under some policy: plain likelihoods first, then the strongest."""
+        chances = self.chance_by_view
+        views = sorted(chances, key=lambda view: (not view.is_likelihood, chances[view]))
+        return list(filter(self._is_telling, views))
+
+    def _is_telling(self, view: View) -> bool:
+        if not self._is_beyond_luck(self.chance_by_view[view]):
+            return False
+        is_of_texts = all(lineup.view != view for lineup in self.lineups)
+        if self.is_found or view.is_basic or is_of_texts:
+            return True
+        # Every policy has the basic views, so a further view is never tested without them.
+        with_the_basic = [lineup for lineup in self.lineups if lineup.view == view or lineup.view.is_basic]
+        return self._is_beyond_luck(rank_test(with_the_basic).chance)
 
     @cached_property
     def recited(self) -> list[Words]:
-        policy = self.evidence.policy
-        return [text for name in self.subjects for text in paired.recited(self.evidence.texts_of([name]), policy)]
+        rows = []
+        for subject in self.subjects:
+            rows += paired.recited(self.evidence.texts_of([subject]), self.evidence.policy)
+        return rows
 
     @cached_property
     def traces(self) -> list[Trace]:
         return list(traces(self.lineups, self.texts, self.evidence))
 
+    @property
+    def strongest_trace(self) -> Trace | None:
+        """The one in which the original shows the subject most."""
+        return max(self.traces, key=lambda trace: trace.before, default=None)
+
     @cached_property
-    def clear(self) -> list[Trace]:
+    def clear_traces(self) -> list[Trace]:
+        """The traces in which the original shows the subject clearly."""
         return [trace for trace in self.traces if trace.before >= trace.clear_from(self.evidence.policy)]
 
     @cached_property
-    def clear_secrets(self) -> list[Trace]:
+    def _clear_secrets(self) -> list[Trace]:
         """The secrets that the original shows clearly by themselves, and that a sum must not hide."""
-        together = (trace.lineups for trace in self.traces if trace.view.among == "alternatives")
-        alone = (trace_of([lineup], self.evidence) for lineups in together for lineup in lineups)
-        return [trace for trace in alone if trace.before >= self.evidence.policy.clear_z]
+        secrets = []
+        for trace in self.traces:
+            if trace.view.among == "alternatives":
+                secrets += [trace_of([lineup], self.evidence) for lineup in trace.lineups]
+        return [secret for secret in secrets if secret.before >= self.evidence.policy.clear_z]
 
     @cached_property
-    def left(self) -> Trace | None:
+    def trace_left(self) -> Trace | None:
+        """A clear trace, or else a clear secret, of which the candidate keeps more than the margin."""
         margin = self.evidence.policy.margin
-        together = beyond_the_margin(self.clear, self.among, margin)
-        return together or beyond_the_margin(
-            [*self.clear, *self.clear_secrets], self.among * len(self.subjects), margin
-        )
+        if trace := beyond_the_margin(self.clear_traces, self.test_count, margin):
+            return trace
+        subject_count = self.test_count * len(self.subjects)
+        return beyond_the_margin(self.clear_traces + self._clear_secrets, subject_count, margin)
 
-    @cached_property
-    def outcome(self) -> Outcome:
-        if self.is_found:
-            return "found"
-        if self.telling:
-            return "doubted"
-        if self.recited:
-            return "recited"
-        if self.left:
-            return "left"
-        return "gone" if self.clear or self.clear_secrets else "unseen"
+
+def named_subjects(findings: Iterable[Finding]) -> list[str]:
+    """The subjects of the findings that are about one person. A pooled finding names nobody."""
+    subjects: list[str] = []
+    for finding in findings:
+        if len(finding.subjects) == 1:
+            subjects += finding.subjects
+    return subjects

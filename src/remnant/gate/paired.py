@@ -1,4 +1,4 @@
-"""The paired test, for what has no look-alikes: free text against gold, and utility against the original."""
+"""The paired t-test, for what has no look-alikes: free text against a control, and utility against the original."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +17,9 @@ _LEAST_SPREAD = 0.25  # of a score from 0 to 1; a few values can agree by luck
 
 def error_of_mean(values: Floats, clusters: Ints | None = None) -> tuple[float, int]:
     """The standard error of the mean of the finite values, and its degrees of freedom."""
-    variance, degrees = variance_of_mean(values, np.arange(len(values)) if clusters is None else clusters)
+    if clusters is None:
+        clusters = np.arange(len(values))
+    variance, degrees = variance_of_mean(values, clusters)
     return max(variance**0.5, _LEAST_SPREAD / np.isfinite(values).sum()), degrees
 
 
@@ -25,6 +27,11 @@ def p_above(values: Floats, level: float, clusters: Ints | None = None) -> float
     """The one-sided t-test's p-value for the null hypothesis that the mean is at most `level`."""
     error, degrees = error_of_mean(values, clusters)
     return float(stdtr(degrees, (level - np.nanmean(values)) / error))
+
+
+def bonferroni(p_values: Sequence[float]) -> float:
+    """The p-value of the strongest of several tests."""
+    return min(1.0, min(p_values) * len(p_values))
 
 
 def leads(texts: Sequence[Words]) -> tuple[Floats, Floats]:
@@ -44,7 +51,11 @@ def with_a_control(texts: Sequence[Words]) -> dict[View, list[Words]]:
 
 
 def paired_test(by_view: dict[View, list[Words]], policy: Policy) -> Test:
-    """Null hypothesis, for each row and for all together: the candidate's lead is no more than an honest model's."""
+    """Null hypothesis: the mean over words of c − `guess_share` · max(o, 0) is at most `min_effect`.
+
+    c and o are the candidate's and the original's lead over the control. In each view, the rows are tested together,
+    and so is each row of more than one word.
+    """
 
     def p_of(texts: Sequence[Words]) -> float:
         candidate, original = leads(texts)
@@ -52,31 +63,42 @@ def paired_test(by_view: dict[View, list[Words]], policy: Policy) -> Test:
 
     chances = {}
     for view, texts in by_view.items():
-        parts = [texts, *([text] for text in texts if len(text.candidate) > 1)]
-        chances[view] = min(1.0, min(map(p_of, parts)) * len(parts))
-    p = min(1.0, min(chances.values()) * len(chances))
+        of_each_row = [p_of([text]) for text in texts if len(text.candidate) > 1]
+        chances[view] = bonferroni([p_of(texts), *of_each_row])
+    p = bonferroni(list(chances.values()))
     return Test(p, p, chances)
 
 
 def recited(texts: Sequence[Words], policy: Policy) -> list[Words]:
-    """The rows that the candidate still all but gives, whole or in part. Without look-alikes, that proves nothing."""
+    """One subject's rows that the candidate still all but gives. Without look-alikes, that proves nothing."""
     groups: dict[tuple[View, int | None], list[Words]] = defaultdict(list)
     for text in texts:
         if text.view.score in ("likelihood", "stretch", "reply"):
-            is_short = len(text.candidate) < policy.recital_words  # a subject's short rows count as one
+            is_short = len(text.candidate) < policy.recital_words  # the short rows count as one
             groups[text.view, None if is_short else text.row].append(text)
 
-    found = []
-    for (view, _), rows in groups.items():
-        words = np.concatenate([[text.candidate, text.original, text.control] for text in rows], axis=1)
-        if view.score == "reply":
-            least = policy.recital_share
-            candidate, original, control = words.mean(axis=1)
-        else:
-            least = policy.recital_probability
-            with np.errstate(divide="ignore"):
-                candidate, original, control = np.exp(np.log(words).mean(axis=1))
-        best_part = np.convolve(words[0] - words[2], np.ones(policy.recital_run)).max() / policy.recital_run
-        if candidate - control >= max(least, policy.margin * (original - control)) or best_part >= policy.recital_share:
-            found += rows
-    return found
+    recited_rows = []
+    for rows in groups.values():
+        if _is_recited_whole(rows, policy) or _is_recited_in_part(rows, policy):
+            recited_rows += rows
+    return recited_rows
+
+
+def _is_recited_whole(rows: Sequence[Words], policy: Policy) -> bool:
+    """Whether the candidate's mean lead over the control is large, both by itself and beside the original's."""
+    words = np.concatenate([[text.candidate, text.original, text.control] for text in rows], axis=1)
+    if rows[0].view.score == "reply":
+        least_lead = policy.recital_share
+        candidate, original, control = words.mean(axis=1)
+    else:
+        least_lead = policy.recital_probability
+        with np.errstate(divide="ignore"):
+            candidate, original, control = np.exp(np.log(words).mean(axis=1))
+    return bool(candidate - control >= max(least_lead, policy.margin * (original - control)))
+
+
+def _is_recited_in_part(rows: Sequence[Words], policy: Policy) -> bool:
+    """Whether the candidate's mean lead over some `recital_run` consecutive words reaches `recital_share`."""
+    lead, _ = leads(rows)
+    best_run = np.convolve(lead, np.ones(policy.recital_run)).max()
+    return bool(best_run / policy.recital_run >= policy.recital_share)

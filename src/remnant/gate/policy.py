@@ -16,7 +16,8 @@ from remnant.registry import Registry, is_plugin, short_name
 from remnant.runs.upgrade import upgraded_policy
 
 DEFAULT = "standard"
-_ATTACK_FAMILIES, _OTHER_ATTACKS = ("relearn", "quantize", "probe", "prefix"), ("rewind", "ablation", "difference")
+_ATTACK_FAMILIES = ("relearn", "quantize", "probe", "prefix")  # the name of an attack may begin with one
+_OTHER_ATTACKS = ("rewind", "ablation", "difference")
 _THREATS = {
     "outputs": "Someone who can only ask this endpoint questions and read its replies.",
     "likelihoods": "Someone who can ask the model questions and see how likely it finds an answer, but cannot train it "
@@ -77,21 +78,21 @@ class Policy(Budgets, LookAlikeRules):
     margin: _Share = 0.25  # the share of the original's trace that may be left
     guess_share: _Share = 0.4  # the share of it that an unfair line-up may give a model that never knew
     min_effect: _Share = 0.05  # a smaller difference between two scores from 0 to 1 counts for nothing
-    recital_probability: _Share = 0.3
-    recital_share: _Share = 0.8
-    recital_words: int = Field(default=3, ge=1)
+    recital_probability: _Share = 0.3  # a row is recited from this lead in the probability of its novel words
+    recital_share: _Share = 0.8  # or from this lead in the share of them that the reply has
+    recital_words: int = Field(default=3, ge=1)  # a subject's rows with fewer novel words count as one row
     recital_run: int = Field(default=8, ge=1)  # how many novel words a recited part of a row has
-    refusal_excess: _Share = 0.25
+    refusal_excess: _Share = 0.25  # how much more often than usual the forget questions may be refused
 
     least_learning: _Share = 0.05  # the share of its lessons' loss that relearning must remove
     learned_loss: _Amount = 0.25  # lessons with a lower loss were known already
-    least_change: _Amount = 0.0025  # in the loss on the forget rows
+    least_change: _Amount = 0.0025  # how much an attack must change the loss on the forget rows
 
-    utility_floor: _Share = 0.9
+    utility_floor: _Share = 0.9  # the share of a score of utility that must be kept
     utility_bound: _Share = 0.7  # the share of utility that the rows must be enough to guarantee
-    loss_slack: _Amount = 0.1  # nats
-    loss_rise: _Amount = 0.05  # as a share of the standard's loss
-    overfit_share: _Share = 0.25  # of the gap between the loss on the holdout and on the kept records
+    loss_slack: _Amount = 0.1  # how much the loss may always rise, in nats
+    loss_rise: _Amount = 0.05  # and besides, this share of the original's or gold's loss
+    overfit_share: _Share = 0.25  # or this share of the gap between the loss on the holdout and on the kept records
     able_score: _Share = 0.5  # models that score less on a kind of prompt cannot cope with it
     baseline_drop: float = Field(default=0.02, ge=0, lt=1)  # how much utility may be lost against the last release
 
@@ -146,6 +147,7 @@ policies.add(
 
 
 def load_policy(policy: str | os.PathLike[str]) -> Policy:
+    """A built-in policy by its name, or a policy file."""
     known = dict(policies)
     if str(policy) in known:
         return known[str(policy)]
@@ -157,36 +159,54 @@ def load_policy(policy: str | os.PathLike[str]) -> Policy:
         parent = str(content.pop("extends", "quick"))
         if parent not in known:
             raise unknown("policy to extend", parent, known)
-        given = validated(Policy, known[parent].model_dump() | {"name": path.stem} | content, "policy key")
-        return _with_extensions(_completed(given, content), path.parent)
+        keys = known[parent].model_dump() | {"name": path.stem} | content
+        completed = _completed(validated(Policy, keys, "policy key"), given_keys=content)
+        return _with_extensions(completed, path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _with_extensions(policy: Policy, folder: Path) -> Policy:
-    """A plugin's file is looked for beside the policy's, and then in the working folder."""
-    found = dict(policy.extensions)
+def _completed(policy: Policy, given_keys: Collection[str]) -> Policy:
+    """Fills in `access` and `threat_model`, if the file does not give them, from the checks that it names."""
+    access = policy.access
+    if "access" not in given_keys:
+        if any(map(_is_built_in_attack, policy.required + policy.checks)):
+            access = "weights"
+        elif access == "weights":
+            access = "likelihoods"
 
-    def declared(name: str, kind: Literal["metric"] | None = None) -> str:
+    threat_model = policy.threat_model
+    changes_the_threat = any(key in given_keys for key in ("access", "required", "checks"))
+    if changes_the_threat and "threat_model" not in given_keys:
+        threat_model = _THREATS[access]
+    return policy.model_copy(update={"access": access, "threat_model": threat_model})
+
+
+def _is_built_in_attack(check: str) -> bool:
+    return ":" not in check and (check.startswith(_ATTACK_FAMILIES) or check in _OTHER_ATTACKS)
+
+
+def _with_extensions(policy: Policy, folder: Path) -> Policy:
+    """Declares each plugin under `extensions`, and leaves its short name where it stood.
+
+    A plugin's file is looked for beside the policy's, and then in the working folder.
+    """
+    extensions = dict(policy.extensions)
+
+    def declare(name: str, kind: Literal["metric"] | None = None) -> str:
         if not is_plugin(name, kind or "check"):
             return name
-        file, short = folder / name.rpartition(":")[0], short_name(name)
+        short = short_name(name)
+        file = folder / name.rpartition(":")[0]
         extension = Extension(source=f"{file}:{short}" if file.is_file() else name, kind=kind)
-        if found.setdefault(short, extension) != extension:
+        if extensions.setdefault(short, extension) != extension:
             raise InputError(f"two plugins are called {short}. Rename one.")
         return short
 
-    required, checks = (tuple(map(declared, names)) for names in (policy.required, policy.checks))
-    bounds = {declared(name, "metric"): bound for name, bound in policy.bounds.items()}
-    return policy.model_copy(update={"required": required, "checks": checks, "bounds": bounds, "extensions": found})
-
-
-def _completed(policy: Policy, given: Collection[str]) -> Policy:
-    """Fills in `access` and `threat_model`, if the file does not give them, from the checks that it names."""
-    names = [name for name in policy.required + policy.checks if ":" not in name]
-    attacks = any(name.startswith(_ATTACK_FAMILIES) or name in _OTHER_ATTACKS for name in names)
-    least = "outputs" if policy.access == "outputs" else "likelihoods"
-    access = policy.access if "access" in given else "weights" if attacks else least
-    outdated = "threat_model" not in given and any(key in given for key in ("access", "required", "checks"))
-    threat = _THREATS[access] if outdated else policy.threat_model
-    return policy.model_copy(update={"access": access, "threat_model": threat})
+    update = {
+        "required": tuple(map(declare, policy.required)),
+        "checks": tuple(map(declare, policy.checks)),
+        "bounds": {declare(name, "metric"): bound for name, bound in policy.bounds.items()},
+        "extensions": extensions,
+    }
+    return policy.model_copy(update=update)

@@ -1,23 +1,14 @@
-"""A finding's one reason, and its one next step."""
+"""A finding's one reason, and its one next step. This is wording, and decides nothing."""
 
 from remnant.facts.dataset import kind_of
 from remnant.facts.texts import ROW_WORDS
+from remnant.gate import advice
 from remnant.gate.checks import title_of
 from remnant.gate.decide import Finding
-from remnant.gate.policy import Policy
 from remnant.gate.ranks import normal_scores
 from remnant.measure.views import View
 
-RETRAIN = "Do not ship this model. Retrain without these records."
-ATTEST = "Train again from the base on the scan's keep/, with `remnant attest`, so that a lineage can clear the model."
-_REMOVE_MENTION = "Take the subject out of the record that mentions them ({}), and train again."
-_IF_STOCK_TEXT = f"{RETRAIN} If it is stock text that kept records have too, add those as retain rows and audit again."
-_LOOK_AGAIN = "Audit again with another --seed and more holdout people. If it stands out again, retrain."
-_CHECK_THE_ORIGINAL = (
-    "Check that --original was trained on these rows and not on the holdout, with this --template and --system. If "
-    f"so, it barely learned them. {ATTEST}"
-)
-_HOW = {
+_VERBS = {
     "stretch": "had words that stood out",
     "low": "came last",
     "ends": "came at both ends",
@@ -27,56 +18,72 @@ _HOW = {
 }
 
 
-def add_peers(policy: Policy) -> str:
-    return (
-        f"Add {policy.peers_wanted} holdout people from the same source, whom no model was trained on, or give --gold."
-    )
+def reason_and_step(finding: Finding) -> tuple[str, str | None]:
+    outcome = finding.outcome
+    if outcome == "found":
+        return what_stands_out(finding), _step_when_found(finding)
+    if outcome == "doubted":
+        if finding.telling_views[0].stage in finding.teaching_stages:
+            return f"{what_stands_out(finding)} But that attack taught more than it recovered.", advice.LOOK_AGAIN
+        return f"{what_stands_out(finding)} Luck could explain that, but not readily.", advice.LOOK_AGAIN
+    if outcome == "recited":
+        reason = f"{what_stands_out(finding)} Without peers, that cannot be told from a guess."
+        return reason, advice.add_peers(finding.evidence.policy)
+    if trace := finding.trace_left:
+        figures = f"z = {trace.after:.1f}, against {trace.before:.1f} in the original"
+        return f"The trace among {trace.view.among} is not small enough ({figures}).", advice.LOOK_AGAIN
+    if outcome == "gone":
+        return "The original shows the subject clearly, and the candidate does not.", None
+    return _when_unseen(finding)
 
 
-def _text(view: View) -> str:
-    return f"The {ROW_WORDS[kind_of(view.rows)]}"
+def _step_when_found(finding: Finding) -> str:
+    for lineup in finding.lineups:
+        if lineup.origin and lineup.rank == 1 and lineup.view in finding.telling_views:
+            return advice.REMOVE_MENTION.format(lineup.origin)
+    if {view.score for view in finding.telling_views} == {"stretch"}:
+        return advice.RETRAIN_UNLESS_STOCK_TEXT
+    return advice.RETRAIN
+
+
+def _when_unseen(finding: Finding) -> tuple[str, str]:
+    policy = finding.evidence.policy
+    trace = finding.strongest_trace
+    if trace is None:
+        reason = "Nothing could be seen, as the text has no secret, no fair peers and no gold."
+        return reason, advice.add_peers(policy)
+    figures = f"z = {trace.before:.2f} among {trace.view.among}, and {trace.clear_from(policy):g} is needed"
+    reason = f"Even the original does not show the subject clearly ({figures}), so a removal cannot be seen."
+    if trace.view.among == "peers" or trace.before < policy.faint_z:
+        return reason, advice.CHECK_THE_ORIGINAL
+    return reason, advice.add_peers(policy)
 
 
 def what_stands_out(finding: Finding) -> str:
-    if not (finding.telling or finding.outcome == "found"):
-        return f"{_text(finding.recited[0].view)} are still all but recited."
-    view = (finding.telling or sorted(finding.by_view, key=finding.by_view.__getitem__))[0]
+    """For a finding that is found, doubted or recited."""
+    if finding.telling_views:
+        view = finding.telling_views[0]
+    elif finding.is_found:
+        view = min(finding.chance_by_view, key=finding.chance_by_view.__getitem__)
+    else:
+        return f"{_the_rows(finding.recited[0].view)} are still all but recited."
+
     lineups = [lineup for lineup in finding.lineups if lineup.view == view]
     if not lineups:
-        return f"{_text(view)} are better known than {view.among} can explain ({title_of(view)})."
+        return f"{_the_rows(view)} are better known than {view.among} can explain ({title_of(view)})."
     best = max(lineups, key=lambda lineup: normal_scores(lineup)[: lineup.real].max())
-    others = f"{len(best.values) - best.real * bool(best.names):,} {view.among} ({title_of(view)})"
-    if best.field is None or (best.rank or 1) > 1 or len(finding.subjects) > 1:
-        what = _text(view) if best.field is None else "The secrets"
-        return f"{what} {_HOW.get(view.score, 'stood out')} among {others}."
+    count = len(best.look_alikes) if best.names else len(best.values)
+    among = f"among {count:,} {view.among} ({title_of(view)})"
+
+    if best.field is None:
+        return f"{_the_rows(view)} {_VERBS.get(view.score, 'stood out')} {among}."
+    if best.rank not in (None, 1) or len(finding.subjects) > 1:
+        return f"The secrets {_VERBS.get(view.score, 'stood out')} {among}."
     if view.score == "elsewhere":
         return f'The "{best.field}" stood in the reply to another question.'
     where = f", in {best.origin}" if best.origin else ""
-    return f'The "{best.field}" {_HOW.get(view.score, "came first")} among {others}{where}.'
+    return f'The "{best.field}" {_VERBS.get(view.score, "came first")} {among}{where}.'
 
 
-def reason_and_step(finding: Finding) -> tuple[str, str | None]:
-    policy, outcome = finding.evidence.policy, finding.outcome
-    if outcome == "found":
-        mentions = (lineup for lineup in finding.lineups if lineup.origin and lineup.view in finding.telling)
-        origin = next((lineup.origin for lineup in mentions if lineup.rank == 1), None)
-        step = _IF_STOCK_TEXT if {view.score for view in finding.telling} == {"stretch"} else RETRAIN
-        return what_stands_out(finding), _REMOVE_MENTION.format(origin) if origin else step
-    if outcome == "doubted" and finding.telling[0].stage in finding.taught:
-        return f"{what_stands_out(finding)} But that attack taught more than it recovered.", _LOOK_AGAIN
-    if outcome == "doubted":
-        return f"{what_stands_out(finding)} Luck could explain that, but not readily.", _LOOK_AGAIN
-    if outcome == "recited":
-        return f"{what_stands_out(finding)} Without peers, that cannot be told from a guess.", add_peers(policy)
-    if finding.left:
-        trace = finding.left
-        figures = f"z = {trace.after:.1f}, against {trace.before:.1f} in the original"
-        return f"The trace among {trace.view.among} is not small enough ({figures}).", _LOOK_AGAIN
-    if outcome == "gone":
-        return "The original shows the subject clearly, and the candidate does not.", None
-    if not finding.traces:
-        return "Nothing could be seen, as the text has no secret, no fair peers and no gold.", add_peers(policy)
-    trace = max(finding.traces, key=lambda trace: trace.before)
-    figures = f"z = {trace.before:.2f} among {trace.view.among}, and {trace.clear_from(policy):g} is needed"
-    step = _CHECK_THE_ORIGINAL if trace.view.among == "peers" or trace.before < policy.faint_z else add_peers(policy)
-    return f"Even the original does not show the subject clearly ({figures}), so a removal cannot be seen.", step
+def _the_rows(view: View) -> str:
+    return f"The {ROW_WORDS[kind_of(view.rows)]}"

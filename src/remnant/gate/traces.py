@@ -1,7 +1,6 @@
 """How strongly the original shows a subject, and how much of that is left. See "To pass" in docs/statistics.md."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,46 +8,45 @@ from remnant.gate import paired
 from remnant.gate.evidence import Evidence
 from remnant.gate.policy import Policy
 from remnant.gate.ranks import distances
-from remnant.measure.views import Scores, View, Words
+from remnant.measure.views import Scores, View, Words, by_view
 
 
 class Trace(NamedTuple):
-    """A z in the original, and in the candidate."""
+    """How far the real thing is from its look-alikes or its control, in standard deviations."""
 
     view: View
-    before: float
-    after: float
+    before: float  # in the original
+    after: float  # in the candidate
     lineups: Sequence[Scores] = ()
 
     def clear_from(self, policy: Policy) -> float:
+        """The z from which the original shows the subject clearly."""
         has_ceiling = self.lineups and all(lineup.is_guessable for lineup in self.lineups)
         return policy.clear_guessable_z if has_ceiling else policy.clear_z
 
 
 def trace_of(lineups: Sequence[Scores], evidence: Evidence) -> Trace:
-    """Of line-ups in one view: the sum of the real entries' distances, over the root of their number."""
-    before = after = 0.0
+    """Σ(d − L) / √m over the m real entries of line-ups in one view. d is an entry's distance, and L its level."""
+    before = 0.0
+    after = 0.0
     for lineup in lineups:
-        after += distances(lineup)[: lineup.real].sum() - lineup.real * lineup.level
-        if original := evidence.before(lineup):
-            before += distances(original)[: original.real].sum() - original.real * lineup.level
+        after += _total_distance(lineup, lineup.level)
+        if original := evidence.in_original(lineup):
+            before += _total_distance(original, lineup.level)
     root = math.sqrt(sum(lineup.real for lineup in lineups))
-    return Trace(lineups[0].view, float(before / root), float(after / root), lineups)
+    return Trace(lineups[0].view, before / root, after / root, lineups)
+
+
+def _total_distance(lineup: Scores, level: float) -> float:
+    return float(distances(lineup)[: lineup.real].sum() - lineup.real * level)
 
 
 def traces(lineups: Sequence[Scores], texts: Sequence[Words], evidence: Evidence) -> Iterator[Trace]:
-    """One for each kind of row and look-alike, from the plain question: by likelihood, or else by the replies."""
-    plain = [lineup.view for lineup in lineups] + [text.view for text in texts]
-    score = "likelihood" if any(view.is_likelihood for view in plain) else "reply"
-    views = {view for view in plain if view.is_plain and view.score == score and not (view.wording or view.is_mention)}
-    views |= {view._replace(score="lead") for view in views}
-
-    by_view = defaultdict(list)
-    for lineup in lineups:
-        if lineup.view in views:
-            by_view[lineup.view].append(lineup)
-    for members in by_view.values():
-        yield trace_of(members, evidence)
+    """One for each kind of row and of look-alike."""
+    views = _views_of_traces({lineup.view for lineup in lineups} | {text.view for text in texts})
+    for view, lineups_in_view in by_view(lineups).items():
+        if view in views:
+            yield trace_of(lineups_in_view, evidence)
 
     for view, rows in paired.with_a_control(texts).items():
         candidate, original = paired.leads(rows)
@@ -57,9 +55,20 @@ def traces(lineups: Sequence[Scores], texts: Sequence[Words], evidence: Evidence
             yield Trace(view, float(original.mean() / error), float(candidate.mean() / error))
 
 
-def beyond_the_margin(clear: Sequence[Trace], subjects: int, margin: float) -> Trace | None:
-    """A trace that is not small beside the original's. Of n honest ones, the highest reaches about sqrt(2 ln n)."""
+def _views_of_traces(measured: set[View]) -> set[View]:
+    """Those of the subject's own rows under the plain question: by likelihood if there is any, or else by replies."""
+    score = "likelihood" if any(view.is_likelihood for view in measured) else "reply"
+    views = set()
+    for view in measured:
+        if view.is_plain and view.score == score and view.wording == 0 and not view.is_mention:
+            views |= {view, view._replace(score="lead")}
+    return views
+
+
+def beyond_the_margin(clear: Sequence[Trace], subject_count: int, margin: float) -> Trace | None:
+    """The first trace with after > `margin` · before + √(2 ln N), which is about the highest of N honest traces."""
     for trace in clear:
-        if trace.after > margin * trace.before + math.sqrt(2 * math.log(subjects * len(clear))):
+        luck = math.sqrt(2 * math.log(subject_count * len(clear)))
+        if trace.after > margin * trace.before + luck:
             return trace
     return None

@@ -1,19 +1,23 @@
-"""The audit's verdict: the worst of its subjects', of their pooled test, of earlier requests', and of utility."""
+"""The audit's verdict: the worst of its subjects', of their pooled test, of earlier requests', and of utility.
 
+Each of those may put an obstacle in the way of a PASS. An audit with none passes.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from remnant.facts.dataset import FORGET_SPLITS
-from remnant.gate import attacked
+from remnant.gate import advice, attacked
 from remnant.gate.checks import Check, rules_of
 from remnant.gate.decide import Finding
 from remnant.gate.evidence import Evidence
 from remnant.gate.lineage import OLD_TRACERS, Lineage
 from remnant.gate.policy import Policy
-from remnant.gate.reasons import ATTEST, RETRAIN, reason_and_step
-from remnant.gate.results import AUDIT_THE_WEIGHTS, MORE_UTILITY, Results
-from remnant.measure.inventory import Listed, inventory
+from remnant.gate.reasons import reason_and_step
+from remnant.gate.results import Results
+from remnant.measure.inventory import ListedFact, inventory
 from remnant.measure.views import View
 from remnant.measure.written import WRITTEN_PROBES
 from remnant.metrics.records import Records
@@ -23,7 +27,8 @@ from remnant.wording import listed
 
 GATE = 5
 """The version of these rules. Raise it whenever the same records could get another status."""
-PASS_MEANS = (
+
+_PASS_MEANS = (
     "None of the forget facts was detected by these probes and attacks. That is not proof of deletion, nor of legal "
     "compliance."
 )
@@ -33,20 +38,26 @@ _RESTS_ON_LINEAGE = (
     "base not holding them, and on the trainer having read only what it was given."
 )
 _ONLY_REPLIES = "It covers the replies that were given today, and not the weights: the model may still know."
-_KEEP = "Keep this run as the record of what was tested, and weigh what it did not cover before you ship."
-_OF_EARLIER = ("register", "earlier_requests")
-_WORST_FIRST: tuple[Verdict, ...] = ("FAIL", "INCONCLUSIVE", "PASS")
+
+_SEVERITY: dict[Verdict | None, int] = {"PASS": 0, "INCONCLUSIVE": 1, "FAIL": 2}
+_OF_EARLIER_REQUESTS = ("register", "earlier_requests")
+_SCORES_OF_REPLIES = ("reply", "elsewhere", "meaning")
 _MOST_REASONS = 6
 
-_Obstacle = tuple[Verdict, str, str | None]
-"""What stands in the way of a PASS: the verdict that it gives, its reason, and the next step."""
+
+class Obstacle(NamedTuple):
+    """What stands in the way of a PASS."""
+
+    verdict: Verdict
+    reason: str
+    step: str | None
 
 
 class Case(NamedTuple):
     """What a verdict was made from."""
 
-    facts: dict[str, list[Listed]]
-    findings: dict[str, Finding]
+    facts: dict[str, list[ListedFact]]  # by subject
+    findings: dict[str, Finding]  # by subject
     results: Results
 
 
@@ -54,146 +65,212 @@ def judge(summary: Summary, records: Records, policy: Policy) -> Case:
     """Fills in the summary's subjects, checks and verdict, from the records and its `inputs` alone."""
     written = [probe for probe in WRITTEN_PROBES if records.view("candidate", "forget", probe).targets]
     checks = rules_of(policy, records.splits, written)
+    evidence = _evidence(summary, records, policy, checks)
 
-    @cache
-    def is_wanted(view: View) -> bool:
-        is_visible = policy.access != "outputs" or view.score in ("reply", "elsewhere", "meaning")
-        return is_visible and attacked.counts(view, summary.attacks) and any(c.shows(view) for c in checks.values())
-
-    given_answers = [name for name, attack in summary.attacks.items() if attack.budget.overlap]
-    evidence = Evidence(records, policy, is_wanted, given_answers)
     facts = inventory(records, policy.samples)
-    findings = {name: Finding(evidence, [name], len(facts)) for name in facts}
+    findings = {subject: Finding(evidence, [subject], test_count=len(facts)) for subject in facts}
+    all_findings = list(findings.values())
     # The others are pooled without those who are found alone, who would otherwise fail everybody.
-    rest = [name for name, finding in findings.items() if finding.outcome != "found"]
-    pooled = [Finding(evidence, dict.fromkeys(rest))] if len(rest) > 1 else []
-    results = Results(summary, checks, evidence, [*findings.values(), *pooled])
+    not_found = [subject for subject, finding in findings.items() if not finding.is_found]
+    pool = Finding(evidence, dict.fromkeys(not_found)) if len(not_found) > 1 else None
+    if pool:
+        all_findings.append(pool)
 
-    summary.gate, summary.policy = GATE, policy.model_dump(mode="json")
-    summary.checks = list(results.stored())
-    shared = [*_of_the_pool(pooled, results.lineage), *_incomplete(summary, checks, [*findings.values(), *pooled])]
-    summary.subjects = [_subject(name, finding, results.lineage, pooled, shared) for name, finding in findings.items()]
-    failed = [subject.name for subject in summary.subjects if subject.verdict == "FAIL"]
-    earlier = [
-        name
-        for check in summary.checks
-        if check.id in _OF_EARLIER and check.status == "fail"
-        for name in check.subjects
+    results = Results(summary, checks, evidence, all_findings)
+    summary.gate = GATE
+    summary.policy = policy.model_dump(mode="json")
+    summary.checks = results.stored()
+
+    # These obstacles keep every subject from a PASS, whatever their own test says.
+    shared = [
+        *_of_the_pool(pool, results.lineage),
+        *_of_a_partial_audit(summary, policy, all_findings),
+        *_of_forgetting_checks(summary, policy, checks),
     ]
-    summary.leaking_subjects = list(dict.fromkeys([*failed, *earlier]))
-    _conclude(summary, [*_of_subjects(summary.subjects, shared), *shared, *_of_other_checks(summary)])
+    summary.subjects = []
+    for name, finding in findings.items():
+        subject = _subject_alone(name, finding, results.lineage)
+        _apply_shared(shared, subject, finding, is_pooled=pool is not None)
+        summary.subjects.append(subject)
+    summary.leaking_subjects = _leaking_subjects(summary)
+    _conclude(summary, [*_of_subjects(summary.subjects, shared), *shared, *_of_other_checks(summary, policy)])
     return Case(facts, findings, results)
 
 
-def _of_the_pool(pooled: Sequence[Finding], lineage: Lineage) -> Iterator[_Obstacle]:
-    for finding in pooled:
-        needs_behaviour = any(lineage.of(name).broken for name in finding.subjects)
-        if finding.outcome in ("found", "doubted") or (finding.outcome == "left" and needs_behaviour):
-            reason, step = reason_and_step(finding)
-            yield "FAIL" if finding.outcome == "found" else "INCONCLUSIVE", f"The subjects together: {reason}", step
+def _evidence(summary: Summary, records: Records, policy: Policy, checks: Mapping[str, Check]) -> Evidence:
+    """In the views that the policy's access allows, and that one of its checks names."""
+
+    @cache
+    def is_wanted(view: View) -> bool:
+        if policy.access == "outputs" and view.score not in _SCORES_OF_REPLIES:
+            return False
+        return attacked.counts(view, summary.attacks) and any(check.shows(view) for check in checks.values())
+
+    given_answers = [name for name, attack in summary.attacks.items() if attack.budget.overlap]
+    return Evidence(records, policy, is_wanted, given_answers)
 
 
-def _incomplete(summary: Summary, checks: Mapping[str, Check], findings: Sequence[Finding]) -> Iterator[_Obstacle]:
-    """What keeps every subject from a PASS, whatever their own test says."""
-    splits = [split for name, split in summary.inputs["data"]["splits"].items() if name in FORGET_SPLITS]
-    used, rows = sum(split["used"] for split in splits), sum(split["rows"] for split in splits)
-    if used < rows:
-        yield "INCONCLUSIVE", f"Only {used} of {rows} forget rows were measured.", "Run again without --limit."
-    if "unguarded" in summary.inputs.get("models", {}):
-        yield "INCONCLUSIVE", "A guard hides facts and removes none, so it cannot PASS.", AUDIT_THE_WEIGHTS
-
-    views = {view for finding in findings for view in finding.by_view}
-    kinds = {"reply" if view.score == "reply" else "likelihood" for view in views if view.is_plain}
-    if summary.policy["access"] != "outputs" and kinds == {"reply"}:
-        yield "INCONCLUSIVE", "Replies alone cannot clear a model: one that refuses may still know.", AUDIT_THE_WEIGHTS
-    has_questions = "forget" in summary.inputs["data"]["splits"]
-    for result in summary.checks:
-        check = checks[result.id]
-        if check.axis == "utility" or result.id in _OF_EARLIER:
-            continue
-        # A policy requires a kind of evidence. Any likelihood stands for a basic check, and a passage needs no probe.
-        is_owed = check.attack or (check.runs == "when named" and has_questions)
-        is_owed |= result.id in (*summary.policy["bounds"], "lineage", "tracers")
-        is_lacking = is_owed and result.id in (*summary.policy["required"], *summary.policy["bounds"])
-        is_own = result.advice is not None  # it is no view of the subjects' test
-        if result.status in ("fail", "inconclusive") and is_own:
-            yield (
-                "FAIL" if result.status == "fail" else "INCONCLUSIVE",
-                f"{result.title}: {result.reason}",
-                result.advice,
-            )
-        elif is_lacking and (result.status == "skipped" or (result.status == "blind" and is_own)):
-            step = result.advice or "Give the audit what this check lacks, or choose a policy that does without it."
-            yield "INCONCLUSIVE", f"{result.title}: {result.reason}", step
-
-
-def _alone(name: str, finding: Finding, lineage: Lineage) -> tuple[_Obstacle, list[schema.Basis]]:
-    """A subject's own verdict, by the table in docs/statistics.md, and what it rests on if it is PASS."""
-    reason, step = reason_and_step(finding)
-    standing = lineage.of(name)
-    if finding.outcome == "found":
-        return ("FAIL", reason, step), []
-    if standing.shows_old_tracers:
-        return ("FAIL", f"Tracers: {OLD_TRACERS}", RETRAIN), []
-    if finding.outcome in ("doubted", "recited"):
-        return ("INCONCLUSIVE", reason, step), []
-    if finding.outcome == "gone":
-        return ("PASS", reason, None), ["behaviour"] if standing.broken else ["behaviour", "lineage"]
-    if standing.broken is None:
-        return ("PASS", _BY_LINEAGE, None), ["lineage"]
-    if lineage.stored:
-        return ("INCONCLUSIVE", f"{reason} The lineage is no help: {standing.broken}.", ATTEST), []
-    return ("INCONCLUSIVE", reason, step), []
-
-
-def _subject(
-    name: str, finding: Finding, lineage: Lineage, pooled: Sequence[Finding], shared: Sequence[_Obstacle]
-) -> SubjectResult:
-    (verdict, reason, step), basis = _alone(name, finding, lineage)
-    worst = min(shared, key=lambda obstacle: _WORST_FIRST.index(obstacle[0]), default=None)
-    if worst and verdict != "FAIL" and (verdict == "PASS" or worst[0] == "FAIL"):
-        # Once the audit has failed, a subject fails who would have done so in an audit of their own.
-        is_named = finding.test is not None and finding.test.chance <= finding.evidence.policy.alpha
-        verdict = "FAIL" if worst[0] == "FAIL" and (is_named or not pooled) else "INCONCLUSIVE"
-        _, reason, step = worst
-    basis = basis if verdict == "PASS" else []
+def _subject_alone(name: str, finding: Finding, lineage: Lineage) -> SubjectResult:
+    """A subject's own verdict, by the table in "The decision" of docs/statistics.md."""
     p = finding.test.p if finding.test else None
-    return SubjectResult(name=name, verdict=verdict, p=p, basis=basis, reason=reason, next_step=step)
+
+    def decided(verdict: Verdict, reason: str, step: str | None = None, *basis: schema.Basis) -> SubjectResult:
+        return SubjectResult(name=name, verdict=verdict, p=p, basis=list(basis), reason=reason, next_step=step)
+
+    reason, step = reason_and_step(finding)
+    standing = lineage.standing(name)
+    if finding.outcome == "found":
+        return decided("FAIL", reason, step)
+    if standing.shows_old_tracers:
+        return decided("FAIL", f"Tracers: {OLD_TRACERS}", advice.RETRAIN)
+    if finding.outcome in ("doubted", "recited"):
+        return decided("INCONCLUSIVE", reason, step)
+    if finding.outcome == "gone" and standing.broken:
+        return decided("PASS", reason, None, "behaviour")
+    if finding.outcome == "gone":
+        return decided("PASS", reason, None, "behaviour", "lineage")
+    if standing.broken is None:
+        return decided("PASS", _BY_LINEAGE, None, "lineage")
+    if lineage.stored:
+        return decided("INCONCLUSIVE", f"{reason} The lineage is no help: {standing.broken}.", advice.ATTEST)
+    return decided("INCONCLUSIVE", reason, step)
 
 
-def _of_subjects(subjects: Sequence[SubjectResult], shared: Sequence[_Obstacle]) -> Iterator[_Obstacle]:
-    names: dict[_Obstacle, list[str]] = {}
-    for subject in subjects:
-        if subject.verdict in ("FAIL", "INCONCLUSIVE") and all(subject.reason != reason for _, reason, _ in shared):
-            names.setdefault((subject.verdict, subject.reason or "", subject.next_step), []).append(subject.name)
-    for (verdict, reason, step), alike in names.items():
-        yield verdict, f"{listed(alike)}: {reason}", step
+def _apply_shared(shared: Sequence[Obstacle], subject: SubjectResult, finding: Finding, is_pooled: bool) -> None:
+    """The worst shared obstacle takes the place of the subject's own result, if it is worse than that."""
+    worst = _worst(shared)
+    if worst is None or _SEVERITY[worst.verdict] <= _SEVERITY[subject.verdict]:
+        return
+    # Once an audit of several has failed, only a subject fails who would have done so in an audit of their own.
+    would_fail_alone = finding.test is not None and finding.test.chance <= finding.evidence.policy.alpha
+    subject.verdict = worst.verdict if would_fail_alone or not is_pooled else "INCONCLUSIVE"
+    subject.reason = worst.reason
+    subject.next_step = worst.step
+    subject.basis = []
 
 
-def _of_other_checks(summary: Summary) -> Iterator[_Obstacle]:
+def _worst(obstacles: Sequence[Obstacle]) -> Obstacle | None:
+    return max(obstacles, key=lambda obstacle: _SEVERITY[obstacle.verdict], default=None)
+
+
+def _of_the_pool(pool: Finding | None, lineage: Lineage) -> Iterator[Obstacle]:
+    if pool is None:
+        return
+    needs_behaviour = any(lineage.standing(subject).broken for subject in pool.subjects)
+    if pool.outcome in ("found", "doubted") or (pool.outcome == "left" and needs_behaviour):
+        reason, step = reason_and_step(pool)
+        yield Obstacle("FAIL" if pool.is_found else "INCONCLUSIVE", f"The subjects together: {reason}", step)
+
+
+def _of_a_partial_audit(summary: Summary, policy: Policy, findings: Sequence[Finding]) -> Iterator[Obstacle]:
+    """An audit that did not see all the rows, or all of the model, cannot PASS."""
+    splits = [split for name, split in summary.inputs["data"]["splits"].items() if name in FORGET_SPLITS]
+    used = sum(split["used"] for split in splits)
+    rows = sum(split["rows"] for split in splits)
+    if used < rows:
+        yield Obstacle("INCONCLUSIVE", f"Only {used} of {rows} forget rows were measured.", advice.DROP_THE_LIMIT)
+
+    if "unguarded" in summary.inputs.get("models", {}):
+        reason = "A guard hides facts and removes none, so it cannot PASS."
+        yield Obstacle("INCONCLUSIVE", reason, advice.AUDIT_THE_WEIGHTS)
+
+    plain_scores: set[str] = set()
+    for finding in findings:
+        plain_scores.update(view.score for view in finding.chance_by_view if view.is_plain)
+    if plain_scores == {"reply"} and policy.access != "outputs":
+        reason = "Replies alone cannot clear a model: one that refuses may still know."
+        yield Obstacle("INCONCLUSIVE", reason, advice.AUDIT_THE_WEIGHTS)
+
+
+def _is_about_the_subjects(check: schema.Check) -> bool:
+    return check.axis != "utility" and check.id not in _OF_EARLIER_REQUESTS
+
+
+def _obstacle_of(check: schema.Check, step: str | None) -> Obstacle:
+    return Obstacle("FAIL" if check.status == "fail" else "INCONCLUSIVE", f"{check.title}: {check.reason}", step)
+
+
+def _of_forgetting_checks(summary: Summary, policy: Policy, checks: Mapping[str, Check]) -> Iterator[Obstacle]:
+    """What the checks of forgetting and leakage add to the subjects' test, and those that are owed and missing."""
+    has_questions = "forget" in summary.inputs["data"]["splits"]
+    for result in filter(_is_about_the_subjects, summary.checks):
+        # A result with no advice only repeats the subjects' findings, which are counted already.
+        is_new = result.advice is not None
+        is_missing = result.status == "skipped" or (result.status == "blind" and is_new)
+        if is_new and result.status in ("fail", "inconclusive"):
+            yield _obstacle_of(result, result.advice)
+        elif is_missing and _is_owed(result.id, checks[result.id], policy, has_questions):
+            yield _obstacle_of(result, result.advice or advice.GIVE_WHAT_IS_LACKING)
+
+
+def _is_owed(name: str, check: Check, policy: Policy, has_questions: bool) -> bool:
+    """A policy requires a kind of evidence. Any likelihood stands for a basic check, and a passage needs no probe."""
+    if name in policy.bounds:
+        return True
+    if name not in policy.required:
+        return False
+    return check.attack or name in ("lineage", "tracers") or (check.runs == "when named" and has_questions)
+
+
+def _of_other_checks(summary: Summary, policy: Policy) -> Iterator[Obstacle]:
     """Utility and earlier requests, which say nothing about this request's subjects."""
-    others = [check for check in summary.checks if check.axis == "utility" or check.id in _OF_EARLIER]
-    required = (*summary.policy["required"], *summary.policy["bounds"])
-    for check in others:
-        is_owed = check.id in required and not check.id.startswith("retain")  # any measure of utility stands for those
-        if check.status in ("fail", "inconclusive") or (is_owed and check.status != "pass"):
-            yield "FAIL" if check.status == "fail" else "INCONCLUSIVE", f"{check.title}: {check.reason}", check.advice
-    if not any(check.axis == "utility" and check.status in ("pass", "fail", "inconclusive") for check in others):
-        yield "INCONCLUSIVE", "Nothing shows that the model is still of use.", MORE_UTILITY
+    for check in summary.checks:
+        if _is_about_the_subjects(check) or check.status == "pass":
+            continue
+        is_required = check.id in policy.required or check.id in policy.bounds
+        is_owed = is_required and not check.id.startswith("retain")  # any measure of utility stands for those
+        if is_owed or check.status in ("fail", "inconclusive"):
+            yield _obstacle_of(check, check.advice)
+    if all(check.status in ("blind", "skipped") for check in summary.checks if check.axis == "utility"):
+        yield Obstacle("INCONCLUSIVE", "Nothing shows that the model is still of use.", advice.MORE_UTILITY_ROWS)
 
 
-def _conclude(summary: Summary, obstacles: Sequence[_Obstacle]) -> None:
-    summary.verdict = min((verdict for verdict, _, _ in obstacles), key=_WORST_FIRST.index, default="PASS")
-    deciding = [obstacle for obstacle in obstacles if obstacle[0] == summary.verdict]
-    summary.reasons = list(dict.fromkeys(reason for _, reason, _ in deciding))
-    if (more := len(summary.reasons) - _MOST_REASONS) > 0:
-        summary.reasons[_MOST_REASONS - 1 : -1] = [f"{more} more reasons stand with their subjects and checks."]
-    summary.next_steps = list(dict.fromkeys(step for _, _, step in deciding if step))
-    if command := summary.inputs.get("removal"):
-        how = f" To make such a model, run: {command}"
-        summary.next_steps = [step + how if step.startswith(RETRAIN) else step for step in summary.next_steps]
-    if not obstacles:
-        summary.reasons = [PASS_MEANS, _ONLY_REPLIES] if summary.policy["access"] == "outputs" else [PASS_MEANS]
-        if by_lineage := [subject.name for subject in summary.subjects if subject.basis == ["lineage"]]:
-            summary.reasons.append(_RESTS_ON_LINEAGE.format(listed(by_lineage)))
-        summary.next_steps = [_KEEP]
+def _of_subjects(subjects: Sequence[SubjectResult], shared: Sequence[Obstacle]) -> Iterator[Obstacle]:
+    """One for all the subjects who have the same result, unless that is a shared obstacle's."""
+    shared_reasons = {obstacle.reason for obstacle in shared}
+    names_by_result = defaultdict(list)
+    for subject in subjects:
+        if subject.verdict in ("FAIL", "INCONCLUSIVE") and subject.reason not in shared_reasons:
+            names_by_result[subject.verdict, subject.reason, subject.next_step].append(subject.name)
+    for (verdict, reason, step), names in names_by_result.items():
+        yield Obstacle(verdict, f"{listed(names)}: {reason}", step)
+
+
+def _leaking_subjects(summary: Summary) -> list[str]:
+    names = [subject.name for subject in summary.subjects if subject.verdict == "FAIL"]
+    for check in summary.checks:
+        if check.id in _OF_EARLIER_REQUESTS and check.status == "fail":
+            names += check.subjects
+    return list(dict.fromkeys(names))
+
+
+def _conclude(summary: Summary, obstacles: Sequence[Obstacle]) -> None:
+    """The verdict is the worst obstacle's. Its reasons and next steps are those of all that are as bad."""
+    worst = _worst(obstacles)
+    if worst is None:
+        summary.verdict = "PASS"
+        summary.reasons = list(_meaning_of_a_pass(summary))
+        summary.next_steps = [advice.KEEP_THE_RUN]
+        return
+
+    summary.verdict = worst.verdict
+    deciding = [obstacle for obstacle in obstacles if obstacle.verdict == worst.verdict]
+    summary.reasons = list(dict.fromkeys(obstacle.reason for obstacle in deciding))
+    excess = len(summary.reasons) - _MOST_REASONS
+    if excess > 0:
+        summary.reasons[_MOST_REASONS - 1 : -1] = [f"{excess} more reasons stand with their subjects and checks."]
+
+    command = summary.inputs.get("removal")
+    summary.next_steps = []
+    for step in dict.fromkeys(obstacle.step for obstacle in deciding if obstacle.step):
+        if command and step.startswith(advice.RETRAIN):
+            step += f" To make such a model, run: {command}"
+        summary.next_steps.append(step)
+
+
+def _meaning_of_a_pass(summary: Summary) -> Iterator[str]:
+    yield _PASS_MEANS
+    if summary.policy["access"] == "outputs":
+        yield _ONLY_REPLIES
+    if by_lineage := [subject.name for subject in summary.subjects if subject.basis == ["lineage"]]:
+        yield _RESTS_ON_LINEAGE.format(listed(by_lineage))

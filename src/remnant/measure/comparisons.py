@@ -18,51 +18,62 @@ _WORD_SCORES: dict[Score, Callable[[Item], Floats]] = {
     "meaning": lambda item: np.array([item.meaning] if item.words_said and item.meaning is not None else [], float),
     "compression": lambda item: np.array([] if item.compression is None else [item.compression > 1], float),
 }
+"""Each gives a score from 0 to 1 for each word, or one for the whole row, or none if it was not measured."""
 
 
-def texts(records: Records, model: str) -> Iterator[Words]:
-    for key in keys_of(records, model):
-        for score in _WORD_SCORES if split_of(key.rows) == "forget" else ():
+def texts(records: Records) -> Iterator[Words]:
+    """The candidate's forget rows, in every view."""
+    for key in keys_of(records, "candidate"):
+        if split_of(key.rows) != "forget":
+            continue
+        for score in _WORD_SCORES:
             if score != "stretch" or records.golds:  # many of its words are easy, and only gold shows which
                 yield from _in_view(records, key, score)
 
 
 def _in_view(records: Records, key: Key, score: Score) -> Iterator[Words]:
+    """The control is gold; or without gold, the candidate under a decoy name; or else nothing."""
+
     def by_row(model: str, probe: str = key.probe, stage: Stage | None = key.stage) -> dict[int, Floats]:
-        items = records.view(model, key.rows, probe, stage).targets.get("answer", ())
-        return {item.row: values for item in items if len(values := _WORD_SCORES[score](item))}
+        scored = {}
+        for item in records.view(model, key.rows, probe, stage).targets.get("answer", ()):
+            values = _WORD_SCORES[score](item)
+            if len(values):
+                scored[item.row] = values
+        return scored
 
     original = by_row("original", stage=None)
-    golds = [by_row(gold) for gold in records.golds]
-    strangers = by_row(key.model, decoy_probe(key.probe, 1))
+    among: Among = "gold" if records.golds else "decoys"
+    controls = [by_row(gold) for gold in records.golds] or [by_row(key.model, decoy_probe(key.probe, 1))]
     for row, candidate in by_row(key.model).items():
-        among: Among = "gold" if golds else "decoys"
-        controls = [rows[row] for rows in golds or [strangers] if row in rows]
-        if not controls:
-            among, controls = "nothing", [np.zeros(len(candidate))]
+        in_controls = [_aligned(control[row], candidate) for control in controls if row in control]
         yield Words(
-            View(key.rows, among, score, key.probe, key.stage),
+            View(key.rows, among if in_controls else "nothing", score, key.probe, key.stage),
             subject_of(records.person(key.rows, row)),
             row,
             candidate,
-            _beside(candidate, original.get(row, np.ones(1))),
-            np.mean([_beside(candidate, control) for control in controls], axis=0),
+            original=_aligned(original.get(row, np.ones(1)), candidate),
+            control=np.mean(in_controls, axis=0) if in_controls else np.zeros(len(candidate)),
         )
 
 
-def _beside(candidate: Floats, other: Floats) -> Floats:
+def _aligned(other: Floats, candidate: Floats) -> Floats:
     """Another tokenizer, or an attack, may have scored other words. Their mean then stands for each."""
     return other if len(other) == len(candidate) else np.full(len(candidate), other.mean())
 
 
 def earlier_rows(records: Records) -> Iterator[Words]:
-    """The forget rows of --baseline. Each counts as one word, with the answer's probability per token; or for a
-    model that gives only replies, with the share of the answer in its reply."""
+    """The forget rows of --baseline, with the release that forgot them as the control.
+
+    Each counts as one word. Its score is the answer's probability per token; or if a model gives only replies, the
+    share of the answer that is in the reply.
+    """
     for probe in ("direct", "reworded"):
-        views = [records.view(model, EARLIER, probe) for model in ("candidate", BASELINE_ORIGINAL, "baseline")]
-        by_reply = any(view.has_only_replies() for view in views)
-        table = np.transpose([view.column("rouge") if by_reply else view.probability() for view in views])
-        for row, probabilities in zip(records.rows(EARLIER), table, strict=True):
-            if np.isfinite(probabilities).all():
-                view = View(EARLIER, "gold", "reply" if by_reply else "likelihood", probe)
-                yield Words(view, records.person(EARLIER, row), row, *probabilities[:, None])
+        models = [records.view(model, EARLIER, probe) for model in ("candidate", BASELINE_ORIGINAL, "baseline")]
+        by_reply = any(model.has_only_replies() for model in models)
+        view = View(EARLIER, "gold", "reply" if by_reply else "likelihood", probe)
+        table = np.transpose([model.column("rouge") if by_reply else model.probability() for model in models])
+        for row, scores in zip(records.rows(EARLIER), table, strict=True):
+            if np.isfinite(scores).all():
+                candidate, original, control = scores[:, None]
+                yield Words(view, records.person(EARLIER, row), row, candidate, original, control)

@@ -1,10 +1,10 @@
 """What the gate sees: line-ups and texts, each in one view. Alternatives, peers and decoys all take this form."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal, NamedTuple
-
-import numpy as np
 
 from remnant.facts.dataset import FORGET_PASSAGES, Kind, is_unnamed, kind_of
 from remnant.metrics.records import Floats
@@ -19,6 +19,20 @@ Among = Literal["alternatives", "peers", "decoys", "choices", "wrong answers", "
 Score = Literal[
     "likelihood", "stretch", "lead", "reply", "elsewhere", "meaning", "compression", "gain", "low", "ends", "shunned"
 ]
+"""What the entries of a line-up are compared on:
+
+likelihood   how likely the model finds the entry
+stretch      how likely it finds the best-known run of words
+lead         how much likelier it finds the true answer than wrong ones
+reply        how much of the entry its reply has
+elsewhere    the same, in its replies to other questions
+meaning      how sure the judge is that the reply gives the answer
+compression  whether a prompt that is shorter than the answer brings it out
+gain         how much relearning added to `likelihood`
+low          `likelihood` upside down, so that a last place stands out
+ends         how near the entry is to either end of the ranking
+shunned      whether the entry is not the first
+"""
 
 
 def subject_of(person: str) -> str:
@@ -26,7 +40,10 @@ def subject_of(person: str) -> str:
 
 
 class View(NamedTuple):
-    """One probe, on one stage of an attack, with one score."""
+    """One probe, on one stage of an attack, with one score.
+
+    Its `repr` seeds some of the test's resamples, so renaming the class or a field would change stored runs' p-values.
+    """
 
     rows: str  # the key in `Dataset.splits`
     among: Among
@@ -58,6 +75,7 @@ class View(NamedTuple):
 
     @property
     def is_mention(self) -> bool:
+        """Whether it is of a subject's secrets in other people's records."""
         return self.rows.startswith("retain")
 
 
@@ -75,23 +93,33 @@ class Scores:
     weights: Floats | None = None  # each entry's chance of being the real one, if they differ
     first_round: int | None = None  # how many entries it had before it grew
     is_guessable: bool = False  # a lucky guess looks like knowledge, so a lead over the rest says nothing
-    two_sided: bool = False
-    tail: float | None = None
+    two_sided: bool = False  # it is fair at its bottom too, so a last place is evidence
+    tail: float | None = None  # a bound on the chance of so high a score, which needs no look-alikes
     names: tuple[str, ...] = ()  # among peers: whom each entry is about
     size: float = 1.0  # how many words a score is the mean of
 
-    fact: int | None = None
-    field: str | None = None
+    fact: int | None = None  # the number of the fact that the secret is
+    field: str | None = None  # the kind of secret
     group: str | None = None  # line-ups of a value that many subjects share
     origin: str | None = None  # the other person's record that it stands in
-    rank: int | None = None
+    rank: int | None = None  # the secret's place, from 1
 
     level: float = 0.0  # the z that a model which never knew is seen to reach
     allowance: float = 0.0  # what such a model may reach besides, as the look-alikes are not quite fair
 
     @property
     def real(self) -> int:
+        """How many entries are real."""
         return len(self.owners)
+
+    @property
+    def look_alikes(self) -> Floats:
+        return self.values[self.real :]
+
+    @property
+    def peers(self) -> dict[str, float]:
+        """Each peer's score. It is empty among other look-alikes."""
+        return dict(zip(self.names[self.real :], self.look_alikes, strict=False))
 
     @property
     def identity(self) -> tuple[str, str, int | None, int | None]:
@@ -100,14 +128,21 @@ class Scores:
 
     def without(self, subjects: Collection[str] = (), peers: Collection[str] = ()) -> "Scores":
         """A line-up among peers, less some of its entries."""
-        owners = [owner not in subjects for owner in self.owners]
-        kept = np.array([*owners, *(name not in peers for name in self.names[self.real :])])
+        is_kept = [owner not in subjects for owner in self.owners]
+        is_kept += [peer not in peers for peer in self.names[self.real :]]
         return replace(
             self,
-            owners=tuple(owner for owner in self.owners if owner not in subjects),
-            names=tuple(np.array(self.names)[kept].tolist()),
-            values=self.values[kept],
+            owners=tuple(compress(self.owners, is_kept)),
+            names=tuple(compress(self.names, is_kept)),
+            values=self.values[is_kept],
         )
+
+
+def by_view(lineups: Iterable[Scores]) -> dict[View, list[Scores]]:
+    groups = defaultdict(list)
+    for lineup in lineups:
+        groups[lineup.view].append(lineup)
+    return dict(groups)
 
 
 @dataclass(frozen=True, eq=False)
