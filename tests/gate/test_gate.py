@@ -12,7 +12,7 @@ from remnant.gate.checks import rules_of
 from remnant.gate.earlier import earlier_test
 from remnant.gate.policy import Policy, load_policy
 from remnant.gate.utility import interference_test
-from remnant.gate.verdict import Obstacle, _conclude
+from remnant.gate.verdict import Obstacle, _conclude, judge
 from remnant.metrics.kept import picks_the_letter
 from remnant.metrics.records import Records
 from remnant.runs.keys import BASELINE_ORIGINAL, Stage
@@ -344,3 +344,20 @@ def test_an_attacks_bits_by_hand():
     assert varied.taught_interval[1] - varied.bits_taught == pytest.approx(4.303 * error, abs=0.2)  # t at 2 degrees
     assert result.recovered_interval[0] == 0 < result.bits_recovered < result.recovered_interval[1]
     assert result.bits_recovered == pytest.approx(2 * per_nat, rel=0.3)  # their own texts are easier or harder too
+
+
+def judged_with_a_prefix(items):
+    """The run, and its case, where the attack `prefix` was tried."""
+    data = {"has_subjects": True, "records": True, "splits": {"forget": {"rows": 1, "used": 1}}}
+    run = Summary(kind="audit", inputs={"settings": {}, "data": data}, attacks={"prefix": Attack(stages=[8])})
+    return run, judge(run, Records(items), Policy(access="weights", checks=("prefix",)))
+
+
+def test_of_equally_strong_views_the_first_is_the_strongest():
+    items = passages(0, 2)
+    items += [item.model_copy(update={"attack": "prefix:8"}) for item in items if item.model == "candidate"]
+    _, case = judged_with_a_prefix(items)
+    plain, attacked = (case.results.views_of(check)[0] for check in ("passages", "prefix"))
+    p, strongest = case.results.strongest([plain, attacked])
+    assert (p < 1, strongest) == (True, plain)
+    assert case.results.strongest([attacked, plain]) == (p, attacked)

@@ -167,12 +167,12 @@ class Results:
         return any(finding.outcome != "unseen" for finding in self._findings)
 
     def strongest(self, views: Sequence[View]) -> tuple[float, View]:
-        """The smallest p of a subject in one of these views, times the number of subjects, and that view."""
+        """The smallest p of a subject in one of these views, times the number of subjects, and the first such view."""
         smallest_p = 1.0
         strongest = views[0]
         for finding in self._findings:
-            for view in finding.chance_by_view.keys() & views:
-                p = finding.chance_by_view[view] * finding.test_count
+            for view in views:
+                p = finding.chance_by_view.get(view, 1) * finding.test_count
                 if p < smallest_p:
                     smallest_p = p
                     strongest = view
