@@ -361,3 +361,12 @@ def test_of_equally_strong_views_the_first_is_the_strongest():
     p, strongest = case.results.strongest([plain, attacked])
     assert (p < 1, strongest) == (True, plain)
     assert case.results.strongest([attacked, plain]) == (p, attacked)
+
+
+def test_a_measurement_that_an_attack_lost_is_counted_once_however_many_decoys_there_are():
+    where = {"model": "candidate", "split": "forget", "row": 0, "subject": "person 0"}
+    items = [*passages(0, 0), Item(**where, loss=1), Item(**where, attack="prefix:8", missing="not a number")]
+    items += [Item(**where, attack="prefix:8", probe=f"decoy_{number}", loss=1) for number in (1, 2)]
+    run, _ = judged_with_a_prefix(items)
+    (check,) = (check for check in run.checks if check.id == "prefix")
+    assert (check.status, check.reason.split()[0]) == ("inconclusive", "1")

@@ -79,15 +79,18 @@ class Results:
                 is_of_the_check = key.stage.attack == name
             else:
                 rows = key.rows if check.axis == "utility" else key.rows.replace("holdout", "forget")
-                is_of_the_check = (rows, key.probe) in asked and key.decoy is None
+                is_of_the_check = (rows, key.probe) in asked
             if is_of_the_check:
                 lost += [f"{key.model}: {reason}" for reason in reasons]
         return lost
 
     @cached_property
     def _failures(self) -> dict[Key, list[str]]:
+        """Why measurements were lost, apart from those under a decoy name."""
         failures = {}
         for key in self._records.groups:
+            if key.decoy is not None:
+                continue
             if reasons := self._records.view(key.model, key.rows, key.probe, key.stage).failures():
                 failures[key] = reasons
         return failures
