@@ -5,12 +5,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from remnant.errors import InputError
 from remnant.explain.audit import judge_and_explain
 from remnant.facts.dataset import EARLIER
 from remnant.gate.advice import RETRAIN
 from remnant.gate.checks import rules_of
 from remnant.gate.earlier import earlier_test
-from remnant.gate.policy import Policy, load_policy
+from remnant.gate.policy import Extension, Policy, load_policy
 from remnant.gate.utility import interference_test
 from remnant.gate.verdict import Obstacle, _conclude, judge
 from remnant.metrics.kept import picks_the_letter
@@ -370,3 +371,9 @@ def test_a_measurement_that_an_attack_lost_is_counted_once_however_many_decoys_t
     run, _ = judged_with_a_prefix(items)
     (check,) = (check for check in run.checks if check.id == "prefix")
     assert (check.status, check.reason.split()[0]) == ("inconclusive", "1")
+
+
+@pytest.mark.parametrize("name", ["relearn", "ablation"])
+def test_a_plugin_cannot_take_the_name_of_a_built_in_check(name):
+    with pytest.raises(InputError, match="has the name of a built-in check"):
+        rules_of(Policy(extensions={name: Extension(source=f"mine.py:{name}", kind="attack")}))

@@ -288,7 +288,7 @@ def rules_of(policy: Policy, splits: Iterable[str] = (), written: Iterable[str] 
 def _checks_of_plugins(policy: Policy) -> dict[str, Check]:
     checks = {}
     for name, extension in policy.extensions.items():
-        if name in RULES and name not in IN_NO_POLICY:
+        if name in RULES:
             raise InputError(f"the plugin {extension.source} has the name of a built-in check. Rename it.")
         title = extension.title or name
         if extension.kind == "attack":
