@@ -7,7 +7,6 @@ from itertools import chain
 
 from remnant.errors import InputError
 from remnant.records.corpus import Corpus
-from remnant.records.notes import Notes
 from remnant.records.record import Part, Record, RecordFile
 from remnant.scan import passes
 from remnant.scan.cast import Cast, may_be_a_full_name
@@ -116,9 +115,7 @@ def recognize(readings: Sequence[Reading], recognizers: Sequence[Recognizer]) ->
 class Search:
     """After `run`, it has the `sample` of the records, their `vocabulary`, and `who` was searched for."""
 
-    def __init__(
-        self, files: Files, people: People, recognizers: Sequence[Recognizer], review: Review, notes: Notes
-    ) -> None:
+    def __init__(self, files: Files, people: People, recognizers: Sequence[Recognizer], review: Review) -> None:
         self._files = files
         self._people = people
         self._recognizers = recognizers

@@ -33,7 +33,7 @@ def measure_everybody(
     if not corpora.holdout:
         notes.add(_NO_PEERS)
     files = Files(corpora.training, pool)
-    search = Search(files, {}, [], Review(), notes)
+    search = Search(files, {}, [], Review())
     search.run([], [])  # with no subjects, it only learns the files' vocabulary
     summary = Summary(kind="exposure")
     summary.inputs = {"data": {"name": corpora.training.name, "files": files.digests}, "settings": settings.stored()}

@@ -24,7 +24,7 @@ class Filter:
         self._erased = erased
         self._review = review
         files = Files(corpora.training, pool)
-        findings = Search(files, {}, [], review, notes).run(erased.subjects, [])
+        findings = Search(files, {}, [], review).run(erased.subjects, [])
         review.require_used(notes)
         self.cleaning = Cleaning(files, findings, notes)
         erased.renamed = self.cleaning.renamed

@@ -30,7 +30,7 @@ class Scan:
         notes = self._notes = corpora.notes
         files = Files(corpora.training, pool)
         self._holdout = Files(corpora.holdout, pool) if corpora.holdout else None
-        search = Search(files, request.people, recognizers, review, notes)
+        search = Search(files, request.people, recognizers, review)
         self._searched = search.run(request.subjects, request.loose_identifiers)  # also those with no records
         review.require_used(notes)
         findings = with_records(self._searched, corpora.training, notes, is_optional=request.is_whole_table)
