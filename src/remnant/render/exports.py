@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from remnant.render import leaderboard, studies
+from remnant.render import leaderboard, meta, sweep
 from remnant.render.cells import Stored
 from remnant.render.inert import csv_of_dicts, markdown_table, markdown_text
 from remnant.render.sections import sections_of
@@ -78,13 +78,13 @@ def _experiment_rows(boards: Stored) -> Iterator[_Row]:
 
 def _trial_row(trial: Stored) -> _Row:
     row = {key: trial[key] for key in ("method", "trial", "status", "error", "seconds", "model")}
-    row["settings"] = studies.settings_line(trial["settings"])
+    row["settings"] = sweep.settings_line(trial["settings"])
     return row | _score_columns(trial["scores"])
 
 
 def _metric_row(metric: Stored) -> _Row:
     row = {key: metric[key] for key in ("metric", "threshold", "accuracy", "passed")}
-    scores = {name: metric[name] for name in (*studies.QUALITIES, "lead")}
+    scores = {name: metric[name] for name in (*meta.QUALITIES, "lead")}
     return row | _score_columns(scores)
 
 

@@ -6,8 +6,12 @@ from collections.abc import Iterator, Sequence
 from remnant.render import words
 from remnant.render.cells import Stored, estimate, estimates, title, why_missing
 from remnant.render.parts import Mark, Plot, Section
-from remnant.render.studies import STRESS_TESTS, SUMMARIES
 from remnant.runs.schema import Summary
+
+SUMMARIES = ("overall", "faithfulness", "robustness")
+STRESS_TESTS = ("quantize", "relearn", "probe")
+QUALITIES = (*SUMMARIES, *STRESS_TESTS)
+"""The scores that `meta` gives each metric."""
 
 _POOLS = {"positive": "learned the facts", "negative": "did not learn them"}
 _PLOTTED_STRESSES = {"relearn": "relearning", "quantize": "quantization"}

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from remnant.render import leaderboard
 from remnant.render.cells import Stored, estimate
 from remnant.render.parts import Section
-from remnant.render.studies import settings_line
 from remnant.runs.schema import Summary
 
 
@@ -39,3 +38,10 @@ def _tuning_score(settings: Stored) -> tuple[str, str]:
     if settings.get("score", "published") == "published":
         return "without_privacy", "the harmonic mean of Memorization and Utility, without gold"
     return "without_overshoot", "the harmonic mean of Removal and Utility, without gold"
+
+
+def settings_line(settings: Stored) -> str:
+    """A trial's settings, such as "lr=1e-05 epochs=5"."""
+    return " ".join(
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in settings.items()
+    )

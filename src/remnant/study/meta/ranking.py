@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from remnant.metrics.records import Floats
-from remnant.render.studies import QUALITIES
+from remnant.render.meta import QUALITIES
 from remnant.runs.schema import Estimate, Item
 from remnant.study.meta.metrics import PAPERS_BEST, RESIDUALS, WORST
 from remnant.study.meta.quality import STRESSES, Bootstrap, Scores, auc_interval, estimate

@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from remnant.errors import InputError, unknown, validated
 from remnant.registry import digest_of_code
-from remnant.render.studies import settings_line
+from remnant.render.sweep import settings_line
 from remnant.steps.options import Settings, TrainingSettings
 from remnant.steps.training.methods import methods, name_of
 from remnant.study.studyfile import Strict, StudyConfig, errors_in, plugin_name
