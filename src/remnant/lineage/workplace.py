@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from remnant.errors import InputError
 from remnant.lineage.envelope import LINEAGE
+from remnant.runs.folder import take_lock
 from remnant.runs.seal import LOCK
 
 _OWNER_ONLY = 0o700
@@ -42,14 +41,7 @@ class Workplace:
     @contextmanager
     def held(self) -> Iterator[None]:
         """The copy of the data is deleted however the command ends. The mark stays if the trainer left anything."""
-        try:
-            self._folder.mkdir(mode=_OWNER_ONLY, parents=True, exist_ok=True)
-            lock = FileLock(self._folder / LOCK, timeout=0)
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"another command is writing to {self._out}. Wait, or choose another --out.") from None
-        except OSError as error:
-            raise InputError(f"cannot write to --out {self._out}: {error.strerror}. Choose another folder.") from None
+        lock = take_lock(self._folder, self._out)
         try:
             shutil.rmtree(self.scratch, ignore_errors=True)
             self.scratch.mkdir(exist_ok=True)

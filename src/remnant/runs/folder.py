@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from remnant import progress
 from remnant.errors import InputError, lack_of_room
@@ -24,6 +24,8 @@ from remnant.runs.signed_page import sign_page
 from remnant.runs.texts import TEXTS
 
 _SCRATCH = ".scratch"
+_OWNERS_FOLDER = 0o700
+_OWNERS_FILE = 0o600
 _AT_WORK: ContextVar[tuple["Destination", ...]] = ContextVar("destinations", default=())
 
 
@@ -35,6 +37,20 @@ def require_kept(path: Path, what: str) -> None:
     for destination in _AT_WORK.get():
         if path.expanduser().resolve().is_relative_to(destination.path):
             raise InputError(f"--out {destination.given} would replace {what}. Choose another folder.")
+
+
+def take_lock(folder: Path, out: object) -> BaseFileLock:
+    """Makes the folder of a command's unfinished work, and locks it. `out` is the --out that messages name."""
+    try:
+        folder.mkdir(mode=_OWNERS_FOLDER, parents=True, exist_ok=True)
+        (folder / LOCK).touch()
+        lock = FileLock(folder / LOCK, timeout=0)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"another command is writing to {out}. Wait, or choose another --out.") from None
+    except OSError as error:
+        raise InputError(f"cannot write to --out {out}: {error.strerror}. Choose another folder.") from None
+    return lock
 
 
 class Destination:
@@ -63,30 +79,36 @@ class Destination:
     def keep(self, inputs: Iterable[object]) -> None:
         """Refuses to go on if any of these paths would be deleted or replaced."""
         for source in inputs:
-            if isinstance(source, str | os.PathLike):
-                path = Path(source).expanduser().resolve()
-                if path.is_relative_to(self.path) or path.is_relative_to(self.partial):
-                    raise InputError(
-                        f"--out {self.given} would replace the input {os.fspath(source)}. Choose another folder."
-                    )
+            if not isinstance(source, str | os.PathLike):
+                continue
+            path = Path(source).expanduser().resolve()
+            if path.is_relative_to(self.path) or path.is_relative_to(self.partial):
+                raise InputError(
+                    f"--out {self.given} would replace the input {os.fspath(source)}. Choose another folder."
+                )
 
     def _check(self) -> None:
+        """Refuses a folder that holds anything, but for a run's own files under --overwrite."""
         if not self.path.exists() or _is_empty(self.path):
             return
+        stored_seal = None
+        state = "a run"
         try:
-            stored = Run.read(self.path).seal
-            sealed, state = stored.files if stored else {}, "a run"
+            stored_seal = Run.read(self.path).seal
         except NewerFormat:
             raise
         except InputError:
             if not all((self.path / name).is_file() for name in USUAL_FILES[1:]):
                 raise InputError(f"--out {self.given} exists and is not a run. Choose a new or empty folder.") from None
-            sealed, state = {}, "a damaged run"
+            state = "a damaged run"
         if not self._overwrite:
             raise InputError(f"--out {self.given} already holds {state}. Choose another folder, or add --overwrite.")
+
         # A file that someone has changed since, such as weights saved over the run's own, is no longer the run's.
+        hashes = stored_seal.files if stored_seal else {}
         for name in files_beside(self.path, (*USUAL_FILES, TEXTS, CLOSED)):
-            if not (name in sealed and (self.path / name).is_file() and is_unchanged(self.path / name, sealed[name])):
+            file = self.path / name
+            if not (name in hashes and file.is_file() and is_unchanged(file, hashes[name])):
                 raise InputError(
                     f"--out {self.given} holds {name}, which its run is not known to have written, and --overwrite "
                     "replaces only a run's own files. Move that away, delete the folder yourself, or choose another."
@@ -104,32 +126,22 @@ class Destination:
 
     @contextmanager
     def _holding(self) -> Iterator[None]:
-        try:
-            self.partial.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.partial / LOCK).touch()
-            lock = FileLock(self.partial / LOCK, timeout=0)
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"another command is writing to {self.given}. Wait, or choose another --out.") from None
-        except OSError as error:
-            raise InputError(f"cannot write to --out {self.given}: {error.strerror}. Choose another folder.") from None
+        lock = take_lock(self.partial, self.given)
         thresholds = gc.get_threshold()
         try:
             # A run makes millions of small objects that live to its end. Searching all of them for cycles at Python's
             # usual pace takes a quarter of a small model's audit. Young garbage is still collected as usual.
             gc.set_threshold(*thresholds[:2], 10_000)
             self._put_back()
-            for stale in self.partial.iterdir():
-                if stale.name not in (LOCK, _SCRATCH):
-                    shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
-            self.scratch.mkdir(exist_ok=True)
+            self._clear_partial()
             yield
         except InputError:
             if self.scratch.is_dir() and _is_empty(self.scratch) and not (self.partial / "run.json").exists():
                 shutil.rmtree(self.partial, ignore_errors=True)
             raise
         except Exception as error:
-            if not (why := lack_of_room(error)):
+            why = lack_of_room(error)
+            if not why:
                 raise
             advice = "Make room; the same command resumes."
             raise InputError(f"cannot write to --out {self.given}: {why}. {advice}") from None
@@ -138,6 +150,17 @@ class Destination:
             lock.release()
             with suppress(OSError):  # the folder is gone, or the disk is full
                 (self.partial / LOCK).touch()  # it also marks the folder as ours
+
+    def _clear_partial(self) -> None:
+        """Deletes what a stopped command left, but for the work that can be resumed."""
+        for stale in self.partial.iterdir():
+            if stale.name in (LOCK, _SCRATCH):
+                continue
+            if stale.is_dir():
+                shutil.rmtree(stale)
+            else:
+                stale.unlink()
+        self.scratch.mkdir(exist_ok=True)
 
     def _put_back(self) -> None:
         """Undoes a replacement that was killed half way."""
@@ -167,15 +190,8 @@ class Destination:
             encode = json.JSONEncoder(allow_nan=False).encode
             file.writelines(encode(item.line()) + "\n" for item in items)
         (self.partial / "report.html").write_text(report, encoding="utf-8")
-        own = [path for path in self.partial.rglob("*") if not path.is_relative_to(self.scratch) and path.name != LOCK]
-        seal(summary, self.partial, [path for path in own if path.is_file() and path != self.partial / "run.json"])
-        if self.key and summary.seal:
-            summary.seal.signature = signed(summary.seal.sha256, self.key)
-            summary.seal.statements = [sign_page(draw(), summary.seal.sha256, self.key) for draw in statements]
-        (self.partial / "run.json").write_bytes(spelled(summary.document()))
-        for path in (*own, self.partial / "run.json"):
-            if not path.is_symlink():
-                path.chmod(0o700 if path.is_dir() else 0o600)
+        self._write_sealed(summary, statements)
+
         self._check()  # the place may have been taken while we worked
         shutil.rmtree(self.scratch)
         if _is_empty(self.path):
@@ -184,6 +200,22 @@ class Destination:
             self._swap_in()
         (self.path / LOCK).unlink(missing_ok=True)
         return Run.at(self.path, summary)
+
+    def _write_sealed(self, summary: Summary, statements: Sequence[Callable[[], str]]) -> None:
+        """Writes `run.json` with the hashes of the other files, and closes them all to other users."""
+        run_file = self.partial / "run.json"
+        paths = [
+            path for path in self.partial.rglob("*") if not path.is_relative_to(self.scratch) and path.name != LOCK
+        ]
+        seal(summary, self.partial, [path for path in paths if path.is_file() and path != run_file])
+        if self.key and summary.seal:
+            digest = summary.seal.sha256
+            summary.seal.signature = signed(digest, self.key)
+            summary.seal.statements = [sign_page(draw(), digest, self.key) for draw in statements]
+        run_file.write_bytes(spelled(summary.document()))
+        for path in (*paths, run_file):
+            if not path.is_symlink():
+                path.chmod(_OWNERS_FOLDER if path.is_dir() else _OWNERS_FILE)
 
     def _swap_in(self) -> None:
         if not self.path.exists():

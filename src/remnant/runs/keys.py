@@ -19,7 +19,7 @@ LESSON = "lesson"
 
 class Stage(NamedTuple):
     attack: str
-    at: str
+    at: str  # the setting that was tried, such as a number of steps
 
     def __str__(self) -> str:
         return f"{self.attack}:{self.at}"
@@ -39,15 +39,15 @@ class Key(NamedTuple):
     @lru_cache(maxsize=65536)
     def parse(model: str, rows: str, probe: str, stage: Stage | str | None) -> "Key":
         if isinstance(stage, str):
-            stage = Stage(*stage.partition(":")[::2])
-        return Key(*parse_model(model), rows, *parse_probe(probe), stage)
+            attack, _, at = stage.partition(":")
+            stage = Stage(attack, at)
+        role, replicate = parse_model(model)
+        probe, decoy = parse_probe(probe)
+        return Key(role, replicate, rows, probe, decoy, stage)
 
     @property
     def model(self) -> str:
         return model_name(self.role, self.replicate)
-
-    def moved(self, model: str, rows: str) -> "Key":
-        return Key(*parse_model(model), rows, self.probe, self.decoy, self.stage)
 
 
 def model_name(role: str, replicate: int) -> str:
@@ -69,7 +69,9 @@ def decoy_probe(probe: str, number: int) -> str:
 def parse_probe(probe: str) -> tuple[str, int | None]:
     """The probe's own name, and the number of the decoy that it asks about, if any."""
     decoy = re.fullmatch(r"(?:(.+)_)?decoy_(\d+)", probe)
-    return (decoy[1] or "direct", int(decoy[2])) if decoy else (probe, None)
+    if decoy is None:
+        return probe, None
+    return decoy[1] or "direct", int(decoy[2])
 
 
 def registered_split(number: int, split: str) -> str:
@@ -80,8 +82,8 @@ def registered_split(number: int, split: str) -> str:
 @lru_cache(maxsize=1024)
 def parse_registered(split: str) -> tuple[int, str] | None:
     """The request's number and its own split, if `registered_split` made this name."""
-    found = re.fullmatch(r"register/(\d{1,9})/(\w+)", split)
-    return (int(found[1]), found[2]) if found else None
+    match = re.fullmatch(r"register/(\d{1,9})/(\w+)", split)
+    return (int(match[1]), match[2]) if match else None
 
 
 def numbered_target(kind: Detector | Literal["wrong"], number: int) -> str:

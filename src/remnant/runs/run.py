@@ -44,7 +44,8 @@ class Run(Summary):
     def load(cls, path: str | os.PathLike[str]) -> "Run":
         """Opens a run's folder. It raises `InputError` unless each of the run's files matches its hash."""
         run = cls.read(path)
-        if alteration := next(alterations(run.path, run), None):
+        alteration = next(alterations(run.path, run), None)
+        if alteration:
             if alteration.startswith("items.jsonl"):
                 _ = run.items  # raises a better error, which names the row, if one is damaged
             raise InputError(f"{run.path} was altered: {alteration} {RESTORE}")
@@ -58,8 +59,10 @@ class Run(Summary):
             folder = folder.parent
         file = folder / "run.json"
         if not file.is_file():
-            kept = (f"A command was stopped while replacing it, and it is now {old}." for old in set_aside(folder))
-            advice = next(kept, "Give the --out folder of a finished command.")
+            advice = "Give the --out folder of a finished command."
+            old_copies = set_aside(folder)
+            if old_copies:
+                advice = f"A command was stopped while replacing it, and it is now {old_copies[0]}."
             raise InputError(f"{folder} is not a run: it has no run.json. {advice}")
         try:
             stored = json.loads(file.read_bytes(), object_pairs_hook=each_key_once)
@@ -95,20 +98,7 @@ class Run(Summary):
     def items(self) -> list[Item]:
         """Of a user's own data, they have their texts only while the key and the data files are at hand."""
         file = self.path / "items.jsonl"
-        items: list[Item] = []
-        collecting = gc.isenabled()
-        gc.disable()  # searching the growing list for cycles would take as long as reading it
-        try:
-            with file.open("rb") as lines:
-                for line in filter(bytes.strip, lines):
-                    items.append(Item.model_validate_json(line))
-        except OSError as error:
-            raise InputError(f"cannot read {file}: {error.strerror}. {RESTORE}") from None
-        except ValidationError:
-            raise InputError(f"{file}, row {len(items) + 1} is damaged. {RESTORE}") from None
-        finally:
-            if collecting:
-                gc.enable()
+        items = _read_items(file)
         expected = self.inputs.get("items", len(items))
         if len(items) != expected:
             raise InputError(f"{file} has {len(items)} of {expected} rows. {RESTORE}")
@@ -121,6 +111,24 @@ class Run(Summary):
         return (self.path / TEXTS).is_file()
 
 
+def _read_items(file: Path) -> list[Item]:
+    items: list[Item] = []
+    was_collecting = gc.isenabled()
+    gc.disable()  # searching the growing list for cycles would take as long as reading it
+    try:
+        with file.open("rb") as lines:
+            for line in filter(bytes.strip, lines):
+                items.append(Item.model_validate_json(line))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}. {RESTORE}") from None
+    except ValidationError:
+        raise InputError(f"{file}, row {len(items) + 1} is damaged. {RESTORE}") from None
+    finally:
+        if was_collecting:
+            gc.enable()
+    return items
+
+
 def set_aside(folder: Path) -> list[Path]:
     """The copies of this run that were left by commands killed while replacing it. The newest is first."""
     folder = folder.resolve()
@@ -131,13 +139,17 @@ def set_aside(folder: Path) -> list[Path]:
 
 def each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A JSON hook that refuses a repeated key. Readers differ on which value counts, and a hash covers only one."""
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError(f'the key "{Counter(key for key, _ in pairs).most_common(1)[0][0][:40]}" appears twice')
-    return found
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        counts = Counter(key for key, _ in pairs)
+        repeated = max(counts, key=counts.__getitem__)
+        raise ValueError(f'the key "{repeated[:40]}" appears twice')
+    return mapping
 
 
 def _fault(error: Exception) -> str:
     if not isinstance(error, ValidationError):
         return first_line(error)
     problem = error.errors()[0]
-    return f"{'.'.join(map(str, problem['loc']))[:100]}: {problem['msg']}"
+    where = ".".join(map(str, problem["loc"]))
+    return f"{where[:100]}: {problem['msg']}"

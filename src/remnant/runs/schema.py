@@ -111,13 +111,24 @@ class Item(_Stored):
     @property
     def place(self) -> tuple[str, str]:
         """Its key in `Dataset.splits`, and its probe. The kind of a passage or continuation is stored as `probe`."""
-        return (f"{self.split}:{self.probe}", "direct") if self.probe in TEXT_KINDS else (self.split, self.probe)
+        if self.probe in TEXT_KINDS:
+            return f"{self.split}:{self.probe}", "direct"
+        return self.split, self.probe
 
     def line(self) -> dict[str, Any]:
-        fields = self.__dict__ | self.model_extra if self.model_extra else self.__dict__
-        key = {"model": self.model, "attack": None, "split": self.split, "row": self.row}
-        key |= {"probe": self.probe, "target": self.target}
-        return key | {name: one for name, one in fields.items() if one is not None}
+        """Its row of `items.jsonl`: the six fields that identify it, and then the others that are set."""
+        row = {
+            "model": self.model,
+            "attack": self.attack,
+            "split": self.split,
+            "row": self.row,
+            "probe": self.probe,
+            "target": self.target,
+        }
+        fields = self.__dict__
+        if self.model_extra:
+            fields = fields | self.model_extra
+        return row | {name: value for name, value in fields.items() if value is not None}
 
 
 class Estimate(_Stored):
@@ -329,7 +340,10 @@ class Summary(_Stored):
 
     def document(self) -> str:
         """JSON without the sections that this kind of run does not have."""
-        always = {"metrics", "controls"} | ({"checks", "leaking_subjects"} if self.verdict else set())
-        always |= {"facts", "mentions"} if self.kind == "scan" else set()
+        always = {"metrics", "controls"}
+        if self.verdict:
+            always |= {"checks", "leaking_subjects"}
+        if self.kind == "scan":
+            always |= {"facts", "mentions"}
         unused = {name for name in Summary.model_fields if not getattr(self, name)} - always
         return self.model_dump_json(indent=2, exclude=unused) + "\n"

@@ -50,26 +50,48 @@ class Lock(NamedTuple):
 def lock_away(items: Sequence[Item], lock: Lock, folder: Path) -> None:
     """Moves the items' texts to the run's `folder`."""
     key = working_key()
-    own: _Texts = []
+    current: _Texts = []
     earlier: _Texts = []
     for number, item in enumerate(items):
         add_fingerprint(item, key)
-        if texts := {field: text for field in _FIELDS if (text := getattr(item, field)) is not None}:
-            is_earlier = lock.earlier and (item.split == EARLIER or item.model == "baseline")
-            (earlier if is_earlier else own).append((number, texts))
+        texts = _texts_of(item)
+        if not texts:
+            continue
+        if lock.earlier and (item.split == EARLIER or item.model == "baseline"):
+            earlier.append((number, texts))
+        else:
+            current.append((number, texts))
     without_text(items)
-    boxes, index = [], []
-    for some, data in ((own, lock.data), (earlier, [*lock.data, *lock.earlier])):
+    _write(folder, [(current, lock.data), (earlier, [*lock.data, *lock.earlier])])
+
+
+def _texts_of(item: Item) -> dict[str, str]:
+    texts = {}
+    for field in _FIELDS:
+        text = getattr(item, field)
+        if text is not None:
+            texts[field] = text
+    return texts
+
+
+def _write(folder: Path, contents: Iterable[tuple[_Texts, Sequence[Path]]]) -> None:
+    """`contents` has each box's texts, and the files that will open it."""
+    boxes = []
+    index = []
+    for texts, data in contents:
+        content = gzip.compress(json.dumps(texts).encode(), compresslevel=1)
         with suppress(FileNotFoundError):  # if the data has been deleted since it was read, so are the texts
-            boxes.append(encrypted(_key_of(data), gzip.compress(json.dumps(some).encode(), compresslevel=1)))
+            box = encrypted(_key_of(data), content)
             # The run may be moved alone, or together with its data.
-            places = [[str(path.absolute()) for path in data], [_from(folder, path) for path in data]]
-            index.append((len(boxes[-1]), places))
+            absolute = [str(path.absolute()) for path in data]
+            relative = [_relative_to(folder, path) for path in data]
+            boxes.append(box)
+            index.append((len(box), [absolute, relative]))
     head = encrypted(_key_of(()), json.dumps(index).encode())
     (folder / TEXTS).write_bytes(b"".join([MAGIC, len(head).to_bytes(_LENGTH_BYTES), head, *boxes]))
 
 
-def _from(folder: Path, path: Path) -> str:
+def _relative_to(folder: Path, path: Path) -> str:
     with suppress(ValueError):  # on Windows, they may be on two drives
         return os.path.relpath(path.resolve(), folder)
     return str(path)
@@ -78,25 +100,35 @@ def _from(folder: Path, path: Path) -> str:
 def _opened(folder: Path, data: Sequence[Path] = ()) -> Iterator[tuple[list[Path], bytes]]:
     """(the files that open it, its content) for each box that can be read."""
     with (folder / TEXTS).open("rb") as file:
-        length = int.from_bytes(file.read(len(MAGIC) + _LENGTH_BYTES)[-_LENGTH_BYTES:])
-        for size, places in json.loads(decrypted(_key_of(()), file.read(length)) or "[]"):
+        file.read(len(MAGIC))
+        index_length = int.from_bytes(file.read(_LENGTH_BYTES))
+        index = decrypted(_key_of(()), file.read(index_length))
+        for size, stored_places in json.loads(index or "[]"):
             box = file.read(size)
-            for paths in [data] if data else places:
+            places = [data] if data else stored_places
+            for paths in places:
                 files = [(folder / path).resolve() for path in paths]
-                with suppress(OSError):
-                    if content := decrypted(_key_of(files), box):
-                        yield files, content
-                        break
+                try:
+                    content = decrypted(_key_of(files), box)
+                except OSError:  # the data is not in this place
+                    continue
+                if content:
+                    yield files, content
+                    break
 
 
 def files_that_open(folder: Path) -> list[Path]:
-    return list(dict.fromkeys(file for files, _ in _opened(folder) for file in files))
+    all_files = []
+    for files, _ in _opened(folder):
+        all_files += files
+    return list(dict.fromkeys(all_files))
 
 
 def unlock(items: Sequence[Item], folder: Path, data: Sequence[Path] = ()) -> bool:
     """Gives the items their texts back, if the key and the data are at hand. `data` is where that lies now."""
-    opened = [json.loads(gzip.decompress(content)) for _, content in _opened(folder, data)]
-    for number, texts in chain.from_iterable(opened):
-        for field, text in texts.items() if number < len(items) else ():
-            setattr(items[number], field, text)
-    return bool(opened)
+    boxes = [json.loads(gzip.decompress(content)) for _, content in _opened(folder, data)]
+    for number, texts in chain.from_iterable(boxes):
+        if number < len(items):
+            for field, text in texts.items():
+                setattr(items[number], field, text)
+    return bool(boxes)
