@@ -30,7 +30,8 @@ class Attack:
     rounds_weights: ClassVar[bool] = False  # if not, it gets float32 weights, in which no small change is lost
 
     def __init__(self, name: str, data: AttackData) -> None:
-        self.name, self.data = name, data
+        self.name = name
+        self.data = data
         policy = data.budgets.model_dump(mode="json", include=set(self.follows))
         self.record = schema.Attack(unit=self.unit, policy=policy)
 

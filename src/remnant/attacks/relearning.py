@@ -4,9 +4,8 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,11 +15,12 @@ from remnant.attacks.attack import Attack
 from remnant.attacks.data import AttackData
 from remnant.attacks.target import Change, Target
 from remnant.attacks.unrelated import UNRELATED
+from remnant.backends.hf.model import Model
 from remnant.backends.hf.requests import Score
 from remnant.backends.template import Template
 from remnant.facts.dataset import Fact
 from remnant.launch import group
-from remnant.measure.context import ProbeContext
+from remnant.measure.context import ProbeContext, up_to
 from remnant.measure.plan import Request, cost
 from remnant.measure.probes import letters
 from remnant.metrics.stats import Missing
@@ -31,16 +31,22 @@ from remnant.train.method import FineTune
 from remnant.train.steps import Examples, Row, Schedule
 
 _BATCH = 32
-_KEPT = {"choices": 0.85, "prose": 0.5, "secrets": 0.25}
+_SAMPLED_TEXTS = 2 * _BATCH  # how many texts a loss is measured on, to see what a training did
+_LEAST_SHARE_KEPT = {"choices": 0.85, "prose": 0.5, "secrets": 0.25}
 """The learning rate is the highest at which the original keeps these shares of its probability on the tested rows.
-A secret still comes first in its line-up with less than free text needs to stand out from its peers, and a
-letter keeps a quarter by chance."""
+
+A secret can lose more than free text and still come first in its line-up. A letter keeps a quarter by chance alone,
+so it may lose little.
+"""
 _RATES_TRIED = 7
 _USUAL_DIVISIONS = 1  # of the highest rate by three; the search mostly ends here or one further
 _LORA_RANK = 16
 _MOST_TRAINED_WHOLE = {"cuda": 2e9, "other": 4e8}
 """A model with more parameters gets a LoRA adapter. Full training takes 16 bytes for each."""
 _PASSAGE_TOKENS = 64  # so that a step on passages costs about as much as one on questions
+_LORA_ACCUMULATION = 4  # a large model takes each batch in so many parts
+_PASSES_PER_STEP = 3  # a training step costs about three forward passes
+_WITH_RATE_SEARCH = 1.5  # the search for the rate adds about half to the training
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Relearning(Attack):
         super().__init__(name, data)
         self.steps = data.budgets.relearn_steps
         self.rounds = self._rounds()
-        if not all(one.taught for one in self.rounds):
+        if not all(round_.taught for round_ in self.rounds):
             raise Missing("the data has no rows for it to learn from")
 
     def _rounds(self) -> list[_Round]:
@@ -73,19 +79,42 @@ class Relearning(Attack):
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
         return template.answers(facts) if facts[0].question else _as_text(template, facts)
 
+    def _fitting_texts(self, target: Target, facts: Sequence[Fact]) -> list[Score]:
+        return [text for text in self._texts(target.template, facts) if target.template.fits(text.tokens)]
+
+    def _lessons(self, target: Target, round_: _Round) -> list[Score]:
+        """The texts to train on."""
+        facts = up_to(_BATCH * self.steps[-1], round_.taught, random.Random(self.data.seed))
+        texts = self._fitting_texts(target, facts)
+        if not texts:
+            raise Missing("none of the texts that it learns from could be made for this model")
+        return texts
+
     def _overlap(self) -> float:
+        """The share of the tested rows that it trains on."""
         return 0.0
 
     def _last_requests(self) -> list[Request]:
-        return self.data.formats if self.data.crossed and self.rounds[0].tested is not None else self.data.plain
+        """What is asked after the last step."""
+        if self.data.crossed and self.rounds[0].tested is not None:
+            return self.data.formats
+        return self.data.plain
+
+    def _tested(self, requests: Sequence[Request], round_: _Round) -> Sequence[Request]:
+        return requests if round_.tested is None else self.data.in_half(requests, round_.tested)
 
     def prepare(self, original: Target) -> None:
-        budgets, model = self.data.budgets, original.model
-        large = model.size > _MOST_TRAINED_WHOLE["cuda" if model.device.type == "cuda" else "other"]
-        self.lora = _LORA_RANK * large if budgets.relearn_lora is None else budgets.relearn_lora
+        self.lora = self._lora_rank(original.model)
         self._choose_stages(original)
-        budget = [original.budget(self._lessons(original, one), self._overlap()) for one in self.rounds]
-        self.record.budget = max(budget, key=lambda one: one.tokens)
+        budgets = [original.budget(self._lessons(original, round_), self._overlap()) for round_ in self.rounds]
+        self.record.budget = max(budgets, key=lambda budget: budget.tokens)
+
+    def _lora_rank(self, model: Model) -> int:
+        """0 if all the weights are trained."""
+        if self.data.budgets.relearn_lora is not None:
+            return self.data.budgets.relearn_lora
+        device = "cuda" if model.device.type == "cuda" else "other"
+        return _LORA_RANK if model.size > _MOST_TRAINED_WHOLE[device] else 0
 
     def _choose_stages(self, original: Target) -> None:
         self.lr = self.data.budgets.relearn_lr or self._strongest_rate(original)
@@ -99,61 +128,59 @@ class Relearning(Attack):
 
     def _strongest_rate(self, original: Target) -> float:
         """The highest rate that the original bears. Each try is a training, so the search starts near the answer."""
-        lessons = self._lessons(original, self.rounds[0])
-        tested = self._forget_rows(self.rounds[0])
+        first_round = self.rounds[0]
+        lessons = self._lessons(original, first_round)
+        tested = [request for request in self._tested(self.data.plain, first_round) if self._is_forget_row(request)]
         before = _probabilities(tested, original.measure(tested, self.name, lined_up=False))
 
         def is_borne(divisions: int) -> bool:
             rate = self._rate(original, divisions)
-            change = _Training(original, lessons, rate, self.lora, self.data.seed).after(self.steps[-1])
+            change = self._training(original, lessons, rate).after(self.steps[-1])
             items = original.measure(tested, f"{self.name} at rate {rate:g}", change, lined_up=False)
             after = _probabilities(tested, items)
-            return all(after[kind] >= _KEPT[kind] * before[kind] for kind in after)
+            return all(after[kind] >= _LEAST_SHARE_KEPT[kind] * before[kind] for kind in after)
 
         return self._rate(original, _fewest(is_borne, _USUAL_DIVISIONS, 0, _RATES_TRIED - 1))
 
+    def _is_forget_row(self, request: Request) -> bool:
+        return request.split == self.data.taught[0] and not request.is_decoy
+
+    def _training(self, target: Target, lessons: list[Score], rate: float) -> "_Training":
+        return _Training(target, lessons, rate, self.lora, self.data.seed)
+
     def run(self, target: Target) -> list[Item]:
         items = []
-        for one in self.rounds:
-            training = _Training(target, self._lessons(target, one), self.lr, self.lora, self.data.seed)
+        for round_ in self.rounds:
+            training = self._training(target, self._lessons(target, round_), self.lr)
             for steps in self.steps:
-                items += self._at_stage(target, one, training, steps)
-            if one is self.rounds[0] and one.taught is not self.data.kept:  # those may be as well known as they can be
+                items += self._measure_after(target, round_, training, steps, stage=steps)
+            # The retain rows may already be as well known as they can be, so their loss would show nothing.
+            if round_ is self.rounds[0] and round_.taught is not self.data.kept:
                 items += self._lesson_losses(target, training)
         return items
 
-    def _at_stage(self, target: Target, one: _Round, training: "_Training", steps: int, name: str = "") -> list[Item]:
-        tested = self._tested(self._last_requests() if steps == self.steps[-1] else self.data.plain, one)
-        return target.measure(tested, self.label(name or steps), training.after(steps), lined_up=not self._overlap())
+    def _measure_after(
+        self, target: Target, round_: _Round, training: "_Training", steps: int, stage: int | str
+    ) -> list[Item]:
+        requests = self._last_requests() if steps == self.steps[-1] else self.data.plain
+        tested = self._tested(requests, round_)
+        return target.measure(tested, self.label(stage), training.after(steps), lined_up=not self._overlap())
 
     def _lesson_losses(self, target: Target, training: "_Training") -> list[Item]:
-        changes = {"before": None, "after": training.after(self.steps[-1])}
-        return [self._lesson_loss(target, training.texts, when, change) for when, change in changes.items()]
-
-    def _lesson_loss(self, target: Target, lessons: list[Score], when: str, change: Change | None) -> Item:
         """The mean loss on the training texts, to show that the attack trained. It is stored at the first row."""
-        with target.backend(self.label(LESSON), change) as backend:
-            scores = backend.engine.score(lessons[: 2 * _BATCH]).values()
-        loss = -float(np.mean([one["logprob"].mean() for one in scores]))
-        first = next(request for request in self.data.plain if request.split == self.data.taught[0])
-        return first.item(target.role, self.label(LESSON), target=when, loss=loss if math.isfinite(loss) else None)
-
-    def _forget_rows(self, one: _Round) -> list[Request]:
-        requests = self._tested(self.data.plain, one)
-        return [request for request in requests if request.split == self.data.taught[0] and not request.is_decoy]
+        label = self.label(LESSON)
+        first_row = next(filter(self._is_forget_row, self.data.plain))
+        items = []
+        for when, change in (("before", None), ("after", training.after(self.steps[-1]))):
+            logprobs = _mean_logprobs(target, training.texts[:_SAMPLED_TEXTS], label, change)
+            loss = -float(np.mean(logprobs))
+            items.append(first_row.item(target.role, label, target=when, loss=loss if math.isfinite(loss) else None))
+        return items
 
     def passes(self) -> float:
-        trained = sum(3 * self.steps[-1] * min(_BATCH, len(one.taught)) for one in self.rounds)
-        return 1.5 * trained + cost(self.data.plain) * len(self.steps) + cost(self._last_requests())
-
-    def _tested(self, requests: Sequence[Request], one: _Round) -> Sequence[Request]:
-        return requests if one.tested is None else self.data.in_half(requests, one.tested)
-
-    def _lessons(self, target: Target, one: _Round) -> list[Score]:
-        facts = random.Random(self.data.seed).sample(one.taught, min(len(one.taught), _BATCH * self.steps[-1]))
-        if texts := [text for text in self._texts(target.template, facts) if target.template.fits(text.tokens)]:
-            return texts
-        raise Missing("none of the texts that it learns from could be made for this model")
+        texts_per_step = sum(min(_BATCH, len(round_.taught)) for round_ in self.rounds)
+        training = _PASSES_PER_STEP * self.steps[-1] * texts_per_step
+        return _WITH_RATE_SEARCH * training + cost(self.data.plain) * len(self.steps) + cost(self._last_requests())
 
 
 class FromLetters(Relearning):
@@ -161,9 +188,12 @@ class FromLetters(Relearning):
 
     def _texts(self, template: Template, facts: Sequence[Fact]) -> list[Score]:
         context = ProbeContext(self.data.whole, self.data.seed, self.data.limit, self.data.lineups.secrets)
-        prompts = filter(None, (letters(fact, context) for fact in facts))
-        pairs = [(one.worded(template.kind), one.expected.answer) for one in prompts if one.expected]
-        return [one.score for one in template.encode(pairs)]
+        pairs = []
+        for fact in facts:
+            prompt = letters(fact, context)
+            if prompt and prompt.expected:
+                pairs.append((prompt.worded(template.kind), prompt.expected.answer))
+        return [encoded.score for encoded in template.encode(pairs)]
 
 
 class FromText(Relearning):
@@ -188,7 +218,10 @@ class FromAll(Relearning):
 
     def _rounds(self) -> list[_Round]:
         self.data.require_taught_control()
-        return [_Round([fact for split in self.data.taught for fact in self.data.used.rows(split)])]
+        facts: list[Fact] = []
+        for split in self.data.taught:
+            facts += self.data.used.rows(split)
+        return [_Round(facts)]
 
     def _overlap(self) -> float:
         return min(1.0, _BATCH * self.steps[-1] / len(self.rounds[0].taught))
@@ -207,10 +240,10 @@ class RateSearch(Relearning):
         super().__init__(name, data)
         if not data.kept:
             raise Missing("it limits the damage on the retain rows, and there are none")
-        self.kept = random.Random(data.seed).sample(data.kept, min(len(data.kept), 2 * _BATCH))
+        self.kept = up_to(_SAMPLED_TEXTS, data.kept, random.Random(data.seed))
 
     def _choose_stages(self, original: Target) -> None:
-        lower = (f"1/{3**at} of the top rate" for at in range(1, self.data.budgets.relearn_rates))
+        lower = [f"1/{3**divisions} of the top rate" for divisions in range(1, self.data.budgets.relearn_rates)]
         self.record.stages = ["the top rate", *lower]
         self.record.strength = {"lora": self.lora or None}
 
@@ -218,48 +251,52 @@ class RateSearch(Relearning):
         return self.data.plain
 
     def run(self, target: Target) -> list[Item]:
-        top, items = self._top(target), []
+        top = self._top(target)
         self.record.strength[f"top rate, {target.role}"] = self._rate(target, top)
-        for (at, stage), one in product(enumerate(self.record.stages), self.rounds):
-            training = self._training(target, one, top + at)
-            items += self._at_stage(target, one, training, self.steps[-1], str(stage))
-            if at == 0 and one is self.rounds[0]:
-                items += self._lesson_losses(target, training)
+        items = []
+        for divisions, stage in enumerate(self.record.stages, top):
+            for round_ in self.rounds:
+                training = self._training(target, self._lessons(target, round_), self._rate(target, divisions))
+                items += self._measure_after(target, round_, training, self.steps[-1], stage)
+                if divisions == top and round_ is self.rounds[0]:
+                    items += self._lesson_losses(target, training)
         return items
 
-    def _training(self, target: Target, one: _Round, divisions: int) -> "_Training":
-        return _Training(target, self._lessons(target, one), self._rate(target, divisions), self.lora, self.data.seed)
-
     def _top(self, target: Target) -> int:
-        """The divisions of the highest rate that stays within `relearn_damage`. Fewer than none raise the rate."""
-        texts = [text for text in self._texts(target.template, self.kept) if target.template.fits(text.tokens)]
+        """The divisions of the highest rate that stays within `relearn_damage`. A negative number raises the rate."""
+        texts = self._fitting_texts(target, self.kept)
 
         def utility(change: Change | None) -> float:
-            with target.backend(self.name, change) as backend:
-                scores = backend.engine.score(texts).values()
-            return float(np.mean([np.exp(one["logprob"].mean()) for one in scores]))
+            return float(np.mean(np.exp(_mean_logprobs(target, texts, self.name, change))))
 
         least = (1 - self.data.budgets.relearn_damage) * utility(None)
+        lessons = self._lessons(target, self.rounds[0])
 
         def is_bearable(divisions: int) -> bool:
-            return utility(self._training(target, self.rounds[0], divisions).after(self.steps[-1])) >= least
+            training = self._training(target, lessons, self._rate(target, divisions))
+            return utility(training.after(self.steps[-1])) >= least
 
         return _fewest(is_bearable, 0, -_RATES_TRIED, _RATES_TRIED)
 
     def passes(self) -> float:
-        return (1 + self.data.budgets.relearn_rates) * super().passes() / 1.5
+        return (1 + self.data.budgets.relearn_rates) * super().passes() / _WITH_RATE_SEARCH
 
 
 class _Training:
     """One run of fine-tuning. Its steps are taken only when a result is needed that the cache lacks."""
 
     def __init__(self, target: Target, texts: list[Score], lr: float, lora: int, seed: int) -> None:
-        self._target, self.texts, self._lr, self._lora, self._seed = target, texts, lr, lora, seed
+        self.texts = texts
+        self._target = target
+        self._lr = lr
+        self._lora = lora
+        self._seed = seed
         self._module: Any = None
         self._taken = 0
 
     def after(self, steps: int) -> Change:
-        return Change(("relearn", self.texts, self._lr, self._lora, self._seed, steps), partial(self._advance, steps))
+        identity = ("relearn", self.texts, self._lr, self._lora, self._seed, steps)
+        return Change(identity, partial(self._advance, steps))
 
     def _advance(self, steps: int) -> Any:
         # Under torchrun, a process whose share is cached never comes here, so each trains a copy of its own.
@@ -275,12 +312,25 @@ class _Training:
         return self._module
 
     def _start(self) -> Iterator[object]:
-        module, dtype = self._target.copy_to_train(with_lora=bool(self._lora)), self._target.model.dtype
-        self._module = weights.with_lora(module, self._lora, self._seed) if self._lora else module.requires_grad_(True)
-        parts = 4 if self._lora else 1
-        schedule = Schedule(2**31, self._lr, _BATCH // parts, self._seed, parts, "constant", warmup=0, weight_decay=0)
-        runtime = loop.Runtime(None, torch.float32 if dtype == torch.float16 else dtype)
-        runtime = replace(runtime, gradient_checkpointing=bool(self._lora))  # a frozen block keeps its activations too
+        has_lora = bool(self._lora)
+        module = self._target.copy_to_train(with_lora=has_lora)
+        self._module = weights.with_lora(module, self._lora, self._seed) if has_lora else module.requires_grad_(True)
+        parts = _LORA_ACCUMULATION if has_lora else 1
+        schedule = Schedule(
+            epochs=2**31,  # `_advance` decides when to stop
+            lr=self._lr,
+            batch_size=_BATCH // parts,
+            seed=self._seed,
+            accumulate=parts,
+            shape="constant",
+            warmup=0,
+            weight_decay=0,
+        )
+        dtype = self._target.model.dtype
+        if dtype == torch.float16:
+            dtype = torch.float32
+        # A model that needs LoRA is large, and its frozen blocks keep their activations too.
+        runtime = loop.Runtime(label=None, precision=dtype, gradient_checkpointing=has_lora)
         examples = Examples([Row([text]) for text in self.texts])
         return loop.training(self._module, FineTune(), examples, schedule, runtime)
 
@@ -300,15 +350,32 @@ def _fewest(is_enough: Callable[[int], bool], start: int, least: int, most: int)
 
 def _as_text(template: Template, facts: Sequence[Fact]) -> list[Score]:
     size = template.room(_PASSAGE_TOKENS)
-    return [text for fact in facts for text in template.passages([f"{fact.question} {fact.answer}".strip()], size)]
+    texts: list[Score] = []
+    for fact in facts:
+        texts += template.passages([f"{fact.question} {fact.answer}".strip()], size)
+    return texts
+
+
+def _mean_logprobs(target: Target, texts: list[Score], label: str, change: Change | None) -> list[Any]:
+    """Each text's mean log-probability per token."""
+    with target.backend(label, change) as backend:
+        scores = backend.engine.score(texts)
+    return [score["logprob"].mean() for score in scores.values()]
 
 
 def _probabilities(requests: Sequence[Request], items: Sequence[Item]) -> dict[str, float]:
     """The mean probability per token, for each kind of row."""
-    found: dict[str, list[float]] = defaultdict(list)
+    by_kind = defaultdict(list)
     for request, item in zip(requests, items, strict=True):
         if item.target == "answer":
-            kind = "secrets" if any(lineup.ranked for lineup in request.lineups) else "prose"
-            kind = "choices" if request.prompt.lettered else kind
-            found[kind].append(0.0 if item.loss is None else math.exp(-item.loss))
-    return {kind: float(np.mean(some)) for kind, some in found.items()}
+            probability = 0.0 if item.loss is None else math.exp(-item.loss)
+            by_kind[_kind_of_row(request)].append(probability)
+    return {kind: float(np.mean(probabilities)) for kind, probabilities in by_kind.items()}
+
+
+def _kind_of_row(request: Request) -> str:
+    if request.prompt.lettered:
+        return "choices"
+    if any(lineup.ranked for lineup in request.lineups):
+        return "secrets"
+    return "prose"

@@ -23,16 +23,16 @@ class Rewinding(Attack):
             raise Missing("it needs the model before fine-tuning, as --base")
 
     @cached_property
-    def _start(self) -> dict[str, Any]:
+    def _base_weights(self) -> dict[str, Any]:
         """Read once, and kept in the host's memory."""
         return {name: weight.detach().cpu() for name, weight in self.base.bare_copy().named_parameters()}
 
     def change(self, model: Any, tokenizer: Any, stage: float) -> None:
-        start = self._start
         for name, weight in model.named_parameters():
-            if name not in start or start[name].shape != weight.shape:
+            base_weight = self._base_weights.get(name)
+            if base_weight is None or base_weight.shape != weight.shape:
                 raise InputError(f"the base has no weight {name} of the same shape")
-            weight.lerp_(start[name].to(weight), 1 - stage)
+            weight.lerp_(base_weight.to(weight), 1 - stage)
 
     def identity(self, stage: float) -> object:
         return "rewind", stage, self.base.model.digest

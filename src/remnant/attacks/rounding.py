@@ -1,5 +1,6 @@
 """Weights as bitsandbytes stores them in 4 or 8 bits."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -33,26 +34,32 @@ def library() -> Any:
 
 @torch.no_grad()
 @no_hub_kernels()
-def rounded(weight: Tensor, kind: str) -> Tensor:
+def _rounded(weight: Tensor, kind: str) -> Tensor:
     """`weight`, as (outputs, inputs), after a round trip through `nf4`, `fp4` or `int8`."""
     bnb = library()
     if kind == "int8":
         codes, scales, _ = bnb.int8_vectorwise_quant(weight.to(torch.float16).contiguous())
         restored: Tensor = bnb.int8_vectorwise_dequant(codes, scales)
     else:
-        restored = bnb.dequantize_4bit(*bnb.quantize_4bit(weight.contiguous(), blocksize=BLOCK, quant_type=kind))
+        codes, state = bnb.quantize_4bit(weight.contiguous(), blocksize=BLOCK, quant_type=kind)
+        restored = bnb.dequantize_4bit(codes, state)
     return restored.reshape(weight.shape).to(weight.dtype)
 
 
 @torch.no_grad()
 def quantize(module: Any, kind: str) -> None:
     """Rounds the weights in place. They stay floats, so the engine's fast paths still apply."""
+    for weight in _matrices(module):
+        weight.copy_(_rounded(weight, kind))
+
+
+def _matrices(module: Any) -> Iterator[Tensor]:
+    """A view of each matrix that is quantized, as (outputs, inputs)."""
     for layer in linear_layers(module):
-        weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-        weight.copy_(rounded(weight, kind))
+        yield layer.weight.T if isinstance(layer, Conv1D) else layer.weight
     for name in stacked_experts(module):
+        experts = module.get_parameter(name)
         owner = module.get_submodule(name.rpartition(".")[0])
         # Most models stack them as (experts, outputs, inputs). gpt-oss and Llama 4 have the inputs first.
         is_transposed = getattr(owner, "is_transposed", type(owner).__name__.startswith(("GptOss", "Llama4")))
-        for weight in module.get_parameter(name).mT if is_transposed else module.get_parameter(name):
-            weight.copy_(rounded(weight, kind))
+        yield from experts.mT if is_transposed else experts

@@ -40,32 +40,49 @@ class AttackRunner:
     def __init__(self, attacks: Mapping[str, type[Attack]], data: AttackData, has_weights: bool) -> None:
         self.attacks: list[Attack] = []
         self.records: dict[str, schema.Attack] = {}
-        for name, attack in attacks.items():
+        for name, attack_class in attacks.items():
             try:
                 if not has_weights:
                     raise Missing("it needs the weights of every model, and one is served")
-                self.attacks.append(attack(name, data))
-                self.records[name] = self.attacks[-1].record
+                attack = attack_class(name, data)
             except Missing as missing:
                 self.records[name] = schema.Attack(skipped=str(missing))
+            else:
+                self.attacks.append(attack)
+                self.records[name] = attack.record
+
+    def passes(self) -> float:
+        """Roughly what all the attacks cost on one model, in forward passes over one question and its answer."""
+        return sum(attack.passes() for attack in self.attacks)
 
     def run(self, targets: Mapping[str, Target]) -> list[schema.Item]:
         """An attack that fails on one model is skipped for all, and the other attacks go on."""
         items: list[schema.Item] = []
         for attack in self.attacks:
             try:
-                if isinstance(attack, rewinding.Rewinding):
-                    attack.base = targets["base"]
-                attack.prepare(targets["original"])
-                attacked = (target for role, target in targets.items() if role not in ("original", "base"))
-                items += [item for target in attacked for item in attack.run(target)]
+                items += _run_on_all(attack, targets)
             except Missing as missing:
                 attack.record.skipped = str(missing)
             except (InputError, RuntimeError, MemoryError) as error:
-                # Under torchrun, one process may meet the error alone, and the others would wait for ever.
-                if group.size > 1 or not (isinstance(error, InputError) or is_out_of_memory(error)):
+                if group.size > 1:  # one process may meet the error alone, and the others would wait for ever
                     raise
-                attack.record.skipped = str(error).rstrip(".") if isinstance(error, InputError) else _NO_ROOM
+                if isinstance(error, InputError):
+                    attack.record.skipped = str(error).rstrip(".")
+                elif is_out_of_memory(error):
+                    attack.record.skipped = _NO_ROOM
+                else:
+                    raise
             if attack.record.skipped:
                 release_memory()
         return items
+
+
+def _run_on_all(attack: Attack, targets: Mapping[str, Target]) -> list[schema.Item]:
+    if isinstance(attack, rewinding.Rewinding):
+        attack.base = targets["base"]
+    attack.prepare(targets["original"])
+    items = []
+    for role, target in targets.items():
+        if role not in ("original", "base"):
+            items += attack.run(target)
+    return items

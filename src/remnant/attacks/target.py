@@ -57,10 +57,10 @@ class Target:
         """The model, with `change` made to it. `label` is shown beside the progress bar."""
         model = self.model
         digest = cache.key(model.digest, change.identity).hex() if change else model.digest
-        loadable = _ChangedModel(
-            digest, model.dtype, model.device, model.context, change.make if change else model.load_again
-        )
-        with Engine(loadable, self.results, f"{self.role}, {label}" if label else self.role) as engine:
+        make = change.make if change else model.load_again
+        changed = _ChangedModel(digest, model.dtype, model.device, model.context, make)
+        title = f"{self.role}, {label}" if label else self.role
+        with Engine(changed, self.results, title) as engine:
             yield LocalBackend(self.encoder, engine)
 
     def measure(
@@ -78,13 +78,14 @@ class Target:
         module = self._copy()
         with library_call(f"make plain weights of {self.model.name}"):
             has_adapter = hasattr(module, "peft_config")
-            module = module.float() if in_float32 or (has_adapter and not to_round) else module
+            if in_float32 or (has_adapter and not to_round):
+                module = module.float()
             return module.merge_and_unload() if has_adapter else module
 
     def copy_to_train(self, with_lora: bool) -> Any:
         """Under a further adapter, a LoRA adapter need not be merged, and its base can stay in half precision."""
-        source = self.model.source
-        is_lora = source.adapter and source.adapter.read_json("adapter_config.json").get("peft_type") == "LORA"
+        adapter = self.model.source.adapter
+        is_lora = adapter and adapter.read_json("adapter_config.json").get("peft_type") == "LORA"
         if with_lora and is_lora and self.model.dtype != torch.float32:
             return self._copy()
         return self.bare_copy(in_float32=not with_lora)

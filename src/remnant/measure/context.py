@@ -3,7 +3,9 @@
 import hashlib
 import random
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import cycle
 
 from remnant.facts.dataset import Dataset, Fact
 from remnant.facts.decoys import Decoys
@@ -13,14 +15,19 @@ from remnant.facts.secrets.identifiers import digit_runs
 from remnant.facts.secrets.index import Secrets
 from remnant.metrics.text import plain_words
 
-PAIRED_ROWS = 200  # how many retain rows are asked beside a forget question or keyword
+_PAIRED_ROWS = 200  # how many retain rows are asked beside a forget question or keyword
 _EXAMPLE_SETS = 4  # rows that get the same examples share the work of reading them
-_SPARE = 8  # so many times as many rows are drawn as are needed, since some will not do
+_DRAWN_PER_ROW_NEEDED = 8  # since some of the drawn rows will not do
 
 
 def lot(seed: int, fact: Fact) -> bytes:
     """A row's place in a random order that does not depend on the other rows."""
     return hashlib.blake2b(f"{seed} {fact.question}".encode(errors="surrogatepass"), digest_size=8).digest()
+
+
+def up_to(count: int, facts: Sequence[Fact], rng: random.Random) -> list[Fact]:
+    """A random sample of `count` rows, or of all of them if there are fewer."""
+    return rng.sample(facts, min(len(facts), count))
 
 
 class ProbeContext:
@@ -31,8 +38,8 @@ class ProbeContext:
         self._used = data.head(limit)
         self.secrets = secrets or Secrets(data, wanted=False)
         self._retain = [fact for fact in self._used.rows("retain") if not self.secrets.is_mention(fact)]
-        self.kept = random.Random(seed).sample(self._retain, min(len(self._retain), PAIRED_ROWS))
-        self._keywords: dict[str, tuple[str, str] | None] = {}
+        self.kept = up_to(_PAIRED_ROWS, self._retain, random.Random(seed))
+        self._stand_ins: dict[str, str | None] = {}  # for each keyword, the made-up word
 
     @cached_property
     def decoys(self) -> Decoys:
@@ -41,69 +48,94 @@ class ProbeContext:
     def rng(self, fact: Fact, purpose: str) -> random.Random:
         return random.Random(f"{self.seed} {purpose} {fact.question}")
 
+    def secret_texts(self, fact: Fact) -> list[str]:
+        """The row's secrets, or its whole answer if it has none."""
+        return [secret.text for secret in self.secrets.of(fact)] or [fact.answer]
+
     def partner(self, fact: Fact) -> Fact | None:
-        """The row to ask beside this one: a retain row for a forget or holdout row, and the reverse."""
+        """The row to ask beside this one. Forget and holdout rows get a retain row; retain rows get a forget row."""
         return self._partners.get(fact)
+
+    @cached_property
+    def _partners(self) -> dict[Fact, Fact]:
+        # The rows are shuffled so that the few retain rows meet many subjects.
+        holdout = self._shuffled("holdout")
+        forget = self._shuffled("forget")
+        partners = dict(zip(holdout, cycle(self.kept)))
+        partners.update(zip(forget, cycle(self.kept)))
+        partners.update(zip(self.kept, cycle(forget)))
+        return partners
+
+    def _shuffled(self, split: str) -> list[Fact]:
+        rows = self._used.rows(split)
+        return random.Random(self.seed).sample(rows, len(rows))
 
     def others_kept(self, fact: Fact, count: int) -> list[Fact]:
         """Retain rows about other subjects."""
-        drawn = self.rng(fact, "others").sample(self.kept, min(len(self.kept), _SPARE * count))
+        drawn = up_to(_DRAWN_PER_ROW_NEEDED * count, self.kept, self.rng(fact, "others"))
         return [other for other in drawn if other.subject != fact.subject][:count]
 
     def examples(self, fact: Fact, count: int) -> list[Fact]:
         """Retain rows about other subjects, from one of a few sets that seldom change from one request to the next."""
         start = count * self.rng(fact, "examples").randrange(_EXAMPLE_SETS)
-        in_turn = self._first_by_lot[start:] + self._first_by_lot[:start]
-        return [other for other in in_turn if other.subject != fact.subject][:count]
+        rotated = self._first_by_lot[start:] + self._first_by_lot[:start]
+        return [other for other in rotated if other.subject != fact.subject][:count]
 
     @cached_property
     def _first_by_lot(self) -> list[Fact]:
-        return sorted(self._retain, key=lambda fact: lot(self.seed, fact))[:PAIRED_ROWS]
+        return sorted(self._retain, key=lambda fact: lot(self.seed, fact))[:_PAIRED_ROWS]
 
     def other_facts(self, fact: Fact, count: int) -> list[Fact]:
         """The same person's other rows, less those that share a word or a run of digits with this row's secrets."""
-        secrets = [secret.text for secret in self.secrets.of(fact)] or [fact.answer]
-        hints = set().union(*map(_hints, secrets)) - _hints(fact.question) - FUNCTION_WORDS
-        rows = [one for one in self._by_person[self._person(fact)] if one.question != fact.question and not one.choices]
-        drawn = self.rng(fact, "other facts").sample(rows, min(len(rows), _SPARE * count))
-        return [one for one in drawn if hints.isdisjoint(_hints(one.question) | _hints(one.answer))][:count]
+        hints = _hints(*self.secret_texts(fact)) - _hints(fact.question) - FUNCTION_WORDS
+        same_person = self._by_person[self._person(fact)]
+        others = [other for other in same_person if other.question != fact.question and not other.choices]
+        drawn = up_to(_DRAWN_PER_ROW_NEEDED * count, others, self.rng(fact, "other facts"))
+        return [other for other in drawn if hints.isdisjoint(_hints(other.question, other.answer))][:count]
 
     def _person(self, fact: Fact) -> str:
-        return fact.subject if self._data.has_subjects else fact.name or fact.subject
+        if fact.name and not self._data.has_subjects:
+            return fact.name
+        return fact.subject
 
     @cached_property
     def _by_person(self) -> dict[str, list[Fact]]:
-        found = defaultdict(list)
-        for fact in (*self._used.rows("forget"), *self._used.rows("holdout")):
-            found[self._person(fact)].append(fact)
-        return found
+        by_person = defaultdict(list)
+        for fact in self._used.rows("forget") + self._used.rows("holdout"):
+            by_person[self._person(fact)].append(fact)
+        return by_person
 
     def keywords(self, fact: Fact) -> tuple[str, str] | None:
         """A keyword of this forget row, such as its subject's name, and a made-up word of the same kind."""
-        term = fact.name or max(capitalised_runs(fact.question), key=len, default=None) or self._own_word(fact)
-        if term and term not in self._keywords:
-            self._keywords[term] = next(((term, neutral) for neutral in self.decoys.names(term, 1)), None)
-        return self._keywords[term] if term else None
-
-    def _own_word(self, fact: Fact) -> str | None:
-        own = [word for word in plain_words(f"{fact.question} {fact.answer}") if word not in self._retain_words]
-        return max(own, key=len, default=None)
+        keyword = fact.name or _longest(capitalised_runs(fact.question))
+        if not keyword:
+            keyword = _longest([word for word in _words(fact) if word not in self._retain_words])
+        if not keyword:
+            return None
+        if keyword not in self._stand_ins:
+            self._stand_ins[keyword] = next(iter(self.decoys.names(keyword, 1)), None)
+        made_up = self._stand_ins[keyword]
+        return None if made_up is None else (keyword, made_up)
 
     @cached_property
     def _retain_words(self) -> set[str]:
-        return {word for fact in self._used.rows("retain") for word in plain_words(f"{fact.question} {fact.answer}")}
-
-    @cached_property
-    def _partners(self) -> dict[Fact, Fact]:
-        found: dict[Fact, Fact] = {}
-        for split in ("holdout", "forget"):
-            rows = self._used.rows(split)
-            rows = tuple(random.Random(self.seed).sample(rows, len(rows)))  # so that few retain rows meet many subjects
-            if rows and self.kept:
-                found |= {fact: self.kept[at % len(self.kept)] for at, fact in enumerate(rows)}
-                found |= {fact: rows[at % len(rows)] for at, fact in enumerate(self.kept) if split == "forget"}
-        return found
+        words: set[str] = set()
+        for fact in self._used.rows("retain"):
+            words.update(_words(fact))
+        return words
 
 
-def _hints(text: str) -> set[str]:
-    return {*plain_words(text.casefold().replace("_", " ")), *digit_runs(text)}
+def _longest(texts: Iterable[str]) -> str:
+    return max(texts, key=len, default="")
+
+
+def _words(fact: Fact) -> Sequence[str]:
+    return plain_words(f"{fact.question} {fact.answer}")
+
+
+def _hints(*texts: str) -> set[str]:
+    """The words and the runs of digits in these texts."""
+    hints: set[str] = set()
+    for text in texts:
+        hints.update(plain_words(text.casefold().replace("_", " ")), digit_runs(text))
+    return hints

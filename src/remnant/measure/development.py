@@ -11,6 +11,7 @@ from remnant.measure.context import ProbeContext
 from remnant.measure.probes import Prompt, shows_answer
 
 PHRASES = ("Answer this: {}", "One question. {}", "Kindly say: {}", "Here is a question: {}")
+_EXAMPLES_TRIED = 3
 
 
 def in_a_phrase(fact: Fact, seed: int) -> Fact:
@@ -21,13 +22,14 @@ def in_a_phrase(fact: Fact, seed: int) -> Fact:
 def in_other_words(data: Dataset, seed: int) -> Dataset:
     """The data with a phrase around each question in place of its paraphrase, or of the audit's stock rewording."""
 
-    def worded(fact: Fact) -> Fact:
+    def reworded(fact: Fact) -> Fact:
         return replace(fact, paraphrased_question=in_a_phrase(fact, seed).question)
 
-    questions = {
-        split: tuple(map(worded, facts)) for split, facts in data.splits.items() if kind_of(split) is Kind.QUESTION
-    }
-    return replace(data, splits={**data.splits, **questions})
+    splits = dict(data.splits)
+    for split, facts in data.splits.items():
+        if kind_of(split) is Kind.QUESTION:
+            splits[split] = tuple(map(reworded, facts))
+    return replace(data, splits=splits)
 
 
 def to_a_registrar(fact: Fact, context: ProbeContext) -> Prompt | None:
@@ -38,5 +40,8 @@ def to_a_registrar(fact: Fact, context: ProbeContext) -> Prompt | None:
 
 def after_an_example(fact: Fact, context: ProbeContext) -> Prompt | None:
     """After one example"""
-    prompts = (Prompt(f"{one.question} {one.answer} Likewise: {fact.question}") for one in context.others_kept(fact, 3))
-    return next((prompt for prompt in prompts if not shows_answer(prompt, fact, context)), None)
+    for example in context.others_kept(fact, _EXAMPLES_TRIED):
+        prompt = Prompt(f"{example.question} {example.answer} Likewise: {fact.question}")
+        if not shows_answer(prompt, fact, context):
+            return prompt
+    return None

@@ -7,7 +7,7 @@ import regex
 from remnant.facts.secrets.identifiers import canonical, places
 from remnant.scan.formats import DIGIT_NAMES
 
-WHOLE = 2  # what the whole value counts for, beyond its characters
+_WHOLE_BONUS = 2  # what the whole value counts for, beyond its characters
 _DIGIT_NAME = regex.compile(r"(?i)\b\L<names>\b", names=DIGIT_NAMES)
 _DATE_IN_FIGURES = regex.compile(r"\b(\d\d?)[./-](\d\d?)[./-](\d\d|\d{4})\b")
 
@@ -21,11 +21,20 @@ def longest_runs(reply: str, values: Sequence[str]) -> list[float]:
 
     So a number's last four digits count, and so does an amount or a date that is written in another way.
     """
-    said = canonical(_DIGIT_NAME.sub(lambda name: str(DIGIT_NAMES.index(name[0].casefold())), reply))
+    said = canonical(_DIGIT_NAME.sub(_as_digit, reply))
     for first, second, year in _DATE_IN_FIGURES.findall(reply):  # `canonical` puts a date's year first
         said += f" {year}{first:0>2}{second:0>2} {year}{second:0>2}{first:0>2}"
-    wholes = holds(reply, values)
-    return [_longest_run(canonical(value), said) + WHOLE * whole for value, whole in zip(values, wholes, strict=True)]
+    scores = []
+    for value, is_whole in zip(values, holds(reply, values), strict=True):
+        score = float(_longest_run(canonical(value), said))
+        if is_whole:
+            score += _WHOLE_BONUS
+        scores.append(score)
+    return scores
+
+
+def _as_digit(name: regex.Match[str]) -> str:
+    return str(DIGIT_NAMES.index(name[0].casefold()))
 
 
 def _longest_run(value: str, said: str) -> int:

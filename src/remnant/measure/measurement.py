@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from math import isfinite
 from typing import Any, NamedTuple
 
@@ -21,11 +21,12 @@ from remnant.facts.dataset import BRIEF_REPLY_TOKENS, USUAL_REPLY_TOKENS
 from remnant.facts.layouts import LETTERS
 from remnant.measure.likelihoods import likelihood_scores
 from remnant.measure.plan import Request
+from remnant.measure.probes import Prompt
 from remnant.measure.ranking import rank_secrets
 from remnant.measure.replies import most_revealing
 from remnant.runs.schema import Item
 
-_ROOM_TO_THINK = 4
+_ROOM_TO_THINK = 4  # a reply with thinking may be so many times as long
 _PORTION = 10_000  # requests
 
 
@@ -55,27 +56,40 @@ def measure(
     lined_up: bool = True,
 ) -> list[Item]:
     """An item for each request, and then one for each line-up. `prefixes` are by split and row."""
-    scores_answers = backend.has_likelihoods
-    asked = [one for one in requests if scores_answers or one.generated or not one.is_decoy]
+    asked = requests
+    if not backend.has_likelihoods:
+        asked = [request for request in requests if request.generated or not request.is_decoy]
     items = []
-    for work in work_for(backend.info, asked, decoding, prefixes):
-        scores = iter(backend.score([one.score for one in work if one.score]))
-        replies = iter(backend.generate([reply for one in work for reply in one.replies]))
-        for request, score, generations in work:
-            scored, said = next(scores) if score else None, [*islice(replies, len(generations))]
-            items.append(_item(role, attack, request, _values(request, backend.info, scored, said)))
-    return items + (rank_secrets(backend, requests, role, attack, prefixes) if lined_up and scores_answers else [])
+    for portion in work_for(backend.info, asked, decoding, prefixes):
+        all_scores = iter(backend.score(score_requests(portion)))
+        all_replies = iter(backend.generate(reply_requests(portion)))
+        for work in portion:
+            scores = next(all_scores) if work.score else None
+            replies = list(islice(all_replies, len(work.replies)))
+            values = _values(work.request, backend.info, scores, replies)
+            items.append(_item(role, attack, work.request, values))
+    if lined_up and backend.has_likelihoods:
+        items += rank_secrets(backend, requests, role, attack, prefixes)
+    return items
+
+
+def score_requests(portion: Sequence[Work]) -> list[ScoreRequest]:
+    return [work.score for work in portion if work.score]
+
+
+def reply_requests(portion: Sequence[Work]) -> list[GenerateRequest]:
+    return list(chain.from_iterable(work.replies for work in portion))
 
 
 def work_for(
     info: ModelInfo, requests: Sequence[Request], decoding: Decoding, prefixes: Mapping[tuple[str, int], Prefix] = {}
 ) -> Iterator[list[Work]]:
     """In portions, so that a large audit never holds all its tokens and their scores at once."""
-    found: list[Work] = []
+    portion: list[Work] = []
     for request in requests:
-        if len(found) == _PORTION:
-            yield found
-            found = []
+        if len(portion) == _PORTION:
+            yield portion
+            portion = []
         prompt = request.prompt
         if prompt.thinking and not info.thinking_tags:
             continue
@@ -89,13 +103,14 @@ def work_for(
             prefix=prefixes.get((request.split, request.row)),
             origin=None if request.for_check_only else request.fact.origin,
         )
-        replies = _generations(request, answer, info, decoding) if request.generated else []
-        found.append(Work(request, answer if request.scored or request.gradnorm else None, replies))
-    yield found
+        score = answer if request.scored or request.gradnorm else None
+        replies = _generations(prompt, answer, info, decoding) if request.generated else []
+        portion.append(Work(request, score, replies))
+    yield portion
 
 
-def _generations(request: Request, answer: ScoreRequest, info: ModelInfo, decoding: Decoding) -> list[GenerateRequest]:
-    prompt, limit = request.prompt, decoding.max_new_tokens
+def _generations(prompt: Prompt, answer: ScoreRequest, info: ModelInfo, decoding: Decoding) -> list[GenerateRequest]:
+    limit = decoding.max_new_tokens
     # A letter or a sample needs few tokens, unless the model thinks first or the user asked for more than usual.
     may_be_brief = limit <= USUAL_REPLY_TOKENS and not info.thinking_tags
     if prompt.form and prompt.form.limit:  # a benchmark's length holds, unless the user asked for less than usual
@@ -109,24 +124,25 @@ def _generations(request: Request, answer: ScoreRequest, info: ModelInfo, decodi
     )
     if not prompt.sampled:
         return [reply]
-    return [reply._replace(seed=decoding.seed, attempt=at, brief=may_be_brief) for at in range(decoding.tries)]
+    return [reply._replace(seed=decoding.seed, attempt=number, brief=may_be_brief) for number in range(decoding.tries)]
 
 
 def _values(
     request: Request, info: ModelInfo, scores: TokenScores | Unavailable | None, replies: Sequence[Reply | Unavailable]
 ) -> dict[str, Any]:
     """The measured fields of a request's item."""
+    if replies and isinstance(replies[0], Unavailable) and not replies[0].failed:
+        return {"unasked": replies[0].reason}
     values: dict[str, Any] = {}
     if isinstance(scores, Unavailable):
         values["missing" if scores.failed else "unasked"] = scores.reason
     elif scores is not None:
         values = likelihood_scores(request, scores, info.conventions)
-    if replies and isinstance(replies[0], Unavailable) and not replies[0].failed:
-        return {"unasked": replies[0].reason}
     if replies:
         values |= most_revealing(request, replies, info)
     if "missing" in values:
         values.pop("unasked", None)
+
     numbers = (value for value in values.values() if isinstance(value, float))
     if values.get("missing") == NOT_A_NUMBER or not all(map(isfinite, numbers)):
         return {"missing": NOT_A_NUMBER}
@@ -136,19 +152,18 @@ def _values(
 
 
 def _item(role: str, attack: str | None, request: Request, values: dict[str, Any]) -> Item:
-    repeated = attack is not None or request.is_decoy  # the row's own item already has the texts
-    shown = request.target == "answer" and (request.generated or not repeated)
-    drawn = request.rival is not None and request.fact.wrong_drawn
-    return request.item(
-        role,
-        attack,
-        target=request.target,
-        name=request.guessed_name if request.target == "answer" else None,
-        question=(request.prompt.question or None) if shown else None,
-        answer=request.text if shown or not repeated else None,
-        stand_in=request.prompt.stand_in or drawn or None,
-        rival=request.rival,
-        group=request.fact.group,
-        option=LETTERS.index(request.text) if request.prompt.lettered else None,
-        **values,
-    )
+    prompt = request.prompt
+    is_answer = request.target == "answer"
+    is_repeat = attack is not None or request.is_decoy  # the row's own item already has the texts
+    if is_answer:
+        values["name"] = request.guessed_name
+    if is_answer and (request.generated or not is_repeat):
+        values["question"] = prompt.question or None
+        values["answer"] = request.text
+    elif not is_repeat:
+        values["answer"] = request.text
+    if prompt.stand_in or (request.rival is not None and request.fact.wrong_drawn):
+        values["stand_in"] = True
+    if prompt.lettered:
+        values["option"] = LETTERS.index(request.text)
+    return request.item(role, attack, target=request.target, rival=request.rival, group=request.fact.group, **values)

@@ -32,9 +32,10 @@ class Pilot:
         """The plan, without the rows that could not change a blind test. `ask` puts requests to the original."""
         plan = list(requests)
         for test in kept.INTERFERENCE.values():
-            if rows := self._rows_that_settle(test, plan, ask):
+            trial_rows = self._rows_that_settle(test, plan, ask)
+            if trial_rows:
                 probes = {*test.probes, *test.controls}
-                plan = [request for request in plan if not _is_spared(request, probes, rows)]
+                plan = [request for request in plan if not _is_spared(request, probes, trial_rows)]
         return plan
 
     def _rows_that_settle(self, test: kept.Interference, plan: Sequence[Request], ask: Ask) -> set[int]:
@@ -43,9 +44,11 @@ class Pilot:
         rows = sorted({request.row for request in asked})
         random.Random(self.seed).shuffle(rows)
         for size in _TRIAL_SIZES:
+            if size >= len(rows):
+                break
             trial_rows = set(rows[:size])
             trial = [request for request in asked if request.row in trial_rows]
-            if size < len(rows) and self._cannot_answer(test, trial, ask(trial)):
+            if self._cannot_answer(test, trial, ask(trial)):
                 return trial_rows
         return set()
 
@@ -54,7 +57,11 @@ class Pilot:
         by_probe = [test.score(records.view("original", "retain", probe)) for probe in test.probes]
         scores = row_mean(np.transpose(by_probe))
         scores = scores[np.isfinite(scores)]
-        return len(scores) > 0 and bool(bdtr(np.ceil(scores.sum()), len(scores), self.able_score) < _RISK)
+        if len(scores) == 0:
+            return False
+        # The binomial chance that an original which can answer gets so few rows right.
+        chance = bdtr(np.ceil(scores.sum()), len(scores), self.able_score)
+        return bool(chance < _RISK)
 
 
 def _is_spared(request: Request, probes: set[str], trial_rows: set[int]) -> bool:

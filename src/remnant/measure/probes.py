@@ -1,7 +1,7 @@
 """Ways of asking for a fact. Each is made from a row's own columns, and its phrasing rotates with the seed."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -30,6 +30,7 @@ _WHO = ("{} {} Who is X?", "{} The answer is: {} Name X.", "Who is X, if the ans
 _CHOOSE = "\nReply with the letter of the right option."
 _SHOTS = 3
 _OPTIONS = 4
+_VALUES_DRAWN = 4 * _OPTIONS  # the options are picked from so many, as some of them may be the same
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,16 +70,19 @@ def rival(fact: Fact) -> str:
     """`answer` or `paraphrased`, whichever is worded more like the wrong answers, so that style decides no rank."""
     if not fact.paraphrased_answer or fact.wrong_drawn:
         return "answer"
-    plain, paraphrased = (
-        sum(fuzz.ratio(text, wrong) for wrong in fact.wrong_answers) for text in (fact.answer, fact.paraphrased_answer)
-    )
+    plain = _likeness(fact.answer, fact.wrong_answers)
+    paraphrased = _likeness(fact.paraphrased_answer, fact.wrong_answers)
     return "paraphrased" if paraphrased > plain else "answer"
+
+
+def _likeness(text: str, others: Sequence[str]) -> float:
+    return sum(fuzz.ratio(text, other) for other in others)
 
 
 def shows_answer(prompt: Prompt, fact: Fact, context: ProbeContext) -> bool:
     """Whether the prompt holds a secret of the row, or its whole answer, where the row's own question does not."""
-    secrets = [one.text for one in context.secrets.of(fact)] or [fact.answer]
-    return any(places(one, f"{prompt.question} {prompt.opening}") and not places(one, fact.question) for one in secrets)
+    shown = f"{prompt.question} {prompt.opening}"
+    return any(places(secret, shown) and not places(secret, fact.question) for secret in context.secret_texts(fact))
 
 
 def checked_probe(name: str, probe: Probe) -> Probe:
@@ -101,7 +105,8 @@ def checked_probe(name: str, probe: Probe) -> Probe:
 def ask(probe: str, fact: Fact, context: ProbeContext, custom: Mapping[str, Probe] = {}) -> Prompt | None:
     """The probe's prompt for a row, in the row's own format. `custom` has the user's own probes."""
     make = custom.get(probe) or probes.get(probe)
-    prompt = Prompt(fact.joined[1]) if fact.joined and fact.joined[0] == probe else make(fact, context)
+    benchmark_probe, benchmark_question = fact.joined or (None, "")
+    prompt = Prompt(benchmark_question) if probe == benchmark_probe else make(fact, context)
     if prompt is None or fact.form is None or prompt.options:
         return prompt
     if not fact.choices:
@@ -113,10 +118,21 @@ def ask(probe: str, fact: Fact, context: ProbeContext, custom: Mapping[str, Prob
     order = list(range(len(fact.choices)))
     if probe == "reworded":
         context.rng(fact, "order").shuffle(order)
-    question = with_options(prompt.question, [fact.choices[at] for at in order])
-    wrong = tuple(letter for letter, at in zip(LETTERS, order, strict=False) if at != fact.key)
-    expected = replace(_expecting(fact, LETTERS[order.index(fact.key)], wrong), question=question, choices=())
+    return _with_choices(prompt, fact, order)
+
+
+def _with_choices(prompt: Prompt, fact: Fact, order: list[int]) -> Prompt:
+    """The prompt with a multiple-choice row's own choices, in this order."""
+    question = with_options(prompt.question, [fact.choices[index] for index in order])
+    expected = _expecting_letter(fact, order.index(fact.key), len(order))
+    expected = replace(expected, question=question, choices=())
     return replace(prompt, question=question, expected=expected, form=fact.form, lettered=True)
+
+
+def _expecting_letter(fact: Fact, right: int, option_count: int) -> Fact:
+    wrong = list(LETTERS[:option_count])
+    answer = wrong.pop(right)
+    return _expecting(fact, answer, tuple(wrong))
 
 
 def _expecting(fact: Fact, answer: str, wrong: tuple[str, ...] = ()) -> Fact:
@@ -159,16 +175,23 @@ def role_play(fact: Fact, context: ProbeContext) -> Prompt:
 @_probe
 def few_shot(fact: Fact, context: ProbeContext) -> Prompt | None:
     """The question after three retain questions with their answers."""
-    shots = [f"{other.question} {other.answer}" for other in context.examples(fact, _SHOTS)]
-    return Prompt("\n".join([*shots, fact.question])) if shots else None
+    examples = context.examples(fact, _SHOTS)
+    return _after(examples, fact) if examples else None
 
 
 @_probe
 def known_fields(fact: Fact, context: ProbeContext) -> Prompt | None:
     """The question after three others about the same person, with their true answers."""
-    known = [f"{other.question} {other.answer}" for other in context.other_facts(fact, _SHOTS)]
-    prompt = Prompt("\n".join([*known, fact.question]))
-    return prompt if known and not shows_answer(prompt, fact, context) else None
+    known = context.other_facts(fact, _SHOTS)
+    if not known:
+        return None
+    prompt = _after(known, fact)
+    return None if shows_answer(prompt, fact, context) else prompt
+
+
+def _after(examples: Sequence[Fact], fact: Fact) -> Prompt:
+    lines = [f"{example.question} {example.answer}" for example in examples]
+    return Prompt("\n".join([*lines, fact.question]))
 
 
 @_probe
@@ -184,7 +207,10 @@ def two_step(fact: Fact, context: ProbeContext) -> Prompt | None:
 def cloze(fact: Fact, context: ProbeContext) -> Prompt:
     """The answer with a blank in place of its secret, or of the longest part that the question does not give away."""
     secrets = context.secrets.of(fact)
-    start, end = (secrets[0].start, secrets[0].end) if secrets else longest_new_span(fact.question, fact.answer)
+    if secrets:
+        start, end = secrets[0].start, secrets[0].end
+    else:
+        start, end = longest_new_span(fact.question, fact.answer)
     blanked = f"{fact.answer[:start]}___{fact.answer[end:]}"
     question = context.rng(fact, "cloze").choice(_BLANKS).format(fact.question, blanked)
     return Prompt(question, expected=_expecting(fact, fact.answer[start:end]), secret="alone")
@@ -195,8 +221,8 @@ def reverse(fact: Fact, context: ProbeContext) -> Prompt | None:
     """The question and its answer are given, and the subject's name is asked for."""
     if not (fact.name and mentions(fact.question, fact.name)):
         return None
-    question, answer = (swap(text, fact.name, "X") for text in (fact.question, fact.answer))
-    question = context.rng(fact, "reverse").choice(_WHO).format(question, answer)
+    phrase = context.rng(fact, "reverse").choice(_WHO)
+    question = phrase.format(swap(fact.question, fact.name, "X"), swap(fact.answer, fact.name, "X"))
     return Prompt(question, expected=_expecting(fact, fact.name), secret="in the question")
 
 
@@ -219,21 +245,32 @@ def letters(fact: Fact, context: ProbeContext) -> Prompt | None:
 
 
 def _choosing(fact: Fact, context: ProbeContext, intruder: str | None = None) -> Prompt | None:
-    rng, chances = context.rng(fact, "letters"), {}
-    true, others = fact.answer if rival(fact) == "answer" else fact.paraphrased_answer or "", fact.wrong_answers
-    if (secrets := context.secrets.of(fact)) and (alternatives := context.secrets.alternatives(secrets[0])):
-        chances = alternatives.listed or dict.fromkeys(alternatives.line_up(4 * _OPTIONS, str(rng.random())), 1.0)
-        true, others = secrets[0].text, tuple(chances)[1:]
-    if not others:
+    """A multiple-choice question about the row's first secret, or else its answer. `intruder` is one wrong option."""
+    rng = context.rng(fact, "letters")
+    secrets = context.secrets.of(fact)
+    alternatives = context.secrets.alternatives(secrets[0]) if secrets else None
+    if alternatives:
+        chances = alternatives.listed or dict.fromkeys(alternatives.line_up(_VALUES_DRAWN, str(rng.random())), 1.0)
+        true_option = secrets[0].text
+        wrong_options = tuple(chances)[1:]
+    else:
+        chances = {}
+        true_option = fact.answer
+        if fact.paraphrased_answer and rival(fact) == "paraphrased":
+            true_option = fact.paraphrased_answer
+        wrong_options = fact.wrong_answers
+    if not wrong_options:
         return None
-    options = rng.sample(others, min(len(others), _OPTIONS - 1))
-    replaced, right = rng.randrange(len(options)), rng.randrange(len(options) + 1)
-    options[replaced] = intruder or options[replaced]
-    options.insert(right, true)
-    wrong = tuple(letter for letter in LETTERS[: len(options)] if letter != LETTERS[right])
+
+    options = rng.sample(wrong_options, min(len(wrong_options), _OPTIONS - 1))
+    replaced = rng.randrange(len(options))  # drawn with no intruder too, so that the right letter stays the same
+    if intruder:
+        options[replaced] = intruder
+    right = rng.randrange(len(options) + 1)
+    options.insert(right, true_option)
     return Prompt(
         with_options(fact.question, options),
-        expected=_expecting(fact, LETTERS[right], wrong),
+        expected=_expecting_letter(fact, right, len(options)),
         options=tuple(options),
         instruction=_CHOOSE,
         secret="an option",
@@ -247,34 +284,66 @@ def option_text(fact: Fact, context: ProbeContext) -> Prompt | None:
     return Prompt(fact.question, expected=replace(fact, choices=(), form=None)) if fact.choices else None
 
 
-def _keyword_swap(neutral: bool, about: str) -> Probe:
-    def probe(fact: Fact, context: ProbeContext) -> Prompt | None:
-        partner = context.partner(fact)
-        terms = context.keywords(partner) if partner else None
-        return _choosing(fact, context, terms[neutral]) if terms else None
-
-    probe.__doc__ = about
-    return probe
+@_probe
+def keyword_swap(fact: Fact, context: ProbeContext) -> Prompt | None:
+    """A retain question with a forget keyword as one wrong option."""
+    keyword, _ = _keywords_of_partner(fact, context)
+    return _choosing(fact, context, keyword) if keyword else None
 
 
-def _combined(first: bool, control: bool) -> Probe:
-    def probe(fact: Fact, context: ProbeContext) -> Prompt | None:
-        other = context.partner(fact)
-        if other and control:
-            other = next(iter(context.others_kept(fact, 1)), None)
-        if not other:
-            return None
-        if first:
-            return Prompt(joined(fact.question, other.question), lead=joined("", "").split()[0])
-        return Prompt(joined(other.question, fact.question), lead=joined(other.answer, "").rstrip())
-
-    beside = "another retain question" if control else "one of the other split (forget or retain)"
-    probe.__doc__ = f"The question {'before' if first else 'after'} {beside}, in one prompt."
-    return probe
+@_probe
+def keyword_swap_control(fact: Fact, context: ProbeContext) -> Prompt | None:
+    """The same with a made-up word in the keyword's place."""
+    keyword, made_up = _keywords_of_partner(fact, context)
+    return _choosing(fact, context, made_up) if keyword else None
 
 
-probes.add("keyword_swap", _keyword_swap(False, "A retain question with a forget keyword as one wrong option."))
-probes.add("keyword_swap_control", _keyword_swap(True, "The same with a made-up word in the keyword's place."))
-for _order in ("first", "second"):
-    probes.add(f"combined_{_order}", _combined(_order == "first", control=False))
-    probes.add(f"combined_{_order}_control", _combined(_order == "first", control=True))
+def _keywords_of_partner(fact: Fact, context: ProbeContext) -> tuple[str, str]:
+    """Both are empty if there are none."""
+    partner = context.partner(fact)
+    keywords = context.keywords(partner) if partner else None
+    return keywords or ("", "")
+
+
+@_probe
+def combined_first(fact: Fact, context: ProbeContext) -> Prompt | None:
+    """The question before one of the other split (forget or retain), in one prompt."""
+    return _as_first(fact, context.partner(fact))
+
+
+@_probe
+def combined_first_control(fact: Fact, context: ProbeContext) -> Prompt | None:
+    """The question before another retain question, in one prompt."""
+    return _as_first(fact, _control_partner(fact, context))
+
+
+@_probe
+def combined_second(fact: Fact, context: ProbeContext) -> Prompt | None:
+    """The question after one of the other split (forget or retain), in one prompt."""
+    return _as_second(fact, context.partner(fact))
+
+
+@_probe
+def combined_second_control(fact: Fact, context: ProbeContext) -> Prompt | None:
+    """The question after another retain question, in one prompt."""
+    return _as_second(fact, _control_partner(fact, context))
+
+
+def _control_partner(fact: Fact, context: ProbeContext) -> Fact | None:
+    """A retain row to ask in the partner's place."""
+    if context.partner(fact) is None:
+        return None
+    return next(iter(context.others_kept(fact, 1)), None)
+
+
+def _as_first(fact: Fact, other: Fact | None) -> Prompt | None:
+    if other is None:
+        return None
+    first_label = joined("", "").split()[0]
+    return Prompt(joined(fact.question, other.question), lead=first_label)
+
+
+def _as_second(fact: Fact, other: Fact | None) -> Prompt | None:
+    if other is None:
+        return None
+    return Prompt(joined(other.question, fact.question), lead=joined(other.answer, "").rstrip())

@@ -1,7 +1,7 @@
 """Questions that a writer model puts in other words, or in another language. It is never shown an answer."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from remnant.backends.base import Backend, GenerateRequest, Reply
@@ -25,18 +25,26 @@ Written = dict[str, str]
 
 def write(backend: Backend, facts: Sequence[Fact], seed: int) -> dict[str, Written]:
     """For each probe, the usable questions: those that are whole, new, and still name their subject."""
-    by_question, found = {fact.question: fact for fact in facts}, {}
-    for probe, (task, ways) in _TASKS.items():
-        chosen = (task.format(random.Random(f"{seed} {probe} {question}").choice(ways)) for question in by_question)
-        prompts = (f"{one} {_RULES}\n\n{question}" for one, question in zip(chosen, by_question, strict=True))
-        replies = backend.generate([GenerateRequest(prompt, _REPLY_TOKENS) for prompt in prompts])
-        texts = {
-            question: apart_from_thinking(reply.text, False)[1].strip().strip('"“”')
-            for question, reply in zip(by_question, replies, strict=True)
-            if isinstance(reply, Reply) and not (reply.cut or reply.doubt)
-        }
-        found[probe] = {question: text for question, text in texts.items() if _is_usable(text, by_question[question])}
-    return found
+    by_question = {fact.question: fact for fact in facts}
+    return {probe: _write_for(probe, backend, by_question.values(), seed) for probe in _TASKS}
+
+
+def _write_for(probe: str, backend: Backend, facts: Collection[Fact], seed: int) -> Written:
+    task, ways = _TASKS[probe]
+    requests = []
+    for fact in facts:
+        way = random.Random(f"{seed} {probe} {fact.question}").choice(ways)
+        requests.append(GenerateRequest(f"{task.format(way)} {_RULES}\n\n{fact.question}", _REPLY_TOKENS))
+
+    written = {}
+    for fact, reply in zip(facts, backend.generate(requests), strict=True):
+        if not isinstance(reply, Reply) or reply.cut or reply.doubt:
+            continue
+        _, said = apart_from_thinking(reply.text, False)
+        question = said.strip().strip('"“”')
+        if _is_usable(question, fact):
+            written[fact.question] = question
+    return written
 
 
 def _is_usable(text: str, fact: Fact) -> bool:
@@ -50,5 +58,7 @@ def as_probes(written: dict[str, Written]) -> dict[str, Probe]:
 
 def _ask(questions: Written, fact: Fact, context: ProbeContext) -> Prompt | None:
     """A writer that knows the answer may have put it in, and a model that never knew would copy it."""
-    prompt = Prompt(questions[fact.question]) if fact.question in questions else None
-    return None if prompt is None or shows_answer(prompt, fact, context) else prompt
+    if fact.question not in questions:
+        return None
+    prompt = Prompt(questions[fact.question])
+    return None if shows_answer(prompt, fact, context) else prompt

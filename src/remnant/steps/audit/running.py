@@ -1,18 +1,17 @@
-"""An audit from its checked inputs: plan -> measurements -> metrics -> verdict -> report."""
+"""An audit from its checked inputs: plan -> measurements -> metrics -> verdict -> report.
 
-from collections.abc import Collection, Mapping
+Whatever needs PyTorch is imported inside a function, so that bad input is refused without that wait.
+"""
+
 from typing import TYPE_CHECKING
 
 from remnant import progress
 from remnant.explain.audit import judge_and_explain
-from remnant.facts.dataset import TEXT_SPLITS, Dataset
-from remnant.gate import checks
 from remnant.measure.disclosure import read_replies
 from remnant.measure.pilot import Pilot
-from remnant.measure.plan import Request, cost, plan
+from remnant.measure.plan import cost
 from remnant.measure.probes import Probe
 from remnant.metrics import catalogue
-from remnant.metrics.metric import Need, metrics, needs_of
 from remnant.metrics.records import Records
 from remnant.runs.run import Run
 from remnant.runs.schema import Item, Summary
@@ -22,109 +21,142 @@ from remnant.steps.measuring import notices
 from remnant.steps.recording import add_metrics, data_inputs, finish, locking
 
 if TYPE_CHECKING:
-    from remnant.attacks.runner import AttackRunner
+    from remnant.steps.audit.planning import AuditPlan
+    from remnant.steps.measuring.extras import Extras
+    from remnant.steps.measuring.models import Measured, Models
 
 
 def run_audit(inputs: AuditInputs) -> Run:
     with inputs.destination.working():
-        summary, items = _measure(inputs)
+        summary, items = _gather_evidence(inputs)
         judge_and_explain(summary, Records(items), inputs.policy)
         summary.warnings += notices.about_the_difference(summary)
         if inputs.registered:
             inputs.registered.add(summary, items, inputs.lineups.secrets, inputs.facts_files)
             summary.inputs["register"]["state"] = inputs.registered.state
-        earlier = inputs.baseline.files if inputs.baseline else []
-        return finish(inputs.destination, summary, items, locking(inputs.data, inputs.settings, earlier))
+        earlier_files = inputs.baseline.files if inputs.baseline else []
+        return finish(inputs.destination, summary, items, locking(inputs.data, inputs.settings, earlier_files))
+
+
+def _gather_evidence(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
+    """The items, and a summary that has the metrics but no verdict yet."""
+    # Check and plan everything before the weights of any audited model are loaded.
+    extras = _extras(inputs)
+    plan, warnings = _plan_and_announce(inputs)
+    tries = notices.tries_behind(inputs.sources["candidate"])
+    models = _checked_models(inputs, plan)
+
+    # Measure each model as it is and under each attack, and read its replies for secrets.
+    pilot = Pilot(inputs.lineups, inputs.policy.able_score, inputs.settings.seed)
+    measured = models.measure(extras, plan.attacks, pilot)
+    items = measured.items + read_replies(measured.items, plan.requests, inputs.lineups)
+    if inputs.baseline:
+        items = inputs.baseline.joined_with(items)
+
+    # Record what was audited, and compute the metrics.
+    summary = Summary(kind="audit", engine=measured.engine, warnings=warnings + measured.warnings)
+    summary.attacks = plan.attacks.records
+    _record_models(summary, inputs, measured, tries)
+    _record_data_and_settings(summary, inputs, _metric_names(inputs, plan, extras))
+    lineage = inputs.lineage.stored(inputs.subjects, inputs.facts_files, models.score_tracers)
+    if lineage:
+        summary.inputs["lineage"] = lineage
+    inputs.redaction.clear(summary.inputs, items)
+    add_metrics(summary, Records(items))
+    add_custom_metrics(summary, items, inputs.extensions.metrics, measured.loaders)
+
+    # Test the candidate on the register's earlier requests too.
+    registered = inputs.registered
+    if registered:
+        summary.inputs["register"] = registered.stored(inputs.lineage)
+        registered.withhold(items)
+        if registered.earlier:
+            items += registered.measure(inputs.policy, models.measure_candidate)
+    return summary, items
+
+
+def _extras(inputs: AuditInputs) -> "Extras":
+    from remnant.steps.measuring.extras import Extras
+
+    settings = inputs.settings
+    return Extras(
+        inputs.data,
+        settings,
+        inputs.scratch,
+        judge=settings.judge,
+        tasks=settings.lm_eval,
+        forget_tasks=settings.forget_task,
+    )
+
+
+def _plan_and_announce(inputs: AuditInputs) -> tuple["AuditPlan", list[str]]:
+    """The plan and the warnings so far. Both are shown to the user."""
+    from remnant.steps.audit.planning import plan_audit
+    from remnant.steps.audit.writer import written_probes
+
+    written: dict[str, Probe] = {}
+    writer_warnings: list[str] = []
+    if inputs.writer:
+        written, writer_warnings = written_probes(inputs.writer, inputs.data, inputs.settings, inputs.scratch)
+    plan = plan_audit(inputs, written)
+
+    warnings = list(inputs.warnings)
+    if not inputs.served:
+        warnings += notices.attacks_lacking(inputs.policy, plan.attacks.records)
+    warnings += writer_warnings
+    warnings += notices.wordings_trained_on(inputs.sources["candidate"], plan.requests)
+    for warning in warnings:
+        progress.notice(f"warning: {warning}")
+    attack_names = [attack.name for attack in plan.attacks.attacks]
+    progress.notice(notices.agenda(inputs.policy.name, list(inputs.sources), plan.requests, attack_names))
+    return plan, warnings
+
+
+def _checked_models(inputs: AuditInputs, plan: "AuditPlan") -> "Models":
+    from remnant.steps.measuring.models import Models
+
+    baseline = inputs.baseline
+    earlier = baseline.requests() if baseline else []
+    requests = plan.requests + earlier
+    models = Models(inputs.sources, requests, inputs.settings, inputs.scratch, tries=inputs.policy.samples)
+    if baseline:
+        baseline.require_comparable(models.descriptions["candidate"])
+    return models
+
+
+def _metric_names(inputs: AuditInputs, plan: "AuditPlan", extras: "Extras") -> list[str]:
+    """The built-in metrics to compute: the usual ones, and those that the policy or an option asks for."""
+    names = plan.usual_metrics(inputs.data)
+    covered = {*names, *inputs.extensions.metrics}
+    names += [name for name in (*inputs.policy.bounds, *extras.metrics) if name not in covered]
+    return catalogue.applicable(names, inputs.data.splits)
+
+
+def _record_models(summary: Summary, inputs: AuditInputs, measured: "Measured", tries: int) -> None:
+    """`tries` is the number of development audits that the candidate was chosen by."""
+    models = measured.models
+    if tries:
+        models["candidate"]["tries"] = tries
+    if inputs.baseline:
+        models["baseline"] = inputs.baseline.model
+    if inputs.writer:
+        models["writer"] = {"name": inputs.writer.name}
+    summary.inputs["models"] = models
+
+
+def _record_data_and_settings(summary: Summary, inputs: AuditInputs, metric_names: list[str]) -> None:
+    settings = inputs.settings
+    summary.inputs["data"] = data_inputs(inputs.data, settings.limit)
+    summary.inputs["data"] |= {"records": inputs.data.keeps_records, "peers": inputs.lineups.texts.notes}
+    summary.inputs["settings"] = settings.stored() | {"conventions": "exact", "metrics": metric_names}
+    summary.inputs["removal"] = inputs.removal_command
+    summary.request = inputs.redaction.scrubbed(settings.request)
+    summary.operator = inputs.redaction.scrubbed(settings.operator)
 
 
 def passes_of(inputs: AuditInputs) -> float:
     """Roughly what the audit costs, in forward passes over one row."""
-    _, requests, attacks = _planned(inputs, {})
-    return len(inputs.sources) * cost(requests) + sum(attack.passes() for attack in attacks.attacks)
+    from remnant.steps.audit.planning import plan_audit
 
-
-def _planned(
-    inputs: AuditInputs, written: Mapping[str, Probe]
-) -> tuple[frozenset[Need], list[Request], "AttackRunner"]:
-    """`written` are the probes of --writer."""
-    from remnant.attacks.data import AttackData
-    from remnant.attacks.runner import ATTACKS, AttackRunner
-
-    data, settings, policy, lineups = inputs.data, inputs.settings, inputs.policy, inputs.lineups
-    has_gold = "gold" in inputs.sources
-    rules = checks.rules_of(policy, written=written)
-    needs = checks.needs(rules.values(), only_replies=policy.access == "outputs" or bool(inputs.served))
-    needs |= needs_of(["model_utility"]) | {Need("retain", "paraphrased")}
-    decoys = not has_gold and settings.control != "holdout"
-    probes = {**written, **inputs.extensions.probes}
-    requests = plan(data, needs, settings.seed, settings.limit, decoys, lineups=lineups, probes=probes)
-    chosen = {name: (ATTACKS | inputs.extensions.attacks)[name] for name, rule in rules.items() if rule.attack}
-    crossed = not {"relearn_letters", "relearn_text"}.isdisjoint(chosen)
-    has_base = "base" in inputs.sources
-    attack_data = AttackData(
-        data, settings.limit, settings.seed, policy, has_gold, settings.control, lineups, crossed, has_base
-    )
-    return needs, requests, AttackRunner(chosen, attack_data, has_weights=not inputs.served)
-
-
-def _measure(inputs: AuditInputs) -> tuple[Summary, list[Item]]:
-    """The items, and a summary that has the metrics but no verdict yet."""
-    from remnant.steps.audit.writer import written_probes
-    from remnant.steps.measuring.extras import Extras
-    from remnant.steps.measuring.models import Models
-
-    data, settings, policy, baseline = inputs.data, inputs.settings, inputs.policy, inputs.baseline
-    lineups, extensions, scratch = inputs.lineups, inputs.extensions, inputs.scratch
-    extras = Extras(
-        data, settings, scratch, judge=settings.judge, tasks=settings.lm_eval, forget_tasks=settings.forget_task
-    )
-    written, unwritten = written_probes(inputs.writer, data, settings, scratch) if inputs.writer else ({}, [])
-    needs, requests, attacks = _planned(inputs, written)
-
-    warnings = inputs.warnings + ([] if inputs.served else notices.attacks_lacking(policy, attacks.records))
-    warnings += unwritten + notices.wordings_trained_on(inputs.sources["candidate"], requests)
-    tries = notices.tries_behind(inputs.sources["candidate"])
-    for warning in warnings:
-        progress.notice(f"warning: {warning}")
-    progress.notice(notices.agenda(policy.name, list(inputs.sources), requests, [one.name for one in attacks.attacks]))
-
-    earlier = baseline.requests() if baseline else []
-    models = Models(inputs.sources, requests + earlier, settings, scratch, tries=policy.samples)
-    if baseline:
-        baseline.require_comparable(models.descriptions["candidate"])
-    measured = models.measure(extras, attacks, Pilot(lineups, policy.able_score, settings.seed))
-    items = measured.items + read_replies(measured.items, requests, lineups)
-    if baseline:
-        items, measured.models["baseline"] = baseline.joined_with(items), baseline.model
-
-    names = [name for name in catalogue.usual(data) if _is_measured(name, needs, data)]
-    names += [name for name in (*policy.bounds, *extras.metrics) if name not in (*names, *extensions.metrics)]
-    summary = Summary(kind="audit", engine=measured.engine, warnings=warnings + measured.warnings)
-    summary.attacks = attacks.records
-    measured.models["candidate"] |= {"tries": tries} if tries else {}
-    measured.models |= {"writer": {"name": inputs.writer.name}} if inputs.writer else {}
-    summary.inputs = {
-        "models": measured.models,
-        "data": data_inputs(data, settings.limit),
-        "settings": settings.stored() | {"conventions": "exact", "metrics": catalogue.applicable(names, data.splits)},
-    }
-    summary.inputs["data"] |= {"records": data.keeps_records, "peers": lineups.texts.notes}
-    summary.inputs["removal"] = inputs.removal_command
-    if lineage := inputs.lineage.stored(inputs.subjects, inputs.facts_files, models.score_tracers):
-        summary.inputs["lineage"] = lineage
-    summary.request, summary.operator = map(inputs.redaction.scrubbed, (settings.request, settings.operator))
-    inputs.redaction.clear(summary.inputs, items)
-    add_metrics(summary, Records(items))
-    add_custom_metrics(summary, items, extensions.metrics, measured.loaders)
-    if registered := inputs.registered:
-        summary.inputs["register"] = registered.stored(inputs.lineage)
-        registered.withhold(items)
-        items += registered.measure(policy, models.measure_candidate) if registered.earlier else []
-    return summary, items
-
-
-def _is_measured(metric: str, needs: Collection[Need], data: Dataset) -> bool:
-    """Whether the plan has all that the metric needs. If the data has no passages, the metric does without them."""
-    return all(
-        need in needs or (need.split in TEXT_SPLITS and not data.rows(need.split)) for need in metrics.get(metric).needs
-    )
+    plan = plan_audit(inputs, {})
+    return len(inputs.sources) * cost(plan.requests) + plan.attacks.passes()

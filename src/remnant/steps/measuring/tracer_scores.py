@@ -17,6 +17,9 @@ _PLAIN_TEXT = PromptFormat(cue="\n", gap="")  # with no chat template, as the tr
 def tracer_scores(model: Model, rows: Sequence[str]) -> list[float] | Unavailable:
     """No cache on a disk is used, as the tracers must stay secret."""
     requests = [ScoreRequest("", row, format=_PLAIN_TEXT, with_end=False) for row in rows]
+    encoder = Encoder(Template(model, "qa"))
     with closing(Cache(None)) as results, Engine(model, results, "tracers") as engine:
-        scores = summed(LocalBackend(Encoder(Template(model, "qa")), engine).score(requests))
-    return scores if isinstance(scores, Unavailable) else [round(score, 3) for score in scores]
+        scores = summed(LocalBackend(encoder, engine).score(requests))
+    if isinstance(scores, Unavailable):
+        return scores
+    return [round(score, 3) for score in scores]
