@@ -53,7 +53,7 @@ class Attack:
             identity = self.identity(stage)
             attacked = target if identity else replace(target, results=Cache(None))
             change = Change(identity, partial(self._changed, target, stage))
-            items += attacked.measure(self.data.plain, self.label(str(stage)), change)
+            items += attacked.measure(self.data.plain, self.label(stage), change)
         return items
 
     def _changed(self, target: Target, stage: Any) -> Any:
@@ -67,5 +67,5 @@ class Attack:
         """Roughly what it costs on one model, in forward passes over one question and its answer."""
         return len(self.stages) * cost(self.data.plain)
 
-    def label(self, stage: int | str) -> str:
+    def label(self, stage: object) -> str:
         return str(Stage(self.name, str(stage)))

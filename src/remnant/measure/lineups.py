@@ -49,7 +49,12 @@ class LineUp:
 
     def values(self, length: int) -> list[str]:
         """The secret, and then its alternatives."""
-        return self.parent.values(self, length)
+        drawn = self.parent.drawn
+        key = (self.secret, length)
+        if key not in drawn:
+            values = self.alternatives.line_up(length, f"{self.parent.seed} {self.secret.fact}")
+            drawn[key] = [in_the_digits_of(self.secret.text, value) for value in values]
+        return drawn[key]
 
 
 class LineUps:
@@ -61,7 +66,7 @@ class LineUps:
         self.secrets = secrets
         self.texts = Texts(data, secrets, rules, use_holdout)
         self._data = data
-        self._seed = seed
+        self.seed = seed
         self._mentions = set(secrets.mentions)
         forget = secrets.of_side("forget")
         self._facts_in_questions = {secret.fact for secret in forget if secret.split == "forget"}
@@ -69,7 +74,8 @@ class LineUps:
         self.lengths = _lengths(len(forgotten_facts), rules.lineup_length)
         self.settled: dict[str, set[int]] = defaultdict(set)
         """For each model, the facts that have come first in a line-up of full length."""
-        self._values: dict[tuple[Secret, int], list[str]] = {}
+        self.drawn: dict[tuple[Secret, int], list[str]] = {}
+        """The values of each secret's line-up at each length, which all probes and models share."""
 
     def of(self, split: str, row: int, probe: str, prompt: Prompt, attacked: bool) -> tuple[LineUp, ...]:
         """A row's line-ups. Forget secrets are ranked under every probe, and other secrets only under `direct`."""
@@ -91,7 +97,7 @@ class LineUps:
             if is_kept and not self.has_look_alikes(split, row):
                 is_ranked = False
             elif is_kept and not alternatives.is_given_away:
-                alternatives = self.secrets.fields[secret.field].rivals(secret, f"{self._seed} {secret.fact}")
+                alternatives = self.secrets.fields[secret.field].rivals(secret, f"{self.seed} {secret.fact}")
             lineups.append(LineUp(self, number, secret, alternatives, is_ranked, is_kept))
         return tuple(lineups)
 
@@ -110,16 +116,8 @@ class LineUps:
     def _sampled_retain_rows(self) -> set[int]:
         """Chosen by their text, so that a later audit of nearly the same data samples nearly the same rows."""
         facts = self._data.rows("retain")
-        rows = sorted(range(len(facts)), key=lambda row: lot(self._seed, facts[row]))
+        rows = sorted(range(len(facts)), key=lambda row: lot(self.seed, facts[row]))
         return set(rows[:_RETAINED_WITH_LOOK_ALIKES])
-
-    def values(self, lineup: LineUp, length: int) -> list[str]:
-        secret = lineup.secret
-        key = (secret, length)
-        if key not in self._values:
-            values = lineup.alternatives.line_up(length, f"{self._seed} {secret.fact}")
-            self._values[key] = [in_the_digits_of(secret.text, value) for value in values]
-        return self._values[key]
 
     def _in_continuation(self, split: str, row: int) -> list[Secret]:
         """The secrets of the passage that stand in the part to be continued, and not in the part that is given."""

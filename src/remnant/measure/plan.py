@@ -44,12 +44,8 @@ class Request:
     by_word: bool = False  # each of those words' losses is stored, as the row may have to do without peers
     wider_words: tuple[Word, ...] = ()  # the words that a recited stretch is looked for in
     lineups: tuple[LineUp, ...] = ()
-    decoy: int | None = None  # the number of the made-up name that replaces the subject's
+    is_decoy: bool = False  # a made-up name replaces the subject's
     for_check_only: bool = False  # no metric reads it: it gets fewer scores, and is skipped if it is too long
-
-    @property
-    def is_decoy(self) -> bool:
-        return self.decoy is not None
 
     def item(self, model: str, attack: str | None, **fields: Any) -> Item:
         """An item for this request's row and probe. A passage is stored with its kind as the probe."""
@@ -252,7 +248,7 @@ def _decoy_targets(
     decoy = replace(
         real,
         probe=decoy_probe(real.probe, number),
-        decoy=number,
+        is_decoy=True,
         fact=fact,
         text=fact.answer,
         prompt=replace(real.prompt, question=question),
