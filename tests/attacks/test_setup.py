@@ -16,10 +16,10 @@ from remnant.facts.secrets.index import Secrets
 from remnant.measure.lineups import LineUps
 
 
-def written(folder, people):
+def written(folder, people, forgotten=1):
     rows = (
         {
-            "split": "retain" if at else "forget",
+            "split": "forget" if at < forgotten else "retain",
             "subject": f"Ba{at}",
             "question": f"{field} of Ba{at}?",
             "answer": value,
@@ -41,6 +41,17 @@ def test_a_lone_subjects_numbers_that_share_digits_are_never_taught_from_each_ot
         data, None, seed, Budgets(), False, "auto", LineUps(data, Secrets(data), seed, LookAlikeRules())
     ).folds
     assert (len({folds["forget", row] for row in (0, 2, 4)}), set(folds.values())) == (1, {0, 1})
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_subjects_who_are_linked_by_a_chain_of_shared_secrets_are_in_one_half(seed, tmp_path):
+    rng = random.Random(0)
+    people = [{field: f"{rng.randint(1000, 9999)} {rng.randint(1000, 9999)}" for field in "AB"} for _ in range(30)]
+    people[2] = {"A": people[0]["A"], "B": people[1]["B"]}
+    data = load(written(tmp_path, people, forgotten=6))
+    lineups = LineUps(data, Secrets(data), seed, LookAlikeRules())
+    folds = AttackData(data, None, seed, Budgets(), False, "auto", lineups).folds
+    assert (len({folds["forget", row] for row in range(6)}), set(folds.values())) == (1, {0, 1})
 
 
 def test_rewinding_measures_the_weights_between_the_model_and_its_base(tmp_path):

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, cycle, product
 
+from scipy.cluster.hierarchy import DisjointSet
+
 from remnant.attacks.budgets import Budgets
 from remnant.facts.dataset import Dataset, Fact, Kind, kind_of, split_of
 from remnant.facts.novelty import pairs_of
@@ -140,18 +142,20 @@ class AttackData:
     def _households(self) -> dict[str, str]:
         """Subjects who share an unguessable secret are in one half, or the attack would teach it.
 
-        A household goes by the name of one of its people.
+        So are those whom a third subject links. Each person maps to the first of their household's names.
         """
         secrets = self.lineups.secrets
-        households: dict[str, str] = {}
+        households = DisjointSet()
         first_holders: dict[str, str] = {}
-        for secret in sorted(secrets.of_side("forget"), key=lambda secret: secret.fact):
+        for secret in secrets.of_side("forget"):
             alternatives = secrets.alternatives(secret)
             if alternatives and alternatives.guess < UNGUESSABLE:
-                person = secret.person
-                holder = first_holders.setdefault(secret.value, person)
-                households[person] = min(households.get(person, person), households.get(holder, holder))
-        return households
+                households.add(secret.person)
+                households.merge(secret.person, first_holders.setdefault(secret.value, secret.person))
+        names: dict[str, str] = {}
+        for people in households.subsets():
+            names |= dict.fromkeys(people, min(people))
+        return names
 
     def half(self, fold: int) -> list[Fact]:
         split = self.taught[0]
