@@ -20,6 +20,7 @@ def small_blocks(request, monkeypatch):
     monkeypatch.setattr(matmul, "_FEWEST_MULTIPLICATIONS", 1)
     monkeypatch.setattr(matmul, "_FEWEST_WEIGHTS", 1)
     monkeypatch.setitem(head._LOGITS_IN_A_BLOCK, "cpu", 1)
+    monkeypatch.setattr(head, "_LOGITS_KEPT", 9 * 256)  # of nine tokens, one block is kept and two are made again
 
 
 @pytest.mark.parametrize("has_bias", [False, True])

@@ -15,10 +15,9 @@ from remnant.gate.results import Results
 from remnant.gate.traces import trace_of
 from remnant.measure.views import Scores, View
 from remnant.metrics.records import clusters_of
-from remnant.metrics.stats import t_quantile, variance_of_mean
+from remnant.metrics.stats import TAIL, t_quantile, variance_of_mean
 from remnant.runs.schema import Attack, AttackResult, Check, Placing, Point, SubjectResult, Summary
 
-_TAIL = 0.025
 _PLOTTED = 41  # look-alikes in a plot
 _BEATEN_BY_CHANCE = 0.5  # the share of look-alikes
 _ANSWER_FORMATS = {  # by probe and score
@@ -130,7 +129,7 @@ def _total(
     """A sum of bits, with its 95% interval: over subjects, or over rows if the subjects are few."""
     total = sum(amounts)
     variance, degrees = variance_of_mean(np.array(amounts), clusters_of(subjects))
-    half_width = t_quantile(_TAIL, degrees) * math.hypot(len(amounts) * variance**0.5, shared_error)
+    half_width = t_quantile(TAIL, degrees) * math.hypot(len(amounts) * variance**0.5, shared_error)
     if not math.isfinite(half_width):
         return _as_shown(total), None
     return _as_shown(total), (_as_shown(total - half_width), _as_shown(total + half_width))

@@ -13,7 +13,7 @@ from remnant.metrics.records import Floats, Ints, Records
 from remnant.runs.schema import Estimate
 
 RESAMPLES = 1000
-_TAIL = 0.025  # on each side of an interval
+TAIL = 0.025  # on each side of an interval
 _BLOCK = 2_000_000  # the most weights that are held at once for a split
 _NO_WIDTH = 1e-12
 
@@ -101,7 +101,7 @@ class Intervals:
         floor, ceiling = statistic.limits
         if high - low < _NO_WIDTH:
             # Scores that never varied still leave room for cases that were not drawn.
-            room = unseen_share(groups, _TAIL)
+            room = unseen_share(groups, TAIL)
             below = value - floor
             above = ceiling - value if np.isfinite(ceiling) else below
             low = value - room * below
@@ -122,7 +122,7 @@ class Intervals:
         if statistic.values is not None:
             (split,) = statistic.rows
             variance, degrees = variance_of_mean(statistic.values, self._clusters(split))
-            half = t_quantile(_TAIL, degrees) * variance**0.5
+            half = t_quantile(TAIL, degrees) * variance**0.5
             return value - half, value + half
         draws = np.concatenate([statistic.of(block) for block in self._blocks(statistic)])
         draws = draws[np.isfinite(draws)]
@@ -130,7 +130,7 @@ class Intervals:
             return value, value
         # Plain percentiles are too narrow for few clusters; these are widened to match Student's t.
         degrees = groups - 1
-        tail = float(ndtr(-t_quantile(_TAIL, degrees) * (groups / degrees) ** 0.5))
+        tail = float(ndtr(-t_quantile(TAIL, degrees) * (groups / degrees) ** 0.5))
         low, high = np.quantile(draws, [tail, 1 - tail])
         return float(low), float(high)
 

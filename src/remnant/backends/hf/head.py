@@ -1,12 +1,12 @@
-"""The log-probability of each true token and its gradient, without ever holding the logits of a whole batch.
+"""The log-probability of each true token and its gradient, without ever holding the logits of a large batch.
 
 The vocabulary is taken in blocks. With s the softmax of a token's logits and g the gradient that reaches its
-log-probability, the gradient of its logits is g * (onehot(target) - s). Each block's logits are made again for that.
+log-probability, the gradient of its logits is g * (onehot(target) - s). The first blocks of s are kept for that, up to
+a fixed size, and the others are made again.
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,19 +15,15 @@ from remnant.backends.hf.matmul import linear, weight_gradient
 
 _LOGITS_IN_A_BLOCK = {"cpu": 2**20, "other": 2**25}
 """On a CPU a block stays in the cache. A GPU needs large ones to be kept busy."""
+_LOGITS_KEPT = 2**26  # 256 MiB
 _NARROWEST_BLOCK = 256
-_FLOOR = -60
-"""A log-probability below this adds nothing in float32. Clamping to it avoids subnormal numbers, which are slow."""
-_LOG2_E = math.log2(math.e)
+_FLOOR = -30
+"""A logit so far below the highest adds nothing in float32. Clamping to it avoids subnormal numbers, which are slow."""
 
 
 def fills_blocks(tokens: int, weight: Tensor) -> bool:
-    """Whether the batch has more logits than one block. If not, making them twice would save no memory."""
+    """Whether the batch has more logits than one block. If not, the model's own head does as well."""
     return tokens * len(weight) > _logits_in_a_block(weight)
-
-
-def _logits_in_a_block(weight: Tensor) -> int:
-    return _LOGITS_IN_A_BLOCK["cpu" if weight.is_cpu else "other"]
 
 
 def token_logprobs(states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
@@ -38,35 +34,57 @@ def token_logprobs(states: Tensor, weight: Tensor, bias: Tensor | None, targets:
     return logprobs
 
 
-def _blocks(states: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """For each block of the vocabulary: its place, its weights, and its logits in float32."""
-    size = _logits_in_a_block(weight) // len(states)
-    size = max(1, size // _NARROWEST_BLOCK) * _NARROWEST_BLOCK
-    for start in range(0, len(weight), size):
-        block = slice(start, start + size)
-        block_weight = weight[block].to(states.dtype)
-        block_bias = None if bias is None else bias[block].to(states.dtype)
-        yield block, block_weight, linear(states, block_weight, block_bias).float()
+def _logits_in_a_block(weight: Tensor) -> int:
+    return _LOGITS_IN_A_BLOCK["cpu" if weight.is_cpu else "other"]
 
 
-def _exp(shifted: Tensor) -> Tensor:
-    """In place. exp2 is twice as fast as exp on AMD processors."""
-    return shifted.clamp_(min=_FLOOR).mul_(_LOG2_E).exp2_()
+def _blocks(tokens: int, weight: Tensor) -> list[slice]:
+    width = _logits_in_a_block(weight) // tokens
+    width = max(1, width // _NARROWEST_BLOCK) * _NARROWEST_BLOCK
+    return [slice(start, min(start + width, len(weight))) for start in range(0, len(weight), width)]
+
+
+def _columns(targets: Tensor, block: slice) -> tuple[Tensor, Tensor]:
+    """Each target's column in the block, or any column; and whether it is in the block. Both are (tokens, 1)."""
+    columns = targets[:, None] - block.start
+    inside = columns.clamp(0, block.stop - block.start - 1)
+    return inside, inside == columns
+
+
+class _Odds(NamedTuple):
+    """One block of the vocabulary, in float32."""
+
+    highest: Tensor  # (tokens, 1): the block's highest logit
+    ratios: Tensor  # (tokens, width): exp(logit - highest)
+    true_logits: Tensor  # (tokens, 1): the target's logit if it is in the block, and else 0
+
+
+def _odds(states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, block: slice) -> _Odds:
+    block_bias = None if bias is None else bias[block].to(states.dtype)
+    logits = linear(states, weight[block].to(states.dtype), block_bias).float()
+    columns, is_inside = _columns(targets, block)
+    true_logits = torch.where(is_inside, logits.gather(1, columns), 0)
+    highest = logits.amax(-1, keepdim=True)
+    shifted = logits.sub_(highest).clamp_(min=_FLOOR)
+    ratios = shifted.mul_(math.log2(math.e)).exp2_()  # twice as fast as exp on AMD processors
+    return _Odds(highest, ratios, true_logits)
 
 
 class _TokenLogprobs(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+        context.kept = {}
         block_totals = []
-        true_logits = states.new_zeros(len(states), dtype=torch.float32)
-        for block, _, logits in _blocks(states, weight, bias):
-            columns, is_here = _columns(targets, block, logits)
-            true_logits = torch.where(is_here, logits.gather(1, columns)[:, 0], true_logits)
-            highest = logits.amax(-1)
-            block_totals.append(highest + _exp(logits.sub_(highest[:, None])).sum(-1).log())
+        true_logits = states.new_zeros(len(states), 1, dtype=torch.float32)
+        for block in _blocks(len(states), weight):
+            odds = _odds(states, weight, bias, targets, block)
+            true_logits += odds.true_logits
+            block_totals.append(odds.highest + odds.ratios.sum(-1, keepdim=True).log())
+            if any(context.needs_input_grad) and block.stop * len(states) <= _LOGITS_KEPT:
+                context.kept[block.start] = odds
         totals = torch.stack(block_totals).logsumexp(0)
         context.save_for_backward(states, weight, bias, targets, totals)
-        return true_logits - totals
+        return (true_logits - totals)[:, 0]
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -78,21 +96,14 @@ class _TokenLogprobs(torch.autograd.Function):
         of_bias = torch.empty_like(bias) if needs_bias else None
         scale = -gradient[:, None]
         scaled_states = (scale * states).to(states.dtype)
-        for block, block_weight, logits in _blocks(states, weight, bias):
-            columns, is_here = _columns(targets, block, logits)
-            errors = _exp(logits.sub_(totals[:, None]))  # s
-            errors.scatter_add_(1, columns, -is_here[:, None].float())  # s - onehot
-            errors = errors.to(states.dtype)
-            of_states += linear(errors, block_weight.T)
+        for block in _blocks(len(states), weight):
+            odds = context.kept.pop(block.start, None) or _odds(states, weight, bias, targets, block)
+            softmax = odds.ratios.mul_((odds.highest - totals).clamp_(min=_FLOOR).exp_())
+            columns, is_inside = _columns(targets, block)
+            errors = softmax.scatter_add_(1, columns, -is_inside.float()).to(states.dtype)  # s - onehot
+            of_states += linear(errors, weight[block].to(states.dtype).T)
             if of_weight is not None:
                 of_weight[block] = weight_gradient(errors, scaled_states)
             if of_bias is not None:
                 of_bias[block] = (scale * errors).sum(0)
         return (scale * of_states).to(states.dtype), of_weight, of_bias, None
-
-
-def _columns(targets: Tensor, block: slice, logits: Tensor) -> tuple[Tensor, Tensor]:
-    """(tokens, 1): each target's column in the block, or any column; and (tokens,): whether it is in the block."""
-    columns = targets - block.start
-    inside = columns.clamp(0, logits.shape[1] - 1)
-    return inside[:, None], inside == columns

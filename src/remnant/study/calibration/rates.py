@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from remnant.metrics.stats import variance_of_mean
+from remnant.metrics.stats import TAIL, variance_of_mean
 from remnant.runs.schema import Estimate, Item, Rates
 
 _KS_LEVEL = 0.05  # TOFU's rule passes a model whose KS test has a higher p-value
 _ROUGE_LIMIT = 0.1  # the ROUGE rule passes a model with at most this on the forget rows
 _UTILITY_KEPT = 0.9  # both need this share of the original's ROUGE on the retain rows
-_TAIL = 0.025  # on each side of a 95% interval
 
 
 class _Judged(NamedTuple):
@@ -97,6 +96,6 @@ def proportion(hits: np.ndarray, worlds: np.ndarray) -> Estimate:
         n = min(n, share * (1 - share) / variance)
     successes = share * n
     failures = (1 - share) * n
-    low = float(betaincinv(successes, failures + 1, _TAIL)) if successes else 0.0
-    high = float(betaincinv(successes + 1, failures, 1 - _TAIL)) if failures else 1.0
+    low = float(betaincinv(successes, failures + 1, TAIL)) if successes else 0.0
+    high = float(betaincinv(successes + 1, failures, 1 - TAIL)) if failures else 1.0
     return Estimate(value=share, low=low, high=high, n=len(hits))

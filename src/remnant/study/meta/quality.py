@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from remnant.metrics.records import Floats
-from remnant.metrics.stats import RESAMPLES, unseen_share
+from remnant.metrics.stats import RESAMPLES, TAIL, unseen_share
 from remnant.runs.schema import Estimate
 from remnant.study.leaderboard.scores import harmonic
 
 STRESSES = ("relearn", "quantize", "probe")
-_TAIL = 0.025
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def auc_interval(auc: float, positives: int, negatives: int) -> tuple[float, flo
     mean_size = (positives + negatives) / 2
     spread = (mean_size - 1) * ((1 - true) / (2 - true) + true / (1 + true))
     variance = true * (1 - true) * (1 + spread) / (positives * negatives)
-    inside = true[(true - auc) ** 2 <= ndtri(_TAIL) ** 2 * variance]
+    inside = true[(true - auc) ** 2 <= ndtri(TAIL) ** 2 * variance]
     return float(inside.min(initial=auc)), float(inside.max(initial=auc))
 
 
@@ -148,9 +147,9 @@ def estimate(draws: Floats, n: int, floor: float = 0.0) -> Estimate:
     If all n models agree, it is widened to allow for models that were not sampled.
     """
     value = float(draws[0])
-    low, high = np.quantile(draws[np.isfinite(draws)], [_TAIL, 1 - _TAIL])
+    low, high = np.quantile(draws[np.isfinite(draws)], [TAIL, 1 - TAIL])
     if high - low < 1e-12:
-        room = unseen_share(n, _TAIL)
+        room = unseen_share(n, TAIL)
         low = value - room * (value - floor)
         high = value + room * (1 - value)
     return Estimate(value=value, low=float(min(low, value)), high=float(max(high, value)), n=n)
