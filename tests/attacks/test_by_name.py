@@ -154,11 +154,11 @@ def test_a_writer_that_is_missing_or_of_no_use_is_refused(policy, writer, messag
         audit(known, tmp_path, policy, writer=writer and known.gold)
 
 
-def test_a_plugin_keeps_its_name_beside_a_check_that_no_policy_has(known, tmp_path):
+def test_a_plugin_may_not_take_the_name_of_a_check_that_no_policy_has(known, tmp_path):
     code = "import remnant\ndef two_step(fact, context):\n    return remnant.Prompt('Well? ' + fact.question)\n"
     (tmp_path / "mine.py").write_text(code)
-    run, _ = audit(known, tmp_path, "checks: [mine.py:two_step]", gold=known.gold)
-    assert next(item.question for item in run.items if item.probe == "two_step") == "Well? Where was Ada born?"
+    with pytest.raises(remnant.InputError, match="Rename it"):
+        audit(known, tmp_path, "checks: [mine.py:two_step]", gold=known.gold)
 
 
 def test_relearning_on_secrets_takes_a_rate_that_would_cost_prose_too_much(known, tmp_path, monkeypatch):
