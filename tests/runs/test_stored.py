@@ -13,8 +13,9 @@ import transformers
 
 import remnant
 from remnant.gate import verdict
+from remnant.runs import upgrade
 from remnant.runs.folder import Destination
-from remnant.runs.schema import Summary
+from remnant.runs.schema import Check, SubjectResult, Summary
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -41,6 +42,15 @@ def test_a_run_of_an_earlier_gate_is_held_to_its_stored_statuses(said, statuses,
     (run / "run.json").write_text(json.dumps(stored))
     found = remnant.verify(run)
     assert found["intact"] if problem is None else problem in found["problems"][0]
+
+
+@pytest.mark.parametrize(("own", "problems"), [("PASS", 0), ("INCONCLUSIVE", 1)])
+def test_a_pass_of_gate_5_rests_on_its_subjects_and_may_have_a_blind_required_check(own, problems):
+    blind = Check(id="reverse", axis="leakage", status="blind", reason="")
+    subjects = [SubjectResult(name="Ba", verdict=own)]
+    run = Summary(kind="audit", gate=5, verdict="PASS", checks=[blind], subjects=subjects)
+    run.policy = {"required": ["reverse"]}
+    assert len(list(upgrade.contradictions(run))) == problems
 
 
 QUICK = {"metrics": "forget/probability", "limit": 2}

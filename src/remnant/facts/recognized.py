@@ -11,9 +11,11 @@ from remnant.scan.recognizers import PERSON, Recognizer, Span
 
 def with_recognized(data: Dataset, recognizers: Sequence[Recognizer]) -> Dataset:
     """A row in which they find something is marked with that, and with its identifiers."""
+    if not (data.own and recognizers):
+        return data
     splits = dict(data.splits)
-    keys = [kind.key(split) for split in OWN_SPLITS for kind in (Kind.QUESTION, Kind.PASSAGE)]
-    for key in splits.keys() & keys if data.own and recognizers else ():
+    keys = [*OWN_SPLITS, *map(Kind.PASSAGE.key, OWN_SPLITS)]
+    for key in splits.keys() & keys:
         facts = list(splits[key])
         spans: dict[int, list[Span]] = defaultdict(list)
         for recognizer in recognizers:

@@ -25,7 +25,7 @@ from remnant.runs import schema
 from remnant.runs.schema import SubjectResult, Summary, Verdict
 from remnant.wording import listed
 
-GATE = 5
+GATE = 6
 """The version of these rules. Raise it whenever the same records could get another status."""
 
 _PASS_MEANS = (

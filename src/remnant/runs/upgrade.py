@@ -32,6 +32,10 @@ def contradictions(run: Summary) -> Iterator[str]:
     failed = any(check.status == "fail" for check in run.checks)
     if failed != (run.verdict == "FAIL"):
         yield f"{'A' if failed else 'No'} check failed, and run.json says {run.verdict}."
+    elif run.verdict == "PASS" and can_be_judged(run):  # from then on, a PASS rests on the subjects' own verdicts
+        for subject in run.subjects:
+            if subject.verdict != "PASS":
+                yield f"A subject is {subject.verdict}, and run.json says PASS."
     elif run.verdict == "PASS":
         statuses = {check.id: check.status for check in run.checks}
         required = [*run.policy["required"], *run.policy.get("bounds", ())]
