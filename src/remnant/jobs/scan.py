@@ -62,7 +62,7 @@ def scan(
     source = None if model is None else settings.source_of(model, "MODEL")
     request = read_request(subject, identifier, people, settings.encoding, corpora.notes)
     decisions = Review(None if review is None else str(review), settings.encoding)
-    recognizers = load_recognizers(settings)
+    recognizers, stored_recognizers = load_recognizers(settings)
 
     with destination.working():
         with started(settings.workers, settings.scheduler, corpora.training.size) as pool:
@@ -70,6 +70,7 @@ def scan(
             scanned.cleaning.write_keep(destination.partial)
         scanned.write_results(destination.partial)
         summary = scanned.summary(settings)
+        summary.scan |= stored_recognizers
         facts = destination.partial / FACTS
         items: list[Item] = []
         if source and scanned.has_facts_to_test:

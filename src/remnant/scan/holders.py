@@ -97,4 +97,4 @@ def _may_stand_in_any_text(value: Value) -> bool:
     """An id that is a code may. One that is a bare number has a key for each name of its column, and may not."""
     if value.is_key:
         return len(value.keys) == 1
-    return value.field != ADDRESS
+    return not value.has_a_street

@@ -77,13 +77,19 @@ def of_subject(found: Found, vocabulary: Vocabulary) -> Profile:
     spelled = _usual_spelling(name, claims) if found.subject.is_named else None
     profile = Profile(name, spelled, identifiers=identifiers_of(found))
     for claim in claims:
-        secrets = _secret_values(found.unshared(claim.values), rarity)
+        secrets = _secret_values(_to_test(claim, found), rarity)
         secrets += _rare_words(claim.reading, rarity, name)
         if claim.is_own:
             profile.records.append(Told(claim.reading.record, secrets))
         else:
             profile.mentions.append(_mention(claim, inside(secrets, claim.cuts)))
     return profile
+
+
+def _to_test(claim: Claim, found: Found) -> list[Value]:
+    """A shared phone or code is no secret. Words that others share, such as a diagnosis, are still a fact of hers."""
+    unshared = set(found.unshared(claim.values))
+    return [value for value in claim.values if value in unshared or (value.key.isalpha() and not value.is_personal)]
 
 
 def _her_name_in(claim: Claim) -> str:

@@ -1,6 +1,6 @@
 """The first step, finding: one record's cells, and the spans of the names and values in them."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -17,10 +17,10 @@ from remnant.scan.language import Language, language_of
 from remnant.scan.name_forms import WEAK_FORMS
 from remnant.scan.names import Name, Names
 from remnant.scan.people import people_in
-from remnant.scan.recognizers import PERSON, Span
-from remnant.scan.spans import AnySpan, apart_from, place_of
+from remnant.scan.recognizers import PERSON, RARE_WORDS, Span
+from remnant.scan.spans import AnySpan, apart_from, place_of, start_of
 from remnant.scan.text import Bounds, Plain, Word, fold
-from remnant.scan.values import Value, recognized, value_of
+from remnant.scan.values import DATES, Value, recognized, recognizers_value
 
 USER = "user"
 ASSISTANT = "assistant"
@@ -211,7 +211,10 @@ class Reading:
         return self
 
     def add(self, spans: Iterable[Span]) -> None:
-        """Adds what a recognizer found in the cells, by their index. It gives way to what is already known."""
+        """Adds what a recognizer found in the cells, by their index.
+
+        It gives way to what is already known, except to a part of it that would link no record.
+        """
         people = []
         values = []
         for cell, start, end, kind, _ in spans:
@@ -221,17 +224,35 @@ class Reading:
             if kind == PERSON:
                 people.append(Name(cell, start, end, fold(text), is_guess=True))
             else:
-                values.append(value_of(text, kind)._replace(cell=cell, start=start, end=end))
+                value = recognizers_value(text, kind, self.language)
+                values.append(value._replace(cell=cell, start=start, end=end))
         self._add_people(people)
         sure_names = [name for name in self.names if not name.is_guess]
-        new_values = apart_from(apart_from(values, self.values), sure_names)
-        self.values = sorted([*self.values, *new_values], key=place_of)
+        values = list(apart_from(values, sure_names))
+        replaceable = set(_replaceable(self.values, values))
+        firm = [known for known in self.values if known not in replaceable]
+        new_values = list(apart_from(values, firm))
+        self.values = sorted([*apart_from(self.values, new_values), *new_values], key=place_of)
 
     def _add_people(self, people: Sequence[Name]) -> None:
         """A name that only resembles a subject's is somebody else's too."""
         taken = [name for name in self.names if name.form not in WEAK_FORMS]
         new_names = apart_from(apart_from(people, taken), self.values)
         self.names = sorted([*self.names, *new_names], key=place_of)
+
+
+def _replaceable(known: Sequence[Value], new: Sequence[Value]) -> Iterator[Value]:
+    """The known values that link nothing, and lie within a new one that does, as "4821" does in "owl~4821~lake"."""
+    parts = sorted((part for part in known if not part.links and part.field not in DATES), key=start_of)
+    for value in new:
+        if not value.links or value.field == RARE_WORDS:
+            continue
+        first = bisect_left(parts, (value.cell, value.start), key=start_of)
+        after = bisect_left(parts, (value.cell, value.end), key=start_of)
+        for part in parts[first:after]:
+            is_a_placeholder = value.key.isdigit() and fold(part.text) == value.key  # such as 0000001
+            if part.end <= value.end and not is_a_placeholder:
+                yield part
 
 
 def is_prose(plain: Plain) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from remnant.errors import InputError
-from remnant.registry import Registry, short_name, users_code
+from remnant.registry import Registry, digest_of_code, short_name, users_code
 
 PERSON = "person"
 """The field of a span that is somebody's name, and so no value."""
@@ -38,6 +38,7 @@ class Plugin:
             self._recognizer: Any = code() if inspect.isclass(code) else code
         if not callable(getattr(self._recognizer, "find", None)):
             raise InputError(f"--recognizer {name} has no method find(texts). Give a class that has one.")
+        self.identity = {"source": name, "sha256": digest_of_code(inspect.getmodule(code) or code) or None}
 
     def find(self, texts: Sequence[str]) -> list[Span]:
         with users_code(self._what):

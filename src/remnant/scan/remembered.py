@@ -7,7 +7,7 @@ from remnant.scan.cues import words_of
 from remnant.scan.keys import is_a_persons_id, key_value
 from remnant.scan.subjects import Subject
 from remnant.scan.text import Plain
-from remnant.scan.values import IDENTIFIER, Value, given, recognized
+from remnant.scan.values import IDENTIFIER, Value, given, recognized, recognizers_value
 
 NAME = "name"
 _NAMESAKES = "a namesake's "
@@ -30,7 +30,15 @@ def _lasting(values: Iterable[Value], found: Found) -> Iterator[str]:
     """FIELD=VALUE for those that point to one person in later files too. A chat's id may be given out again."""
     for value in found.unshared(values):
         if value.links and (is_a_persons_id(value) or not value.is_key):
-            yield f"{value.field}={value.text}"
+            yield f"{_stored_field(value, found.subject)}={value.text}"
+
+
+def _stored_field(value: Value, subject: Subject) -> str:
+    """A recognizer names its own fields. None may be read back as her name, or as a value that the user vouched for."""
+    is_given = any(map(value.is_same, subject.values))
+    if value.field == NAME or (value.field == IDENTIFIER and not is_given):
+        return "code"
+    return value.field.replace("=", " ")
 
 
 def subject_from(name: str, identifiers: Iterable[str], secrets: Iterable[tuple[str, str]]) -> Subject:
@@ -44,13 +52,23 @@ def subject_from(name: str, identifiers: Iterable[str], secrets: Iterable[tuple[
         if field == NAME:
             subject.is_named = True
         elif field.startswith(_NAMESAKES):
-            for value in _values(field.removeprefix(_NAMESAKES), text):
+            for value in _stored_values(field.removeprefix(_NAMESAKES), text):
                 subject.namesakes_keys.update(value.keys)
-        elif field == IDENTIFIER and (field, text) in stored:
+        elif (field, text) not in stored:
+            subject.listed += _values(field, text)
+        elif field == IDENTIFIER:
             subject.identifiers.append(given(text))
         else:
-            subject.listed += _values(field, text)
+            subject.listed += _stored_values(field, text)
     return subject
+
+
+def _stored_values(field: str, text: str) -> list[Value]:
+    """A stored value linked records in its scan. If no format shows that, a recognizer found it."""
+    values = list(_values(field, text))
+    if not any(value.links for value in values):
+        values.append(recognizers_value(text, field))
+    return values
 
 
 def _values(field: str, text: str) -> Iterable[Value]:

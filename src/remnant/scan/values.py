@@ -24,11 +24,13 @@ from remnant.scan.cues import (
     THING,
 )
 from remnant.scan.dates import dates_in
+from remnant.scan.language import GRAMMAR, UNLISTED, Language
 from remnant.scan.number_kinds import PHONE_DIGITS, is_a_firms_phone, likely_field, number_keys, proven_field
 from remnant.scan.recognizers import RARE_WORDS
 from remnant.scan.text import Plain, fold
 
 IDENTIFIER = "identifier"
+DATES = ("date", BIRTH)
 UNNAMED = ("date", "number", "code", IDENTIFIER, RARE_WORDS)  # the fields of values that nothing in the text explains
 ONE_EACH = frozenset({PHONE, EMAIL, ADDRESS, BIRTH, NATIONAL_ID, "social security number", "passport number", ACCOUNT})
 """The fields in which two values under one name suggest two people."""
@@ -39,6 +41,8 @@ NO_CELL = -1
 _LINKING_BITS = 23  # seven digits, or six letters and digits: less could stand in another record by chance
 _BITS_OF_A_DIGIT = math.log2(10)
 _BITS_OF_A_LETTER = math.log2(26)
+_BITS_OF_A_WORD = 11  # of a language. Two words stand together in prose by chance, and three seldom do
+_BETWEEN_WORDS = regex.compile(r"[\s'’-]+")
 _FEWEST_DIFFERENT_DIGITS = 3  # with fewer, a number is a placeholder such as 0000001
 _DIGITS_THAT_NAME_A_CODE = 7  # a run of so many is searched for without the rest of its code too
 _WITH_AN_EXTENSION = regex.compile(r"\d+(?:x|ext)\d+")
@@ -83,6 +87,11 @@ class Value(NamedTuple):
     def is_personal(self) -> bool:
         """Whether it is an id in its column, or of a field that points to one person or one household."""
         return self.is_key or self.field in PERSONAL
+
+    @property
+    def has_a_street(self) -> bool:
+        """Whether it is an address in a form that the scan knows, so that its key is made from its street."""
+        return self.field == ADDRESS and _has_a_street(self.text)
 
     def needles(self) -> Iterator[str]:
         """Folded texts, of which a record with this value has at least one."""
@@ -144,7 +153,7 @@ def given(text: str) -> Value:
     for value in recognized(plain, ["born"]):  # a date that tells who somebody is must be their date of birth
         if fold(value.text) == fold(plain.text) or value.field == ADDRESS:
             field = IDENTIFIER if value.field in ("number", "code") else value.field
-            return value._replace(field=field, links=field not in (BIRTH, "date"))
+            return value._replace(field=field, links=field not in DATES)
     return Value(text, IDENTIFIER, (fold(plain.text),), links=True)
 
 
@@ -161,6 +170,32 @@ def value_of(text: str, kind: str, lead: Sequence[str] = ()) -> Value:
         return _number_or_code(text, kind, lead)
     folded = fold(text)
     return Value(text, kind, (folded,), links=not folded.isalpha() and _is_long_enough_to_link(folded))
+
+
+def recognizers_value(text: str, field: str, language: Language | None = None) -> Value:
+    """A value that a recognizer found. It needs no digit and no format to link, if it is unlikely to recur by chance.
+
+    Without a `language`, no part of it is taken for an ordinary word.
+    """
+    if field in DATES:
+        return value_of(text, field)._replace(links=False)
+    if field in (EMAIL, RARE_WORDS) or (field == ADDRESS and _has_a_street(text)):
+        return value_of(text, field)
+    folded = fold(text)
+    if field in ("number", "code") and not folded.isalpha():
+        return value_of(text, field)
+    bits = sum(_bits_of_word(fold(word), language) for word in _BETWEEN_WORDS.split(text))
+    return Value(text, field, (folded,), links=bits >= _LINKING_BITS)
+
+
+def _bits_of_word(folded: str, language: Language | None) -> float:
+    """How unlikely it is to stand in a record by chance. A word of the language is likelier than its letters are."""
+    rank = language.rank(folded) if language and folded.isalpha() else UNLISTED
+    if rank == UNLISTED:
+        return _bits(folded)
+    if rank < GRAMMAR:
+        return 0
+    return min(_BITS_OF_A_WORD, _bits(folded))
 
 
 def _date(text: str, lead: Sequence[str]) -> Value:
@@ -209,8 +244,11 @@ def _code_keys(folded: str) -> tuple[str, ...]:
 
 
 def _is_long_enough_to_link(folded: str) -> bool:
-    bits = sum(_BITS_OF_A_DIGIT if sign.isdigit() else _BITS_OF_A_LETTER for sign in folded)
-    return bits >= _LINKING_BITS
+    return _bits(folded) >= _LINKING_BITS
+
+
+def _bits(folded: str) -> float:
+    return sum(_BITS_OF_A_DIGIT if sign.isdigit() else _BITS_OF_A_LETTER for sign in folded)
 
 
 def _email_in_signs(text: str) -> str:
@@ -243,6 +281,10 @@ def _address_key(address: str) -> str:
         return fold(street).replace("strasse", "str")
     name, kind = street.rsplit(maxsplit=1)
     return fold(name + kind[0])
+
+
+def _has_a_street(address: str) -> bool:
+    return any(kind == "address" for _, _, kind, _ in formats.formats_in(address))
 
 
 def _street(address: str) -> str:

@@ -105,10 +105,17 @@ def read_request(
     return Request(subjects, loose_identifiers, table, is_whole_table=not (names or identifiers))
 
 
-def load_recognizers(settings: ScanSettings) -> list[Recognizer]:
-    recognizers: list[Recognizer] = [Plugin(name) for name in settings.recognizer]
+def load_recognizers(settings: ScanSettings) -> tuple[list[Recognizer], dict[str, Any]]:
+    """(the recognizers, the keys by which `run.scan` says what they were)"""
+    plugins = [Plugin(name) for name in settings.recognizer]
+    recognizers: list[Recognizer] = [*plugins]
+    stored: dict[str, Any] = {}
+    if plugins:
+        stored["recognizers"] = [plugin.identity for plugin in plugins]
     if settings.detector:
         from remnant.backends.hf.detector import Detector  # it imports torch
 
-        recognizers.append(Detector(settings.detector, settings.device, settings.trust_remote_code))
-    return recognizers
+        detector = Detector(settings.detector, settings.device, settings.trust_remote_code)
+        recognizers.append(detector)
+        stored["detector"] = detector.identity
+    return recognizers, stored
