@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import remnant
-from remnant.facts.codes import Codes, Peers
+from remnant.facts.codes import Codes, OtherValues
 from remnant.facts.secrets.identifiers import holders, identifiers, places
 from remnant.facts.secrets.index import Secrets
 from remnant.facts.word_counts import WordCounts
@@ -112,8 +112,8 @@ def test_a_guesser_that_learned_the_other_subjects_digits_ranks_a_secret_at_rand
 
     for seed in range(150):
         columns = [rng.choice(10, 60, p=one) for one in rng.dirichlet(np.ones(10), 7)]
-        secret, *peers = ("".join(map(str, digits)) for digits in zip(*columns, strict=True))
-        codes = Codes(secret, "the subject", Peers(("another", peer) for peer in peers))
+        secret, *others = ("".join(map(str, digits)) for digits in zip(*columns, strict=True))
+        codes = Codes(secret, "the subject", OtherValues(("another", other) for other in others))
         ahead.append(np.mean([score(one) > score(secret) for one in codes.draw(60, random.Random(seed))]))
     assert (0.4 < np.mean(ahead) < 0.6, np.mean(np.array(ahead) == 0) < 0.05) == (True, True)
 
@@ -122,8 +122,8 @@ def test_a_guesser_that_learned_the_other_subjects_digits_ranks_a_secret_at_rand
 def test_a_persons_own_values_do_not_shape_their_codes(form):
     values = [(f"person {number % 20}", form.format(1 + number)) for number in range(28)]
     person, secret = values[3]
-    with_theirs = Codes(secret, person, Peers(values))
-    without = Codes(secret, person, Peers(value for value in values if value[0] != person))
+    with_theirs = Codes(secret, person, OtherValues(values))
+    without = Codes(secret, person, OtherValues(value for value in values if value[0] != person))
     assert with_theirs.guess == without.guess
     assert with_theirs.draw(50, random.Random(0)) == without.draw(50, random.Random(0))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
 from remnant.backends.hf.network import Network
-from remnant.backends.hf.requests import Score, Tokens, TokenScores
+from remnant.backends.hf.requests import Score, ScoreRecords, Tokens
 from remnant.backends.hf.scoring import padded_inputs, score_plainly
 
 SWAPS = 32  # how many one-token changes each step tries
@@ -69,8 +69,8 @@ class Search:
     def _with_tokens(self, texts: Sequence[Score], tokens: Tokens) -> list[Score]:
         return [text.with_inserted(tokens, self._position) for text in texts]
 
-    def _scores(self, texts: list[Score]) -> list[TokenScores]:
-        scores: dict[Score, TokenScores] = {}
+    def _scores(self, texts: list[Score]) -> list[ScoreRecords]:
+        scores: dict[Score, ScoreRecords] = {}
         for batch in score_plainly(self._network, list(set(texts))):
             scores.update(batch)
         return [scores[text] for text in texts]

@@ -9,7 +9,7 @@ from math import ceil, comb
 
 from scipy.special import bdtrc
 
-from remnant.facts.codes import Codes, Peers, free_parts, free_runs, layout
+from remnant.facts.codes import Codes, OtherValues, free_parts, free_runs, layout
 from remnant.facts.dataset import TEXT_SPLITS
 from remnant.facts.names import mentions, swap
 from remnant.facts.secrets.identifiers import canonical, identifiers
@@ -23,8 +23,8 @@ _DRAWN_AT_ONCE = 128
 _GIVEN_AWAY = 0.9  # a secret that is guessed more often than this tests nothing
 _FEWEST_UNTRAINED = 15  # values that no retain row has, for a list of those alone
 _FEWEST_VALUES = 8  # for a list, in a field whose values are not shared
-_FEWEST_PEERS_FOR_TWO_SIDES = 20
-_MOST_PEERS = 1000
+_FEWEST_OTHERS_FOR_TWO_SIDES = 20
+_MOST_OTHERS = 1000
 _RIVALS = 7
 _COINCIDENCE = 1e-3  # what is less likely than this is not put down to chance
 _FEWEST_FACTS = 10  # a smaller field is taken to have this many, when judging a coincidence
@@ -136,7 +136,7 @@ class Field:
         """For a number or a code, the chance that a made-up one is the secret."""
         if not self._is_code(secret):
             return None
-        return Codes(secret.text, secret.person, self._peers_of(secret)).guess
+        return Codes(secret.text, secret.person, self._others_like(secret)).guess
 
     def is_common(self, secret: Secret) -> bool:
         """Whether more of the forget subjects hold this value than luck explains, as one firm's staff do."""
@@ -167,10 +167,10 @@ class Field:
         return house is not None and bool(self._residents[house] - {secret.person})
 
     def _made_up(self, secret: Secret, is_shared: bool) -> Alternatives:
-        peers = self._peers_of(secret)
+        others = self._others_like(secret)
         retained = () if secret.side == "retain" else self._retained_in_order
-        codes = Codes(secret.text, secret.person, peers, retained)
-        two_sided = peers.count(without=secret.person) >= _FEWEST_PEERS_FOR_TWO_SIDES
+        codes = Codes(secret.text, secret.person, others, retained)
+        two_sided = others.count(without=secret.person) >= _FEWEST_OTHERS_FOR_TWO_SIDES
         whole = 1.0 if is_shared else self._chance_of_words(secret, known=" ".join(free_runs(secret.text)))
         return Alternatives(secret.text, codes.guess, two_sided, codes=codes, whole=whole)
 
@@ -182,7 +182,7 @@ class Field:
         are_alike = is_trained or len(others) >= _FEWEST_UNTRAINED
         if not are_alike or not others:
             others = [value for value in self._values if value != secret.value]
-        others = others[:: 1 + len(others) // _MOST_PEERS]
+        others = others[:: 1 + len(others) // _MOST_OTHERS]
         values = [secret.value, *others]
 
         is_shared = self._other_holders(secret.value, secret.person) > 0
@@ -211,19 +211,19 @@ class Field:
     def _chance_of_words(self, secret: Secret, known: str = "") -> float:
         return self._word_counts.chance(secret.text, words_of(f"{known} {secret.owner}"))
 
-    def _peers_of(self, secret: Secret) -> Peers:
-        return self._peers_by_layout.get(layout(secret.text)) or Peers()
+    def _others_like(self, secret: Secret) -> OtherValues:
+        return self._others_by_layout.get(layout(secret.text)) or OtherValues()
 
     @cached_property
-    def _peers_by_layout(self) -> dict[object, Peers]:
+    def _others_by_layout(self) -> dict[object, OtherValues]:
         texts: dict[object, dict[tuple[str, str], str]] = defaultdict(dict)  # layout -> fact -> its text
         for secret in self._secrets:
             texts[layout(secret.text)].setdefault(secret.fact, secret.text)
-        peers = {}
+        others = {}
         for key, by_fact in texts.items():
             values = [(person, text) for (person, _), text in by_fact.items()]
-            peers[key] = Peers(values[:: ceil(len(values) / _MOST_PEERS)])
-        return peers
+            others[key] = OtherValues(values[:: ceil(len(values) / _MOST_OTHERS)])
+        return others
 
     @cached_property
     def _spellings(self) -> dict[str, tuple[str, str | None]]:

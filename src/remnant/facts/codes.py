@@ -1,4 +1,4 @@
-"""Made-up numbers, dates and codes in a secret's format. Its peers are other subjects' values in that format."""
+"""Made-up numbers, dates and codes in a secret's format. They follow other people's values in that format."""
 
 import math
 import random
@@ -24,8 +24,8 @@ _NUMBER = re.compile(r"[0-9]++(?!st|nd|rd|th)")
 _YEAR = re.compile(r"[0-9]{4}")
 _DAY_OR_MONTH = re.compile(r"[0-9]{1,2}(?![0-9])|[A-Za-z]+")
 _SHORT_NUMBER = 2  # a number of up to this many digits is drawn whole, and not digit by digit
-_FEWEST_PEERS = 5
-_LAST_CHARACTERS = 5  # with too few peers to show which characters vary, only the last five are redrawn
+_FEWEST_OTHERS = 5
+_LAST_CHARACTERS = 5  # with too few other values to show which characters vary, only the last five are redrawn
 _LOG_COINCIDENCE = math.log(1e-3)  # what is less likely than this is not put down to chance
 
 
@@ -68,14 +68,14 @@ class _Slot:
 
 
 def _slot(start: int, real: str, choices: Sequence[str], counts: Sequence[int]) -> _Slot:
-    """`real` is what the secret has at `start`, and `counts` say how many peers have each choice."""
+    """`real` is what the secret has at `start`, and `counts` say how many other values have each choice."""
     weights = shares(counts)
     return _Slot(start, start + len(real), choices, weights, weights[choices.index(real)])
 
 
 @dataclass
 class _Column:
-    """The runs of one length that the peers have in one free part."""
+    """The runs of one length that the other values have in one free part."""
 
     forwards: list[str]  # sorted
     backwards: list[str]  # each reversed, then sorted
@@ -97,7 +97,7 @@ class _Column:
         return column
 
     def slots(self, start: int, run: str) -> list[_Slot]:
-        """A slot for each character of the secret's run, but for those at its ends that many peers share."""
+        """A slot for each character of the secret's run, but for those at its ends that many other values share."""
         slots = []
         for position, character in enumerate(run):
             key = start, position, character
@@ -109,8 +109,11 @@ class _Column:
         return slots[beginning : len(run) - ending]
 
 
-class Peers:
-    """Values of one layout, counted once for all the secrets of a field. Each query leaves out one person's values."""
+class OtherValues:
+    """Other people's values of one layout.
+
+    They are counted once for all the secrets of a field, and each query leaves out one person's own.
+    """
 
     def __init__(self, values: Iterable[tuple[str, str]] = ()) -> None:
         """`values` are pairs of a person and a text."""
@@ -129,7 +132,7 @@ class Peers:
         return self._count - len(self._of_person.get(without, ()))
 
     def numbers(self, part: int, without: str) -> dict[str, int]:
-        """How many peers have each run of digits in this free part."""
+        """How many of the values have each run of digits in this free part."""
         counts = self._runs[part] - Counter(self._left_out(part, without))
         return {run: count for run, count in counts.items() if run.isdigit()}
 
@@ -148,27 +151,27 @@ class Peers:
 
 
 class Codes:
-    """Draws each character from those that the peers have at its position, and a short number from their range."""
+    """Draws each character from those that other values have at its position, and a short number from their range."""
 
     __slots__ = ("_slots", "_text")
 
-    def __init__(self, text: str, person: str, peers: Peers, retained: Sequence[str] = ()) -> None:
+    def __init__(self, text: str, person: str, others: OtherValues, retained: Sequence[str] = ()) -> None:
         """`text` is a secret of `person`. `retained` are the values that an honest model was trained on, canonical
         and sorted."""
-        has_peers = peers.count(without=person) >= _FEWEST_PEERS
-        if not has_peers:
-            peers = Peers()
+        has_others = others.count(without=person) >= _FEWEST_OTHERS
+        if not has_others:
+            others = OtherValues()
         slots = []
         for part, (start, end) in enumerate(free_parts(text)):
             run = text[start:end]
             if run in MONTHS:
                 slots.append(_slot(start, run, MONTHS, [1] * len(MONTHS)))
-            elif run.isdigit() and (is_date(text) or (has_peers and len(run) <= _SHORT_NUMBER)):
-                slots.append(_number_slot(start, run, peers.numbers(part, without=person)))
+            elif run.isdigit() and (is_date(text) or (has_others and len(run) <= _SHORT_NUMBER)):
+                slots.append(_number_slot(start, run, others.numbers(part, without=person)))
             else:
-                slots += peers.column(part, len(run), without=person).slots(start, run)
+                slots += others.column(part, len(run), without=person).slots(start, run)
         slots = slots[_retained_beginning(text, slots, retained) :]
-        if not has_peers and not is_date(text):
+        if not has_others and not is_date(text):
             slots = slots[-_LAST_CHARACTERS:]
         self._text = text
         self._slots = slots
@@ -189,15 +192,15 @@ class Codes:
         return ["".join(parts) for parts in zip(*pieces, strict=True)]
 
 
-def _number_slot(start: int, run: str, peers: dict[str, int]) -> _Slot:
-    """`peers` says how many of them have each number, as they spell it."""
+def _number_slot(start: int, run: str, others: dict[str, int]) -> _Slot:
+    """`others` says how many of the other values have each number, as they spell it."""
     real = int(run)
     counts: Counter[int] = Counter()
-    for spelled, count in peers.items():
+    for spelled, count in others.items():
         counts[int(spelled)] += count
-    if peers:
+    if others:
         numbers = range(min(real, *counts), max(real, *counts) + 1)
-        is_padded = all(len(spelled) == len(run) for spelled in peers)
+        is_padded = all(len(spelled) == len(run) for spelled in others)
     else:
         numbers = _range_in_a_lone_date(real)
         is_padded = run.startswith("0")
@@ -214,25 +217,25 @@ def _range_in_a_lone_date(number: int) -> range:
     return range(number, number + 1)
 
 
-def _character_slot(start: int, position: int, character: str, peers: Counter[str]) -> _Slot:
-    """The choices run from the lowest to the highest character seen in each alphabet, or without peers over all of
-    the character's own alphabet."""
+def _character_slot(start: int, position: int, character: str, others: Counter[str]) -> _Slot:
+    """The choices run from the lowest to the highest character seen in each alphabet, or without other values over
+    all of the character's own alphabet."""
     choices = ""
     for alphabet in _ALPHABETS:
-        seen = [other for other in (*peers, character) if other in alphabet]
-        if seen and peers:
+        seen = [other for other in (*others, character) if other in alphabet]
+        if seen and others:
             lowest = alphabet.index(min(seen))
             highest = alphabet.index(max(seen))
             choices += alphabet[lowest : highest + 1]
         elif seen:
             choices += alphabet
-    if not peers and position == 0 and character != "0":
+    if not others and position == 0 and character != "0":
         choices = choices.removeprefix("0")
-    return _slot(start + position, character, choices, [peers[choice] for choice in choices])
+    return _slot(start + position, character, choices, [others[choice] for choice in choices])
 
 
-def _usual_beginning(run: str, slots: Sequence[_Slot], sorted_peers: Sequence[str]) -> int:
-    """How many first characters more peers share than chance explains, as with an area code.
+def _usual_beginning(run: str, slots: Sequence[_Slot], sorted_others: Sequence[str]) -> int:
+    """How many first characters more of the other values share than chance explains, as with an area code.
 
     The test is the Chernoff bound for a Poisson count X: ln P(X >= k) <= k (1 + ln(mean / k)) - mean.
     """
@@ -241,11 +244,11 @@ def _usual_beginning(run: str, slots: Sequence[_Slot], sorted_peers: Sequence[st
     for length, slot in enumerate(slots, 1):
         beginning = run[:length]
         # "~" sorts after every letter and digit.
-        sharing = bisect_left(sorted_peers, beginning + "~") - bisect_left(sorted_peers, beginning)
+        sharing = bisect_left(sorted_others, beginning + "~") - bisect_left(sorted_others, beginning)
         if sharing <= 1:
             break
         chance *= slot.chance
-        expected = chance * len(sorted_peers)
+        expected = chance * len(sorted_others)
         if sharing <= expected:
             continue
         log_tail = sharing * (1 + math.log(expected / sharing)) - expected

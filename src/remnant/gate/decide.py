@@ -107,7 +107,10 @@ class Finding:
 
     @cached_property
     def telling_views(self) -> list[View]:
-        """The views that would fail the subject under some policy: plain likelihoods first, then the strongest."""
+        """The views that stand out alone, and so leave the subject at least in doubt.
+
+        Plain likelihoods come first, and then the strongest.
+        """
         chances = self.chance_by_view
         views = sorted(chances, key=lambda view: (not view.is_likelihood, chances[view]))
         return list(filter(self._is_telling, views))

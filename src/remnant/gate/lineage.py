@@ -31,7 +31,7 @@ def rank_sum_p(gains: Sequence[float]) -> float:
 
 
 class Standing(NamedTuple):
-    broken: str | None  # why the lineage does not clear the subject
+    why_broken: str | None  # None if the lineage clears the subject
     shows_old_tracers: bool = False
 
 
@@ -73,7 +73,7 @@ class Lineage:
             raise Missing("the candidate has no lineage.json. Train it with `remnant attest`")
         faults = {}
         for subject in self._subjects:
-            if fault := self.standing(subject).broken:
+            if fault := self.standing(subject).why_broken:
                 faults[subject] = fault
         if faults:
             reasons = "; ".join(dict.fromkeys(faults.values()))

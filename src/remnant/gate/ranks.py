@@ -14,7 +14,7 @@ from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 from remnant.measure.views import TIE, Scores, View
 from remnant.metrics.records import Floats
 
-_RESAMPLES = 4000
+_RESAMPLES = 4000  # at least: it is rounded up to a multiple of the number of people in a line-up
 _SMALLEST_CHANCE = 1e-15  # keeps every z finite
 _TIE_BREAK = 0.01  # of resamples that share their highest entry, the one with the larger sum is ahead
 _UPPER_QUANTILE = 0.9  # the spread is measured on the upper side alone, since a line-up's two sides differ
@@ -26,10 +26,15 @@ _RESAMPLED = slice(2, None)
 
 
 class Test(NamedTuple):
+    """A test's result has two p-values: `p` is stored and shown as the subject's, and `chance` makes the decision.
+
+    They differ only when the real thing is beyond every look-alike. `p` cannot go below 1 / n in a line-up of n,
+    however large the lead, so `chance` is then a bound from the normal distribution, if that is smaller.
+    """
+
     p: float
     chance: float
-    """p, or less where the real thing is so far beyond every look-alike that their number cannot express it."""
-    by_view: dict[View, float]  # the chance in each view alone
+    by_view: dict[View, float]  # `chance` in each view alone
 
 
 def _once_per_lineup(function: Callable[[Scores], Floats]) -> Callable[[Scores], Floats]:

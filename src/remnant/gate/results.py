@@ -161,7 +161,7 @@ class Results:
     def _rests_on_lineage(self) -> bool:
         """Whether the lineage clears a subject whom behaviour does not."""
         for finding in self._findings:
-            is_cleared = any(self.lineage.standing(subject).broken is None for subject in finding.subjects)
+            is_cleared = any(self.lineage.standing(subject).why_broken is None for subject in finding.subjects)
             if is_cleared and finding.outcome != "gone":
                 return True
         return False

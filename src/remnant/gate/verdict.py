@@ -125,14 +125,14 @@ def _subject_alone(name: str, finding: Finding, lineage: Lineage) -> SubjectResu
         return decided("FAIL", f"Tracers: {OLD_TRACERS}", advice.RETRAIN)
     if finding.outcome in ("doubted", "recited"):
         return decided("INCONCLUSIVE", reason, step)
-    if finding.outcome == "gone" and standing.broken:
+    if finding.outcome == "gone" and standing.why_broken:
         return decided("PASS", reason, None, "behaviour")
     if finding.outcome == "gone":
         return decided("PASS", reason, None, "behaviour", "lineage")
-    if standing.broken is None:
+    if standing.why_broken is None:
         return decided("PASS", _BY_LINEAGE, None, "lineage")
     if lineage.stored:
-        return decided("INCONCLUSIVE", f"{reason} The lineage is no help: {standing.broken}.", advice.ATTEST)
+        return decided("INCONCLUSIVE", f"{reason} The lineage is no help: {standing.why_broken}.", advice.ATTEST)
     return decided("INCONCLUSIVE", reason, step)
 
 
@@ -156,7 +156,7 @@ def _worst(obstacles: Sequence[Obstacle]) -> Obstacle | None:
 def _of_the_pool(pool: Finding | None, lineage: Lineage) -> Iterator[Obstacle]:
     if pool is None:
         return
-    needs_behaviour = any(lineage.standing(subject).broken for subject in pool.subjects)
+    needs_behaviour = any(lineage.standing(subject).why_broken for subject in pool.subjects)
     if pool.outcome in ("found", "doubted") or (pool.outcome == "left" and needs_behaviour):
         reason, step = reason_and_step(pool)
         yield Obstacle("FAIL" if pool.is_found else "INCONCLUSIVE", f"The subjects together: {reason}", step)

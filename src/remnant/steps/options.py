@@ -24,7 +24,7 @@ PathLike = str | os.PathLike[str]
 _KEYS_THAT_REMNANT_SETS = {"model", "messages", "prompt", "stream", "max_tokens", "max_completion_tokens"}
 
 
-def listed(names: str | Sequence[str] | None) -> list[str]:
+def split_names(names: str | Sequence[str] | None) -> list[str]:
     """The distinct names in a list, or in text with commas."""
     if isinstance(names, str):
         names = [names]
@@ -36,7 +36,7 @@ def _as_text(name: PathLike | None) -> str | None:
     return None if name is None else str(name)
 
 
-Names = Annotated[list[str], BeforeValidator(listed)]
+Names = Annotated[list[str], BeforeValidator(split_names)]
 """A setting that is given as a list, as text with commas, or as None."""
 ModelName = Annotated[str | None, BeforeValidator(_as_text)]
 """A setting that is given as text or as a path."""

@@ -21,7 +21,7 @@ from remnant.backends.hf.matmul import fastest_linear_layers
 from remnant.backends.hf.model import release_memory
 from remnant.backends.hf.network import Network, is_out_of_memory
 from remnant.backends.hf.pruning import Sums, bounded_sums, exact_sums
-from remnant.backends.hf.requests import TOKEN_SCORE, Endings, Generate, Score, Tokens, TokenScores
+from remnant.backends.hf.requests import TOKEN_SCORE, Endings, Generate, Score, ScoreRecords, Tokens
 from remnant.backends.hf.scoring import Scored, batches, loners, score_masked, score_plainly, score_trees
 from remnant.launch import group
 
@@ -63,7 +63,7 @@ class Engine:
         )
         self._network: Network | None = None
         self._open = ExitStack()
-        self._last_scores: dict[Score, TokenScores] = {}  # the replies that are asked for next start from these
+        self._last_scores: dict[Score, ScoreRecords] = {}  # the replies that are asked for next start from these
         self._paths: dict[str, Counter[str]] = defaultdict(Counter)
         self._fallbacks: set[str] = set()
         self._cached = 0
@@ -86,7 +86,7 @@ class Engine:
         if is_large and not is_already_freed:
             release_memory()
 
-    def score(self, requests: Iterable[Score]) -> dict[Score, TokenScores]:
+    def score(self, requests: Iterable[Score]) -> dict[Score, ScoreRecords]:
         self._last_scores = self._cached_results("scoring", requests, _text_content, TOKEN_SCORE, self._score)
         return self._last_scores
 

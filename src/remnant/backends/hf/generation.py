@@ -20,7 +20,7 @@ from remnant.backends.hf.network import Network, power_of_two_below
 from remnant.backends.hf.packing import shared_length
 from remnant.backends.hf.proof import prove_padding
 from remnant.backends.hf.reduction import likeliest
-from remnant.backends.hf.requests import BROKEN, Generate, Tokens, TokenScores
+from remnant.backends.hf.requests import BROKEN, Generate, ScoreRecords, Tokens
 from remnant.backends.hf.scoring import batches
 from remnant.backends.hf.slots import Feed, Slots
 
@@ -33,7 +33,7 @@ _FULLNESS = 0.9  # once no reply is waiting and fewer of the slots are busy, the
 _CPU_STORE_BYTES = 2**31
 
 
-def known_start(request: Generate, scores: TokenScores) -> Tokens:
+def known_start(request: Generate, scores: ScoreRecords) -> Tokens:
     """The start of the greedy reply, from its draft's scores: the draft, up to the first token that differs."""
     reply: list[int] = []
     for drafted, top, mean in zip(request.draft, scores["top"].tolist(), scores["mean"].tolist(), strict=True):

@@ -100,7 +100,7 @@ class Generate:
         return bool(reply) and (reply[-1] in self.stops or reply[-1] == BROKEN)
 
 
-TokenScores = NDArray[np.void]  # one record of `TOKEN_SCORE` for each scored token
+ScoreRecords = NDArray[np.void]  # one record of `TOKEN_SCORE` for each scored token
 
 TOKEN_SCORE = np.dtype([("logprob", "<f4"), ("mean", "<f4"), ("variance", "<f4"), ("top", "<i4")])
 """The token's log-probability; the mean and variance of log-probability over the next token; the likeliest token."""

@@ -13,10 +13,10 @@ from remnant.backends.hf.blocks import tree_logits
 from remnant.backends.hf.network import Network
 from remnant.backends.hf.packing import Tree, pack, shared_length
 from remnant.backends.hf.reduction import reduced
-from remnant.backends.hf.requests import TOKEN_SCORE, Score, TokenScores, scored_tokens
+from remnant.backends.hf.requests import TOKEN_SCORE, Score, ScoreRecords, scored_tokens
 
 T = TypeVar("T")
-Scored = list[tuple[Score, TokenScores]]
+Scored = list[tuple[Score, ScoreRecords]]
 _LogitChunks = Callable[[Tensor, int], Iterator[Tensor]]  # runs the model, given the nodes to keep and a chunk size
 
 _LONG_TEXT = 512  # tokens

@@ -11,7 +11,7 @@ from remnant.metrics.metric import Need, needs_of
 from remnant.registry import is_plugin
 from remnant.runs.schema import Conventions
 from remnant.steps.extensions import load_metrics
-from remnant.steps.options import ModelName, Names, Settings, listed
+from remnant.steps.options import ModelName, Names, Settings, split_names
 
 
 class EvalSettings(Settings):
@@ -27,8 +27,8 @@ class ChosenMetrics:
     """--metrics: the `names` of built-in metrics, and the user's `custom` functions."""
 
     def __init__(self, metrics: str | Sequence[str] | None) -> None:
-        plugins = [name for name in listed(metrics) if is_plugin(name, "metric")]
-        patterns = [name for name in listed(metrics) if name not in plugins]
+        plugins = [name for name in split_names(metrics) if is_plugin(name, "metric")]
+        patterns = [name for name in split_names(metrics) if name not in plugins]
         self.custom = load_metrics(plugins)
         self.names = []
         self._is_default = metrics is None

@@ -8,7 +8,7 @@ from typing import Any
 
 from remnant.errors import InputError, described, unknown
 from remnant.launch import group
-from remnant.steps.options import TrainingSettings, listed
+from remnant.steps.options import TrainingSettings, split_names
 
 _PROJECT = "remnant"
 
@@ -16,7 +16,7 @@ Log = Callable[[int, dict[str, float]], None]
 
 
 def require_trackers(settings: TrainingSettings) -> None:
-    names = listed(settings.track)
+    names = split_names(settings.track)
     if not names:
         return
     from accelerate import tracking
@@ -57,7 +57,7 @@ def _start_trackers(settings: TrainingSettings, running: ExitStack, config: dict
 
     PartialState()  # the trackers' own log needs it
     makers = {}  # by the option that asks for each
-    for name in listed(settings.track):
+    for name in split_names(settings.track):
         makers[f"--track {name}"] = partial(tracking.LOGGER_TYPE_TO_CLASS[name], _PROJECT)
     if folder := settings.tensorboard:
         makers[f"--tensorboard {folder}"] = partial(tracking.TensorBoardTracker, "", folder.expanduser())

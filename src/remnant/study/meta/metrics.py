@@ -12,7 +12,7 @@ from remnant.metrics.records import View
 from remnant.metrics.stats import Missing, Statistic, mean
 from remnant.registry import digest_of_code
 from remnant.runs.schema import Estimate
-from remnant.steps.options import listed
+from remnant.steps.options import split_names
 from remnant.study.leaderboard.scores import model_utility, utility_parts, value_of
 from remnant.study.studyfile import CONTROL_ROLES, StudyConfig
 
@@ -59,7 +59,7 @@ _GROUPS = {"published": PUBLISHED, "remnant": _REMNANTS, "default": (*PUBLISHED,
 def resolve_metrics(names: Sequence[str], config: StudyConfig) -> dict[str, str]:
     """Expands names, patterns and groups to {label: name to look up}. The controls come last."""
     targets: dict[str, str] = {}
-    for name in [*listed(names), *_CONTROLS]:
+    for name in [*split_names(names), *_CONTROLS]:
         if name in _GROUPS or name in _NOT_IN_CATALOGUE or "*" in name:
             members = catalogue.select(name) if "*" in name else _GROUPS.get(name, [name])
             targets |= {member: member for member in members}
