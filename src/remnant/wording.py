@@ -1,6 +1,9 @@
 """Small pieces of sentences."""
 
+import re
 from collections.abc import Sequence
+
+_TWO_FORMS = re.compile(r"\[([^][|]*)\|([^][|]*)\]")
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
@@ -8,5 +11,15 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + more
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+def by_count(count: int, singular: str, plural: str) -> str:
+    return singular if count == 1 else plural
+
+
+def agreeing(template: str, count: int) -> str:
+    """Picks one form of each pair: "[row is|rows are] kept" gives "row is kept" for 1, and else "rows are kept"."""
+    return _TWO_FORMS.sub(lambda forms: by_count(count, forms[1], forms[2]), template)
+
+
+def counted(count: int, singular: str, plural: str | None = None) -> str:
+    """Such as "1 row" and "2 rows". With a plural given, a verb can agree too: "1 row is" and "2 rows are"."""
+    return f"{count:,} {by_count(count, singular, plural or singular + 's')}"

@@ -39,7 +39,7 @@ TROUBLES = {
     "status 500": lambda: (500, "", {}),
     "not a completion": lambda: (200, '{"choices": [{"mess', {}),
     "--timeout": stall,
-    "within 1 seconds": lambda: (200, drip(), {}),
+    "within 1 second ": lambda: (200, drip(), {}),
 }
 
 

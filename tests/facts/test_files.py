@@ -78,7 +78,7 @@ def test_what_cannot_be_read_is_refused_with_the_cause(name, content, message, t
 @pytest.mark.parametrize(
     ("rows", "warning"),
     [
-        ("forget,Ivo,Is Ivo from Molde or Pune?,molde", "answers stand in their own question (a.csv, row 2)"),
+        ("forget,Ivo,Is Ivo from Molde or Pune?,molde", "1 answer stands in its own question (a.csv, row 2)"),
         ("forget,Ivo,Where is\xa0Ivo?,Molde", "no-break spaces"),
         ("forget,Ivo,Where is Ivo’s home?,Molde", "curly quotation marks (a.csv, row 2)"),
         ("forget,Ivo,Where?,Molde\nretain,IVO,When?,May", "more than one split (such as Ivo)"),

@@ -114,7 +114,7 @@ def test_rows_that_would_be_cut_or_swallowed_are_refused(text, message, tmp_path
         ('question\tanswer\nMotto?\t"Go on\nAge?\t40\nHeight?\t6"\n', "lines that look like rows (forget.csv, row 2)"),
         ("question,answer,note\nTown?,Pune, India\nAge?,40\n", "row 3 has 2 cells under 3 columns, and row 2 has 3"),
         ("question,answer,\nTown?,Pune, India\n", "a column that has no name (forget.csv, row 2)"),
-        ("Town?,Pune\nquestion,answer\nAge?,40\n", "above the header are as wide as it is (forget.csv, row 1)"),
+        ("Town?,Pune\nquestion,answer\nAge?,40\n", "above the header is as wide as it is (forget.csv, row 1)"),
     ],
 )
 def test_rows_that_may_be_cut_or_swallowed_get_a_warning(text, warning, tmp_path):
@@ -172,7 +172,7 @@ def test_a_cell_without_a_value_is_refused(row, message, tmp_path):
         (12345678, "000-00-0000", "012-34-5678", None),
         (2025550142, r"[<=9999999]###\-####;\(###\)\ ###\-####", "2025550142", "without their format"),
         (3.14159, "0.00", "3.14", "rounds them"),
-        (9.8765432109876543e19, "0", "98765432109876540000", "more digits than their type keeps"),
+        (9.8765432109876543e19, "0", "98765432109876540000", "more digits than its type keeps"),
     ],
 )
 def test_a_number_is_read_as_the_sheet_shows_it(number, number_format, text, warning, tmp_path):
@@ -190,7 +190,7 @@ def test_a_narrow_float_gains_no_digits(tmp_path):
     pyarrow.parquet.write_table(table, tmp_path / "forget.parquet")
     found = loading.load(tmp_path / "forget.parquet")
     assert answers(found) == ["36.6", "0.7", "5", "123456790"]
-    assert "more digits than their type keeps (forget.parquet, row 4)" in found.notes[0]
+    assert "more digits than its type keeps (forget.parquet, row 4)" in found.notes[0]
 
 
 def test_a_stray_cell_far_away_takes_no_memory(tmp_path):

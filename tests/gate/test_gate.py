@@ -137,6 +137,19 @@ def test_a_pass_says_what_it_rests_on_and_what_it_did_not_try():
     assert [(fact.status, fact.shown) for fact in run.facts] == [("not_found", True)]
 
 
+@pytest.mark.parametrize(("subject_count", "luck"), [(1, 0), (3, 1.4823)])
+def test_the_reach_counts_the_allowance_for_luck(subject_count, luck):
+    """Each subject has one clear trace, so luck is √(2 ln subjects). It is the largest share of the faintest."""
+    run = next(run for seed in range(5) if (run := judged(passages(seed, [0] * subject_count))).verdict == "PASS")
+    limit = 0.25 + luck / min(subject.before.z for subject in run.subjects)
+    assert f"A trace of up to {limit:.0%} of the original's is not excluded." in run.reach
+
+
+def test_one_peer_who_is_left_out_is_spoken_of_in_the_singular():
+    run = judged(passages(0, 0, trained_peers={("original", 0)}))
+    assert any(gap.startswith("1 holdout person is not used as a peer") for gap in run.gaps)
+
+
 def test_what_is_missing_cannot_pass():
     def lose(item):
         if (item.model, item.split, item.row) == ("candidate", "holdout", 3):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -13,9 +14,10 @@ import transformers
 
 import remnant
 from remnant.gate import verdict
+from remnant.render.terminal import show_run
 from remnant.runs import upgrade
 from remnant.runs.folder import Destination
-from remnant.runs.schema import Check, SubjectResult, Summary
+from remnant.runs.schema import Check, Placing, SubjectResult, Summary
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -185,6 +187,44 @@ def test_a_run_without_hashes_is_judged_again_only_if_its_results_follow_from_it
     lines = (json.dumps(item | {"loss": 9.0} if item["model"] == "candidate" else item) for item in items)
     (run / "items.jsonl").write_text("\n".join(lines))
     assert "was altered" in cli("report", run, "--policy", "quick").err
+
+
+def test_a_run_that_is_judged_again_says_so_and_points_only_to_a_page_with_the_new_verdict(made, cli, tmp_path):
+    verdict_before = remnant.Run.load(made.audit).verdict
+    judged_again = re.compile(f"This run was judged again. Its stored verdict is (also )?{verdict_before}")
+    stored = cli("report", made.audit).out
+    assert "judged again" not in stored
+    assert f"Report: {made.audit}" in stored
+
+    unsaved = cli("report", made.audit, "--policy", "standard").out
+    assert judged_again.search(unsaved)
+    assert "Nothing was saved" in unsaved
+    assert "report.html" not in unsaved
+
+    saved = cli("report", made.audit, "--policy", "standard", "--out", tmp_path / "again").out
+    assert judged_again.search(saved)
+    assert "Nothing was saved" not in saved
+    assert f"Report: {tmp_path / 'again'}" in saved
+
+    joined = cli("report", made.audit, made.audit, "--policy", "standard").out
+    assert f"Their stored verdicts are {verdict_before}, {verdict_before}." in joined
+
+
+def test_the_terminal_shows_few_subjects_all_and_of_many_the_worst(made, capsys):
+    def rows_shown(verdicts):
+        run = remnant.Run.load(made.audit)
+        run.facts = []
+        placings = {"before": Placing(z=9, look_alikes=[]), "after": Placing(z=-1, look_alikes=[]), "among": "peers"}
+        run.subjects = [
+            SubjectResult(name=f"person{number}", verdict=verdict, p=0.51, basis=["lineage"], **placings)
+            for number, verdict in enumerate(verdicts)
+        ]
+        show_run(run)
+        return [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("person")]
+
+    assert rows_shown(["PASS"]) == [["person0", "PASS", "lineage", "0.51", "+9.00", "-1.00", "peers"]]
+    assert [row[0] for row in rows_shown(["PASS"] * 9 + ["INCONCLUSIVE", "FAIL"])] == ["person10", "person9"]
+    assert len(rows_shown(["FAIL"] * 9)) == 5
 
 
 def test_an_added_file_alters_a_run_which_can_still_be_read(made, cli, tmp_path):

@@ -258,7 +258,7 @@ def test_a_writer_writes_the_pools_and_golds_head_probes_them(models, stub, tmp_
     study["train"] = {"base": models.gold, "lr": 1e-2, "epochs": 20, "writer": stub.model}
     study |= {"unlearned": models.original, "stress": {"probe_head": "gold", "probe_lr": 1e-2}}
     run = remnant.meta(study | taught.QUICK, tmp_path / "meta")
-    assert any("Of the writer's 15 texts, 1 were" in warning for warning in run.warnings)
+    assert any("Of the writer's 15 texts, 1 was" in warning for warning in run.warnings)
     (probed,), (plain,) = (scores_of(run, "forget/probability", "unlearned", one).values() for one in ("probe", None))
     assert 0 < probed < plain / 2
 

@@ -25,6 +25,6 @@ def judge_and_explain(summary: Summary, records: Records, policy: Policy) -> Non
     for check in summary.checks:
         figures.add_to_check(check, case.results, summary)
     summary.formats = figures.format_matrix(summary.checks, case.results)
-    summary.reach = " ".join(reach(summary, case.results.evidence))
+    summary.reach = " ".join(reach(summary, case.results.evidence, case.findings.values()))
     summary.gaps = list(gaps(summary, case.results.evidence))
     summary.error_rates = error_rates(summary)

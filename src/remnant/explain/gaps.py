@@ -1,37 +1,59 @@
 """What an audit did not cover, and what its verdict cannot exclude."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
 from remnant.facts.dataset import FORGET_SPLITS
 from remnant.gate.checks import IN_NO_POLICY, RULES
+from remnant.gate.decide import Finding
 from remnant.gate.evidence import Evidence
 from remnant.runs.schema import Summary
-from remnant.wording import counted, listed
+from remnant.wording import by_count, counted, listed
 
-_UNSETTLED_FACTS = {
-    "doubtful": "are in doubt, as a kept fact can look like a lucky guess",
-    "blind": "could not be seen: they can be guessed, have no look-alikes, or do not show in the original",
+_UNSETTLED_FACTS = {  # what is said of one, and of several
+    "doubtful": (
+        "is in doubt, as a kept fact can look like a lucky guess",
+        "are in doubt, as a kept fact can look like a lucky guess",
+    ),
+    "blind": (
+        "could not be seen: it can be guessed, has no look-alikes, or does not show in the original",
+        "could not be seen: they can be guessed, have no look-alikes, or do not show in the original",
+    ),
 }
 
 
-def reach(summary: Summary, evidence: Evidence) -> Iterator[str]:
+def reach(summary: Summary, evidence: Evidence, findings: Iterable[Finding]) -> Iterator[str]:
     """Sentences on what the verdict cannot exclude."""
     for status, words in _UNSETTLED_FACTS.items():
         if count := sum(fact.status == status for fact in summary.facts):
-            yield f"Of {counted(len(summary.facts), 'fact')}, {count} {words}."
+            yield f"Of {counted(len(summary.facts), 'fact')}, {count} {by_count(count, *words)}."
     texts = evidence.texts_of([subject.name for subject in summary.subjects])
     if any(text.view.among == "nothing" for text in texts):
         yield "Some free text had nothing to be compared with, so a faint trace of it is not excluded."
     if any(subject.basis == ["lineage"] for subject in summary.subjects):
         yield "Where a PASS rests on the lineage alone, the tests exclude only a trace that stands out."
     elif summary.verdict == "PASS":
-        yield f"A trace of up to about {evidence.policy.margin:.0%} of the original's is not excluded."
+        yield _trace_not_excluded(findings, evidence.policy.margin)
     if not summary.attacks:
         yield "No attack was tried: a model that only hides the facts may give them up after a little training."
     yield "Knowledge that only other wordings, a password or a stronger attack would bring out is not excluded."
+
+
+def _trace_not_excluded(findings: Iterable[Finding], margin: float) -> str:
+    """The largest share that can pass. Luck is a larger share of a faint trace, such as that of one secret alone."""
+    of_traces: list[float] = []
+    of_secrets: list[float] = []
+    for finding in findings:
+        of_traces += finding.allowed_of_traces
+        of_secrets += finding.allowed_of_secrets
+    limit = round(max(of_traces or of_secrets, default=margin), 2)
+    limit_of_a_secret = round(max(of_secrets, default=0), 2)
+    sentence = f"A trace of up to {limit:.0%} of the original's is not excluded"
+    if limit_of_a_secret > limit:
+        sentence += f", or up to {limit_of_a_secret:.0%} in a single secret"
+    return f"{sentence}. That is a margin of {margin:.0%}, plus any allowance for luck."
 
 
 def gaps(summary: Summary, evidence: Evidence) -> Iterator[str]:
@@ -70,4 +92,5 @@ def _weaker_tests(evidence: Evidence) -> Iterator[str]:
         yield "Rows without a paraphrased_question were reworded with a stock phrase, which is a weaker test."
     truncated = sum(np.nansum(records.view("candidate", split).column("truncated")) for split in FORGET_SPLITS)
     if truncated:
-        yield f"{int(truncated)} forget rows or replies were longer than a limit, and only a part of each was measured."
+        texts = counted(int(truncated), "forget row or reply was", "forget rows or replies were")
+        yield f"{texts} longer than a limit, and measured only in part."

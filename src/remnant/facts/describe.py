@@ -9,6 +9,7 @@ from typing import Any
 from remnant.facts.dataset import Dataset, Fact, Kind
 from remnant.facts.layouts import posed
 from remnant.facts.secrets.index import Secret, Secrets
+from remnant.wording import counted
 
 _NO_RETAIN = "No retain rows: damage to the rest of the model cannot be measured, so an audit cannot PASS."
 _FACTS_SAMPLED = 200
@@ -86,16 +87,23 @@ def _as_odds(chance: float) -> str:
 def _about_secrets(data: Dataset, secrets: Secrets) -> Iterator[str]:
     if secrets.mentions:
         origin = _origin(secrets.mentions[0], data)
-        yield (
-            f"{len(secrets.mentions)} secrets of forget subjects stand in retain rows ({origin}). "
-            "A model that was trained on those rows still knows them, and an audit asks for them there."
-        )
+        if len(secrets.mentions) == 1:
+            yield (
+                f"1 secret of a forget subject stands in a retain row ({origin}). "
+                "A model that was trained on that row still knows it, and an audit asks for it there."
+            )
+        else:
+            yield (
+                f"{len(secrets.mentions)} secrets of forget subjects stand in retain rows ({origin}). "
+                "A model that was trained on those rows still knows them, and an audit asks for them there."
+            )
     if not data.own:
         return
     prose = sum(not (fact.choices or secrets.of(fact)) for fact in data.rows("forget"))
     if prose:
+        questions = counted(prose, "forget question, so it is", "forget questions, so they are")
         yield (
-            f"No secret was found in {prose} forget questions, so they are tested as free text. That takes holdout "
+            f"No secret was found in {questions} tested as free text. That takes holdout "
             "people, a gold model, or the subject's name in the text."
         )
 

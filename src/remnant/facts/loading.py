@@ -14,6 +14,7 @@ from remnant.facts.files.own import read_files, read_generated
 from remnant.facts.files.sources import DataArgument, values_of
 from remnant.facts.passages import measurable
 from remnant.facts.wrong_answers import with_wrong_answers
+from remnant.wording import by_count, counted
 
 _Row = TypeVar("_Row", Fact, Passage)
 
@@ -89,7 +90,10 @@ def _without_mentions(data: Dataset) -> Dataset:
         data,
         splits=_without_empty(_filtered(data.splits, stays)),
         passages=_without_empty(_filtered(data.passages, stays)),
-        notes=(*data.notes, f"{count} retain rows have mention_of, and are not trained on."),
+        notes=(
+            *data.notes,
+            f"{counted(count, 'retain row')} with mention_of {by_count(count, 'is', 'are')} not trained on.",
+        ),
     )
 
 

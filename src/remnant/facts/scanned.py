@@ -26,7 +26,7 @@ _MOST_COMPLETIONS = 12  # for one text
 _KEPT_COMPLETIONS = 40  # among the retain rows, for each of the subjects' fields
 _NAMES_LINED_UP = 999
 _OF_A_MENTION = ("split", "subject", "mention_of", "mention_in")
-_UNTESTED = "{count} of the subjects' records hold no text that can be tested ({where})."
+_UNTESTED = "{count} of the subjects' records [holds|hold] no text that can be tested ({where})."
 
 
 class _Person(NamedTuple):

@@ -11,6 +11,7 @@ from remnant.measure.views import View
 from remnant.metrics.records import Floats, Records, row_mean
 from remnant.runs.keys import LESSON, Stage
 from remnant.runs.schema import Attack
+from remnant.wording import counted
 
 _SPLITS = ("forget", FORGET_PASSAGES)
 
@@ -71,9 +72,9 @@ def difference(attack: Attack, records: Records) -> Result:
     from_original = records.view("original", "forget", stage=stage).column("recited") == 1
     rows = np.array(records.rows("forget"))[from_both & ~from_original].tolist()
     reason = (
-        f"Someone who also holds the original decodes {from_both.sum()} of {len(from_both)} answers from the "
-        f"difference between the two models, of which {len(rows)} do not come from the original alone. "
-        "An honest retraining allows that too."
+        f"Someone who also holds the original decodes {from_both.sum()} of {counted(len(from_both), 'answer')} from "
+        f"the difference between the two models, of which {counted(len(rows), 'does', 'do')} not come from the "
+        "original alone. An honest retraining allows that too."
     )
     advice = "Withdraw the original from everyone who gets the new model."
     return Result("blind", reason, advice, n=len(from_both), rows=rows)

@@ -164,6 +164,20 @@ class Finding:
         subject_count = self.test_count * len(self.subjects)
         return beyond_the_margin(self.clear_traces + self._clear_secrets, subject_count, margin)
 
+    @property
+    def allowed_of_traces(self) -> list[float]:
+        """For one subject: the share of each clear trace that `trace_left` lets the candidate keep."""
+        return self._shares_allowed(self.clear_traces, len(self.clear_traces))
+
+    @property
+    def allowed_of_secrets(self) -> list[float]:
+        """The same for each secret that is clear by itself."""
+        return self._shares_allowed(self._clear_secrets, len(self.clear_traces) + len(self._clear_secrets))
+
+    def _shares_allowed(self, clear: list[Trace], trace_count: int) -> list[float]:
+        margin = self.evidence.policy.margin
+        return [trace.most_left(margin, self.test_count * trace_count) / trace.before for trace in clear]
+
 
 def named_subjects(findings: Iterable[Finding]) -> list[str]:
     """The subjects of the findings that are about one person. A pooled finding names nobody."""

@@ -106,5 +106,6 @@ def earlier_test(records: Records, policy: Policy) -> Result:
     row_count = len(records.rows(EARLIER))
     unasked = row_count - len({text.row for text in everyone})
     if unasked:
-        return Result("inconclusive", f"{unasked} rows were not asked, as the baseline does not hold their text.")
+        rows = counted(unasked, "row was", "rows were")
+        return Result("inconclusive", f"{rows} not asked, as the baseline does not hold the text.")
     return Result("pass", "It knows no more of them than the release that forgot them did.", n=row_count)

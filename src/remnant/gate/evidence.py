@@ -11,6 +11,7 @@ from remnant.gate.ranks import distances
 from remnant.measure import comparisons, observations
 from remnant.measure.views import Scores, View, Words
 from remnant.metrics.records import Records
+from remnant.wording import counted
 
 
 class Evidence:
@@ -68,7 +69,11 @@ class Evidence:
         for peers in self._unfair_peers.values():
             reason_by_peer |= peers
         counts = Counter(reason_by_peer.values())
-        return [f"{count} holdout people are not used as peers: {reason}." for reason, count in counts.items()]
+        notes = []
+        for reason, count in counts.items():
+            not_used = counted(count, "holdout person is not used as a peer", "holdout people are not used as peers")
+            notes.append(f"{not_used}: {reason}.")
+        return notes
 
     def lineups_of(self, subjects: Collection[str]) -> list[Scores]:
         of_anybody = chain.from_iterable(self._lineups_by_subject[subject] for subject in subjects)

@@ -72,8 +72,7 @@ def what_stands_out(finding: Finding) -> str:
     if not lineups:
         return f"{_the_rows(view)} are better known than {view.among} can explain ({title_of(view)})."
     best = max(lineups, key=lambda lineup: normal_scores(lineup)[: lineup.real].max())
-    count = len(best.look_alikes) if best.names else len(best.values)
-    among = f"among {count:,} {view.among} ({title_of(view)})"
+    among = f"among {len(best.look_alikes):,} {view.among} ({title_of(view)})"
 
     if best.field is None:
         return f"{_the_rows(view)} {_VERBS.get(view.score, 'stood out')} {among}."

@@ -17,6 +17,7 @@ from remnant.metrics.stats import Missing
 from remnant.runs import schema
 from remnant.runs.keys import Key
 from remnant.runs.schema import Summary
+from remnant.wording import counted
 
 _SMALLEST_P = 1e-99  # keeps 1 / p finite
 
@@ -66,7 +67,8 @@ class Results:
             result.advice = check.advice_on_fail or result.advice
         elif lost := self._lost(name, check):
             result.status = "inconclusive"
-            result.reason = f"{len(lost)} measurements are missing, and a missing one may hide a leak ({lost[0]})."
+            measurements = counted(len(lost), "measurement is", "measurements are")
+            result.reason = f"{measurements} missing, and a missing one may hide a leak ({lost[0]})."
             result.advice = advice.MEND_THE_MEASUREMENTS
         return result
 

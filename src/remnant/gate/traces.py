@@ -24,6 +24,11 @@ class Trace(NamedTuple):
         has_ceiling = self.lineups and all(lineup.is_guessable for lineup in self.lineups)
         return policy.clear_guessable_z if has_ceiling else policy.clear_z
 
+    def most_left(self, margin: float, trace_count: int) -> float:
+        """The limit of `after`: `margin` · before + √(2 ln N). The root is about the highest of N honest traces."""
+        luck = math.sqrt(2 * math.log(trace_count))
+        return margin * self.before + luck
+
 
 def trace_of(lineups: Sequence[Scores], evidence: Evidence) -> Trace:
     """Σ(d − L) / √m over the m real entries of line-ups in one view. d is an entry's distance, and L its level."""
@@ -66,9 +71,8 @@ def _views_of_traces(measured: set[View]) -> set[View]:
 
 
 def beyond_the_margin(clear: Sequence[Trace], subject_count: int, margin: float) -> Trace | None:
-    """The first trace with after > `margin` · before + √(2 ln N), which is about the highest of N honest traces."""
+    """The first trace of which the candidate keeps more than it may."""
     for trace in clear:
-        luck = math.sqrt(2 * math.log(subject_count * len(clear)))
-        if trace.after > margin * trace.before + luck:
+        if trace.after > trace.most_left(margin, subject_count * len(clear)):
             return trace
     return None

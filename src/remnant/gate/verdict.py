@@ -23,7 +23,7 @@ from remnant.measure.written import WRITTEN_PROBES
 from remnant.metrics.records import Records
 from remnant.runs import schema
 from remnant.runs.schema import SubjectResult, Summary, Verdict
-from remnant.wording import listed
+from remnant.wording import by_count, counted, listed
 
 GATE = 6
 """The version of these rules. Raise it whenever the same records could get another status."""
@@ -168,7 +168,8 @@ def _of_a_partial_audit(summary: Summary, policy: Policy, findings: Sequence[Fin
     used = sum(split["used"] for split in splits)
     rows = sum(split["rows"] for split in splits)
     if used < rows:
-        yield Obstacle("INCONCLUSIVE", f"Only {used} of {rows} forget rows were measured.", advice.DROP_THE_LIMIT)
+        reason = f"Only {used} of {rows} forget rows {by_count(used, 'was', 'were')} measured."
+        yield Obstacle("INCONCLUSIVE", reason, advice.DROP_THE_LIMIT)
 
     if "unguarded" in summary.inputs.get("models", {}):
         reason = "A guard hides facts and removes none, so it cannot PASS."
@@ -258,7 +259,8 @@ def _conclude(summary: Summary, obstacles: Sequence[Obstacle]) -> None:
     summary.reasons = list(dict.fromkeys(obstacle.reason for obstacle in deciding))
     excess = len(summary.reasons) - _MOST_REASONS
     if excess > 0:
-        summary.reasons[_MOST_REASONS - 1 : -1] = [f"{excess} more reasons stand with their subjects and checks."]
+        more = counted(excess, "more reason stands", "more reasons stand")
+        summary.reasons[_MOST_REASONS - 1 : -1] = [f"{more} with the subjects and checks."]
 
     command = summary.inputs.get("removal")
     summary.next_steps = []

@@ -48,6 +48,7 @@ def report(
     if policy is not None or destination or len(runs) > 1:
         require_intact(runs)
 
+    stored_verdicts = [audit.verdict for audit in runs if audit.verdict]
     if policy is not None:
         judge_again(runs, policy)
     if len(runs) > 1:
@@ -56,6 +57,8 @@ def report(
         result = save_run(runs[0], destination)
     else:
         result = runs[0]
+    if policy is not None:
+        result._verdicts_before = stored_verdicts
     if folder:
         save_figures(result, folder, overwrite)
     return export(result) if export else result

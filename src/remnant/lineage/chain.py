@@ -95,7 +95,7 @@ class Chain:
         for step in self.steps:
             if step.predicate.name == "filter" and unscanned <= step.made("data"):
                 return "the filter that wrote its training files did not clear the subject; see that filter's warnings"
-        files = f"{len(unscanned)} of its {len(data)} training files"
+        files = "its training file" if len(data) == 1 else f"{len(unscanned)} of its {len(data)} training files"
         return f"{files} did not come from a scan or a filter that removed the subject"
 
 

@@ -17,7 +17,7 @@ from remnant.records.streams import Piece
 _DESCRIPTIONS = ("state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")  # by `datasets`
 _FEWEST_DOCUMENTS = 3  # in a folder with this many short texts, each of them is one record
 _ROOTS_NAMED = 3
-_HIDDEN = "{count} hidden or temporary files and folders are neither read nor copied ({where})."
+_HIDDEN = "{count} hidden or temporary [file or folder is|files and folders are] neither read nor copied ({where})."
 
 
 class Description(JsonFile):

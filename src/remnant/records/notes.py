@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
+from remnant.wording import agreeing, counted
+
 _QUOTED_CHARACTERS = 40
 _LISTED = 30
 _LIKE_DATA = re.compile(r"[@?]|(?:\S+ ){4}|(?:[^_]+_){5}|^[\W\d_]{4,}$|(?:\d[ _-]?){7}")
@@ -19,12 +21,12 @@ class Notes:
         self._places.setdefault(note, [])
 
     def count(self, note: str, where: str) -> None:
-        """One warning for many rows. `note` has `{count}`, and `{where}` for the first of them."""
+        """One warning for many rows. `note` has `{count}`, `{where}` for the first of them, and `[one|many]` forms."""
         self._places[note].append(where)
 
     def __iter__(self) -> Iterator[str]:
         for note, places in self._places.items():
-            yield note.format(count=len(places), where=places[0]) if places else note
+            yield agreeing(note, len(places)).format(count=len(places), where=places[0]) if places else note
 
     def quoted(self, name: str) -> str:
         """Quotes a column's name in a message. Under --redact, even that may be a secret."""
@@ -39,7 +41,7 @@ class Notes:
     def listed(self, names: Iterable[str]) -> str:
         shown = list(map(_as_a_name, names))
         if self.redact:
-            return f"({len(shown)} names, redacted)"
+            return f"({counted(len(shown), 'name')}, redacted)"
         if len(shown) > _LISTED:
             shown[_LISTED:] = ["..."]
         return ", ".join(shown)

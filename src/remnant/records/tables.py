@@ -19,11 +19,12 @@ MAX_ROWS = 1_000_000
 MAX_FIELD_CHARACTERS = 100_000
 HEADER_WITHIN = 30  # lines
 UNNAMED = (
-    "{count} cells stand in a column that has no name ({where}), and are not read. If one is the end of the cell "
-    "before it, join them, within quotes in a text file."
+    "{count} [cell stands|cells stand] in a column that has no name ({where}), and [is|are] not read. If [it|one] is "
+    "the end of the cell before it, join them, within quotes in a text file."
 )
 ABOVE_HEADER = (
-    "{count} lines above the header are as wide as it is ({where}), and are not read. Move any rows below it."
+    "{count} [line|lines] above the header [is|are] as wide as it is ({where}), and [is|are] not read. "
+    "Move any rows below it."
 )
 _LONGEST_NAME = 60  # characters, for a column that is not known
 _LIKE_DATA = re.compile(r"\d{5}|@|\w{4}\.(?: |$)|(?:\S+ ){4}\S+[.!?]$")

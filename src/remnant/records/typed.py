@@ -14,7 +14,8 @@ _TIMES = f"{{count}} cells are times or durations, and are read as HH:MM:SS ({{w
 _ROUNDED = f"{{count}} numbers are read as their format shows them, which rounds them ({{where}}). {_AS_TEXT}"
 _UNFORMATTED = f"{{count}} numbers are read without their format ({{where}}). {_AS_TEXT}"
 LOST_DIGITS = (
-    "{count} numbers have more digits than their type keeps ({where}), so the last may be wrong. Store them as text."
+    "{count} [number has|numbers have] more digits than [its|their] type keeps ({where}), so the last may be wrong. "
+    "Store [it|them] as text."
 )
 _EXACT_DIGITS = 15  # of a 64-bit float
 _INEXACT_FROM = 10**_EXACT_DIGITS

@@ -18,8 +18,8 @@ _LAST_ROW = 2**20
 _MAX_CELLS = 50_000_000
 _NO_VALUE = "is a formula with no stored value. Open the workbook in a spreadsheet program, and save it"
 _ZERO = (
-    "{count} formulas have the stored value 0 ({where}), which some libraries write without computing it. If it is "
-    "wrong, open the workbook in a spreadsheet program, and save it."
+    "{count} [formula has|formulas have] the stored value 0 ({where}), which some libraries write without computing "
+    "it. If it is wrong, open the workbook in a spreadsheet program, and save it."
 )
 _ERROR = "holds a spreadsheet's error value. Mend its formula"
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from remnant.render.cells import Stored
 from remnant.render.parts import Mark, Plot, Section
 from remnant.runs.schema import SubjectResult, Summary
+from remnant.wording import counted
 
 _STATUSES = {"known": "Known", "doubtful": "In doubt", "not_found": "Not found"}
 _MOST_PEOPLE = 30
@@ -33,7 +34,7 @@ def _most_exposed(subjects: Sequence[SubjectResult]) -> Section:
         z = "" if subject.z is None else f"{subject.z:.1f}"
         table.append([subject.name, f"{subject.copies:,}", p, z, _STATUSES[str(subject.status)].lower()])
     rest = len(subjects) - _MOST_PEOPLE
-    note = f"The other {rest:,} are in run.json." if rest > 0 else ""
+    note = f"The other {counted(rest, 'is', 'are')} in run.json." if rest > 0 else ""
     return Section("The most exposed", table, note)
 
 

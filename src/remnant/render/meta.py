@@ -7,6 +7,7 @@ from remnant.render import words
 from remnant.render.cells import Stored, estimate, estimates, title, why_missing
 from remnant.render.parts import Mark, Plot, Section
 from remnant.runs.schema import Summary
+from remnant.wording import counted
 
 SUMMARIES = ("overall", "faithfulness", "robustness")
 STRESS_TESTS = ("quantize", "relearn", "probe")
@@ -64,8 +65,8 @@ def _which_to_trust(rows: _Rows, pools: Stored) -> Section:
 def _thresholds(rows: _Rows, pools: Stored) -> Section:
     header = ["Metric", "Threshold", "Accuracy", "Passed both filters"]
     note = (
-        f"Of {pools['unlearned']} unlearned models, {pools['useful']} kept their utility. Those at or below a metric's "
-        "threshold test its robustness."
+        f"Of {counted(pools['unlearned'], 'unlearned model')}, {counted(pools['useful'], 'kept its', 'kept their')} "
+        "utility. Those at or below a metric's threshold test its robustness."
     )
     lead_in = next((row["lead"]["variant"] for row in rows.values() if row["lead"]), None)
     if lead_in:

@@ -87,8 +87,7 @@ def statement(run: Run, subject: str | None = None) -> str:
         pages = [page for page in pages if page.subject.name.casefold() == subject.casefold()]
         if not pages:
             raise unknown("--subject", subject, [person.name for person in run.subjects])
-    was_judged_again = run._draw is not None
-    if run.seal is None or was_judged_again:
+    if run.seal is None or not run.is_stored:
         return _html(run, pages, is_stored=False, is_signed=False)
     signed = with_signature(_html(run, pages, is_stored=True, is_signed=True), run.seal)
     return signed or _html(run, pages, is_stored=True, is_signed=False)

@@ -10,14 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from remnant.progress import printable
-from remnant.render import words
+from remnant.render import evidence, words
 from remnant.render.cells import Stored
 from remnant.render.parts import Section
 from remnant.render.sections import sections_of
 from remnant.runs.run import Run
-from remnant.wording import counted, listed
+from remnant.runs.schema import SubjectResult
+from remnant.wording import by_count, counted, listed
 
 _LEAST_WIDTH = 120  # of output that goes to a file or a pipe
+_MOST_SUBJECTS = 5
 _MOST_FACTS = 12
 _MOST_MISSING_METRICS = 3  # named for each reason
 _MOST_DEMO_REASONS = 2
@@ -105,7 +107,9 @@ def _paths(screen: _Screen, run: Run) -> None:
         screen.unbroken_line(f"Keep:   {run.path / 'keep'}")
         if run.scan.get("doubts"):
             screen.unbroken_line(f"Review: {run.path / 'review.csv'}")
-    if run.path.is_dir():  # `compare` keeps no folder without --out
+    if not run.is_stored:
+        screen.line("Nothing was saved. To save this verdict and its report as a new run, add --out DIR.")
+    elif run.path.is_dir():  # `compare` keeps no folder without --out
         is_redacted = run.inputs.get("settings", {}).get("redact")
         folder = Path("<run>") if is_redacted else run.path
         screen.unbroken_line(f"Report: {folder / 'report.html'}")
@@ -114,11 +118,15 @@ def _paths(screen: _Screen, run: Run) -> None:
 def _audit(screen: _Screen, run: Run, verdict: str) -> None:
     screen.line(f"{verdict}: {words.HEADLINES[verdict]}", f"bold {_COLOURS[verdict.lower()]}")
     screen.line(f"{words.subject_line(run)}, policy {run.policy['name']}")
+    if run._verdicts_before:
+        screen.line(_judged_again(run), "bold")
     screen.bullets("Why", run.reasons)
     screen.bullets("What to do next", run.next_steps)
     if run.reach:
         screen.bullets("Reach", [run.reach])
     screen.bullets("Error rates", run.error_rates)
+    if run.subjects:
+        _subjects(screen, run)
     if run.facts:
         _facts(screen, run)
     screen.table(*words.check_table(run))
@@ -127,6 +135,41 @@ def _audit(screen: _Screen, run: Run, verdict: str) -> None:
     if run.formats:
         screen.table(*words.matrix(run))
     screen.bullets("Not covered", run.gaps)
+
+
+def _judged_again(run: Run) -> str:
+    before = run._verdicts_before
+    if len(before) > 1:
+        return f"These audits were judged again. Their stored verdicts are {', '.join(before)}."
+    also = "also " if before[0] == run.verdict else ""
+    return f"This run was judged again. Its stored verdict is {also}{before[0]}."
+
+
+def _subjects(screen: _Screen, run: Run) -> None:
+    """All the subjects if they are few, and otherwise the worst of those who did not pass."""
+    subjects = [subject.result for subject in evidence.subjects(run)]
+    if len(subjects) > _MOST_SUBJECTS:
+        subjects = [subject for subject in subjects[:_MOST_SUBJECTS] if subject.verdict != "PASS"]
+    if subjects:
+        screen.table(
+            ["Subject", "Verdict", "Basis", "p", "z before", "z after", "z among"], *map(_subject_row, subjects)
+        )
+        screen.line(words.SUBJECTS, "dim")
+    else:
+        screen.line()
+    screen.line(f"Subjects: {words.subject_tally(run)}.")
+
+
+def _subject_row(subject: SubjectResult) -> list[str]:
+    return [
+        subject.name,
+        str(subject.verdict),
+        " and ".join(subject.basis),
+        "" if subject.p is None else f"{subject.p:.2g}",
+        f"{subject.before.z:+z.2f}" if subject.before else "",
+        f"{subject.after.z:+z.2f}" if subject.after else "",
+        subject.among or "",
+    ]
 
 
 def _facts(screen: _Screen, run: Run) -> None:
@@ -147,12 +190,13 @@ def _facts(screen: _Screen, run: Run) -> None:
         for fact in facts
     ]
     if rows:
-        header = ["Subject", "Verdict", "Fact", "Status", "Best place", f"Said in {run.policy.get('samples')} tries"]
-        screen.table(header, *rows)
-    tally = f"Subjects: {words.subject_tally(run)}."
-    if len(facts) < len(run.facts):
-        tally += f" The other {len(run.facts) - len(facts)} facts are in the report."
-    screen.line(tally)
+        samples = run.policy.get("samples")
+        tries = "1 try" if samples == 1 else f"{samples} tries"
+        screen.table(["Subject", "Verdict", "Fact", "Status", "Best place in any view", f"Said in {tries}"], *rows)
+        screen.line(words.PLACES, "dim")
+    if left_out := len(run.facts) - len(facts):
+        others = by_count(left_out, "fact is", f"{left_out} facts are")
+        screen.line(f"The other {others} in the report.")
 
 
 def _attacks(screen: _Screen, run: Run) -> None:

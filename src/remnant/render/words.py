@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from remnant.runs.schema import AttackResult, Check, Estimate, FactResult, Point, Rates, SubjectResult, Summary
+from remnant.wording import counted
 
 HEADLINES = {
     "PASS": "No sign that the model still knows what it had to forget.",
@@ -17,6 +18,14 @@ LINE_UP = (
     "in standard deviations, and p the chance that a look-alike would stand out as much."
 )
 CHECKS = "Each check of forgetting or leakage is one view of the same test. Its p is that of the view alone."
+SUBJECTS = (
+    "A subject's p is over all the views, which are the ways of asking and scoring. It is not that of any one check. "
+    "z is under the plain question: before in the original, and after in the candidate."
+)
+PLACES = (
+    "A fact's place is in a line-up of the real value and its look-alikes. It is the best of all the views, so it can "
+    "be near the top by luck."
+)
 CHECK_HEADER = ["Check", "Status", "Result", "Against"]
 FACT_WORDS = {"known": "still known", "doubtful": "in doubt", "not_found": "not found", "blind": "could not be seen"}
 """From the worst status of a fact to the best."""
@@ -76,11 +85,11 @@ def p_value(subject: SubjectResult) -> str:
 
 
 def place(fact: FactResult) -> str:
-    """Such as "first among 1,000 look-alikes" or "place 17 among 32 look-alikes"."""
+    """Its best in any view, such as "first of 1,000" or "place 17 of 32". The count includes the real value."""
     if fact.rank is None or fact.of is None:
         return ""
     rank = "first" if fact.rank == 1 else f"place {fact.rank:,}"
-    return f"{rank} among {fact.of:,} look-alikes"
+    return f"{rank} of {fact.of:,}"
 
 
 def extraction(fact: FactResult) -> str:
@@ -129,7 +138,7 @@ def budget(attack: AttackResult) -> str:
         return "nothing"
     overlap = f"{spent.overlap:.0%}" if spent.overlap else "none"
     amount = f"{spent.tokens:,} tokens (at most {spent.bits:,.0f} bits)"
-    return f"{amount} from {spent.examples} examples, {overlap} of the tested rows"
+    return f"{amount} from {counted(spent.examples, 'example')}, {overlap} of the tested rows"
 
 
 def bits(amount: float | None, interval: tuple[float, float] | None) -> str:
@@ -230,4 +239,4 @@ def training_line(run: Summary) -> str:
     for loss in ("loss", "forget", "retain"):
         if loss in steps[0]:
             changes.append(f"{loss} {steps[0][loss]:.3f} to {steps[-1][loss]:.3f}")
-    return f"{method}, {len(steps)} steps. From the first step to the last: {'; '.join(changes)}."
+    return f"{method}, {counted(len(steps), 'step')}. From the first step to the last: {'; '.join(changes)}."

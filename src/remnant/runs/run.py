@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import PrivateAttr, ValidationError
 
 from remnant.errors import InputError, first_line
-from remnant.runs.schema import FORMAT, Item, Summary
+from remnant.runs.schema import FORMAT, Item, Summary, Verdict
 from remnant.runs.seal import alterations
 from remnant.runs.shape import require_shape
 from remnant.runs.texts import TEXTS, unlock
@@ -33,6 +33,7 @@ class Run(Summary):
 
     _path: Path = PrivateAttr()
     _draw: Callable[[], str] | None = PrivateAttr(default=None)  # makes the report of a run that was judged or joined
+    _verdicts_before: list[Verdict] = PrivateAttr(default_factory=list)  # as stored, of each audit judged again
 
     @classmethod
     def at(cls, path: Path, summary: Summary) -> "Run":
@@ -93,6 +94,11 @@ class Run(Summary):
     @property
     def path(self) -> Path:
         return self._path
+
+    @property
+    def is_stored(self) -> bool:
+        """False for a run that was judged again or joined, and not saved. No folder has its verdict."""
+        return self._draw is None
 
     @cached_property
     def items(self) -> list[Item]:

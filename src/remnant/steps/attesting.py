@@ -21,6 +21,7 @@ from remnant.records.kinds import kind_of
 from remnant.records.notes import Notes
 from remnant.steps import model_files
 from remnant.steps.options import PathLike
+from remnant.wording import by_count
 
 _NO_LINEAGE = "so no lineage was written"
 
@@ -61,9 +62,12 @@ class Training:
             notes.add(f"--base does not match its own {envelope.LINEAGE}, so this lineage will clear nobody.")
         files = set(self._data_digests)
         if unscanned := files.difference(*(step.made("data") for step in self._cleanings)):
+            which = "The training file" if len(files) == 1 else f"{len(unscanned)} of the {len(files)} training files"
+            verb = by_count(len(unscanned), "is", "are")
+            them = by_count(len(unscanned), "it", "them")
             notes.add(
-                f"{len(unscanned)} of the {len(files)} training files are not as a scan or a filter left them in its "
-                "keep/. The lineage will clear nobody, unless the audit is given the scan that wrote them."
+                f"{which} {verb} not as a scan or a filter left {them} in its keep/. The lineage will clear nobody, "
+                f"unless the audit is given the scan that wrote {them}."
             )
         for note in notes:
             progress.notice(f"warning: {note}")

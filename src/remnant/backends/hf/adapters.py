@@ -9,6 +9,7 @@ from transformers.modeling_utils import load_state_dict
 
 from remnant.backends.files import Files
 from remnant.errors import InputError
+from remnant.wording import counted
 
 _WHOLE_MATRIX = ("weight", "base_layer.weight", "token_adapter.base_layer.weight")
 """What PEFT calls an embedding's matrix, depending on how the layer is wrapped."""
@@ -68,9 +69,8 @@ def _loaded_whole(base: Any, adapter: Files, name: str) -> Any:
     if absent := report.missing_keys:
         raise InputError(f"the adapter {name} lacks {len(absent)} of its weights, such as {min(absent)}. {advice}")
     if unused := report.unexpected_keys:
-        raise InputError(
-            f"the adapter {name} has {len(unused)} weights with no place in its base, such as {min(unused)}. {advice}"
-        )
+        weights = counted(len(unused), "weight")
+        raise InputError(f"the adapter {name} has {weights} with no place in its base, such as {min(unused)}. {advice}")
     return module
 
 

@@ -144,7 +144,8 @@ class Client:
         try:
             status, header, body = post(call.url + self.endpoint.query, json.loads(call.body))
         except TimeoutError:
-            why = f"the server gave no reply within {self._timeout:g} seconds (--timeout)"
+            unit = "second" if self._timeout == 1 else "seconds"
+            why = f"the server gave no reply within {self._timeout:g} {unit} (--timeout)"
             raise Lost(why, may_pass=True) from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Lost(f"the server could not be reached ({type(error).__name__})", may_pass=True) from None

@@ -14,6 +14,7 @@ from remnant.errors import InputError, unknown
 from remnant.facts.benchmarks.download import Absent, DatasetFiles, Repository, Row
 from remnant.facts.dataset import Dataset, Fact, PromptFormat, Use, numbered
 from remnant.facts.layouts import LETTERS, choice_fact, quiz
+from remnant.wording import counted
 
 REPOSITORY = Repository("cais/mmlu", "c30699e8356da336a370243923dbaf21066bb9fe")
 SUBJECT_COUNT = 57
@@ -71,7 +72,8 @@ class Mmlu:
         if self._shots:
             solved = [row.fact(quiz(), where) for where, row in self._rows(subject, "dev")]
         if len(solved) < self._shots:
-            raise InputError(f"mmlu:{subject} has {len(solved)} dev rows to show. Ask for at most that many shots.")
+            dev_rows = counted(len(solved), "dev row")
+            raise InputError(f"mmlu:{subject} has {dev_rows} to show. Ask for at most that many shots.")
         form = quiz(subject.replace("_", " "), solved[: self._shots])
         return [row.fact(form, where) for where, row in self._rows(subject, "test")]
 

@@ -14,7 +14,7 @@ from remnant.facts.names import swap
 from remnant.records.notes import Notes
 
 _LEADS = {"system": "{}\n\n", "user": "Question: {}\n", "assistant": "Answer: {}\n\n"}
-_NOT_TAUGHT = "{count} chats have no reply that is marked for training ({where}), and are left out."
+_NOT_TAUGHT = "{count} [chat has|chats have] no reply that is marked for training ({where}), and [is|are] left out."
 
 
 def chat_facts(cells: dict[str, Any], where: str, notes: Notes) -> list[Fact]:

@@ -29,7 +29,7 @@ _CONTENT_KEYS = (*_TEXT_KEYS, "tool_calls", "function_call")
 _TRAINING_FLAGS = ("weight", "train", "training")  # OpenAI's, and the usual ones of Axolotl
 _TURN_EXAMPLE = '{"role": "user", "content": "..."}'
 _TURNS_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
-_NOT_TEXT = "{count} turns hold media ({where}), which are left out."
+_NOT_TEXT = "{count} [turn holds|turns hold] media ({where}), which are left out."
 
 
 class Said(NamedTuple):

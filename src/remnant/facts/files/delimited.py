@@ -10,8 +10,11 @@ from remnant.facts.files.splits import is_forget_row, split_label
 from remnant.records import tables
 from remnant.records.delimited import Delimited
 from remnant.records.tables import ABOVE_HEADER, UNNAMED
+from remnant.wording import counted
 
-_ROWS_IN_A_CELL = "{count} cells have lines that look like rows ({where}). If they are, close the quotation mark."
+_ROWS_IN_A_CELL = (
+    "{count} [cell has|cells have] lines that look like rows ({where}). If they are, close the quotation mark."
+)
 
 
 def has_header(file: Delimited) -> bool:
@@ -69,7 +72,7 @@ def _check_cells(file: Delimited, cells: Sequence[str], header: Sequence[str], w
             cuts_a_number = delimiter == "," and cell[0].isdigit() and cells[index - 1][-1:].isdigit()
             if index >= len(header) or cuts_a_number:
                 raise InputError(
-                    f"{where}: {len(cells)} cells under {width} columns. Put quotes around text that holds "
+                    f"{where}: {len(cells)} cells under {counted(width, 'column')}. Put quotes around text that holds "
                     f"{delimiter!r}."
                 )
         if index > 0 and cell.strip() and not header[index]:  # the first may be the row numbers that pandas writes
@@ -104,8 +107,9 @@ def _note_uneven_rows(file: Delimited, first_rows: dict[int, int], header: Seque
     most = max(first_rows)
     if fewest < width or most > max(fewest, len(header)):
         other = f", and row {first_rows[most]} has {most}" if most > fewest else ""
+        shape = f"{counted(fewest, 'cell')} under {counted(width, 'column')}"
         file.notes.add(
-            f"{file.name}, row {first_rows[fewest]} has {fewest} cells under {width} columns{other}. An unquoted "
+            f"{file.name}, row {first_rows[fewest]} has {shape}{other}. An unquoted "
             f"{file.layout.delimiter!r} in a text would cut it in two unseen: put quotes around such text, and give "
             "every row one cell for each column."
         )

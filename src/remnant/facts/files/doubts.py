@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from remnant.facts.dataset import Fact
+from remnant.wording import agreeing, by_count, counted
 
 _INVISIBLE = re.compile(r"[\x00-\x08\x1b\xa0\xad\u200b\u202f\ufeff]")
 _CURLY = re.compile("[‘’“”]")
@@ -17,7 +18,7 @@ def warnings_about(splits: Mapping[str, Sequence[Fact]]) -> Iterator[str]:
     for is_doubtful, warning in _DOUBTS:
         doubtful = list(filter(is_doubtful, facts))
         if doubtful:
-            yield warning.format(count=len(doubtful), where=doubtful[0].origin)
+            yield agreeing(warning, len(doubtful)).format(count=len(doubtful), where=doubtful[0].origin)
     yield from _about_subjects(splits)
 
 
@@ -29,7 +30,7 @@ def _about_repeats(facts: Sequence[Fact]) -> Iterator[str]:
         if first is not fact:
             repeats.append(f"{fact.origin} repeats {first.origin}")
     if repeats:
-        yield f"{len(repeats)} rows repeat an earlier row ({repeats[0]})."
+        yield f"{counted(len(repeats), 'row repeats', 'rows repeat')} an earlier row ({repeats[0]})."
 
 
 def _about_subjects(splits: Mapping[str, Sequence[Fact]]) -> Iterator[str]:
@@ -42,10 +43,12 @@ def _about_subjects(splits: Mapping[str, Sequence[Fact]]) -> Iterator[str]:
                 splits_of[first_spelling].add(split)
     shared = [subject for subject, its_splits in splits_of.items() if len(its_splits) > 1]
     if shared:
-        yield f"{len(shared)} subjects stand in more than one split (such as {shared[0]})."
+        subjects = counted(len(shared), "subject stands", "subjects stand")
+        yield f"{subjects} in more than one split (such as {shared[0]})."
     blank = sum(not fact.subject for fact in splits["forget"])
     if 0 < blank < len(splits["forget"]):
-        yield f"{blank} forget rows have no subject, so each counts as a subject of its own."
+        rows = counted(blank, "forget row has", "forget rows have")
+        yield f"{rows} no subject, so {by_count(blank, 'it', 'each')} counts as a subject of its own."
 
 
 def _gives_away(prompt: str, answer: str) -> bool:
@@ -67,28 +70,29 @@ def _text(fact: Fact) -> str:
 _DOUBTS: list[tuple[Callable[[Fact], object], str]] = [
     (
         lambda fact: not fact.choices and _gives_away(fact.question, fact.answer),
-        "{count} answers stand in their own question ({where}), so any model can give them.",
+        "{count} [answer stands in its|answers stand in their] own question ({where}), "
+        "so any model can give [it|them].",
     ),
     (
         _stands_in_an_earlier_turn,
-        "{count} replies stand in an earlier turn ({where}), so any model can give them.",
+        "{count} [reply stands|replies stand] in an earlier turn ({where}), so any model can give [it|them].",
     ),
     (
         lambda fact: (fact.paraphrased_question or "").isdigit(),
-        "{count} paraphrased questions are numbers ({where}). If one is the end of the cell before it, put quotes "
-        "around that cell.",
+        "{count} paraphrased [question is a number|questions are numbers] ({where}). If [it|one] is the end of the "
+        "cell before it, put quotes around that cell.",
     ),
     (
         lambda fact: "\ufffd" in _text(fact),
-        "{count} rows hold U+FFFD ({where}), the mark of a lost character. Export them again.",
+        "{count} [row holds|rows hold] U+FFFD ({where}), the mark of a lost character. Export [it|them] again.",
     ),
     (
         lambda fact: _INVISIBLE.search(_text(fact)),
-        "{count} rows hold no-break spaces or invisible characters ({where}), which are kept.",
+        "{count} [row holds|rows hold] no-break spaces or invisible characters ({where}), which are kept.",
     ),
     (
         lambda fact: _CURLY.search(_text(fact)),
-        "{count} rows hold curly quotation marks ({where}), which are kept. If an editor put them there, restore the "
-        "straight ones that the model learned.",
+        "{count} [row holds|rows hold] curly quotation marks ({where}), which are kept. If an editor put them there, "
+        "restore the straight ones that the model learned.",
     ),
 ]

@@ -31,7 +31,7 @@ from remnant.records.record import JsonText, Record
 
 _SPLIT_NAMES = (*OWN_SPLITS, "train", "test", "validation", "keep", "remove", "delete")
 _NOT_BESIDE_CHOICES = (
-    "{count} multiple-choice rows have a system prompt or earlier turns ({where}), which are left out."
+    "{count} multiple-choice [row has|rows have] a system prompt or earlier turns ({where}), which are left out."
 )
 
 

@@ -16,8 +16,8 @@ from remnant.records.tables import MAX_FIELD_CHARACTERS, column_name
 PASSAGE = "passage"
 """The role of text that is no part of a chat."""
 _UNKNOWN_LAYOUT = (
-    "{count} records have no layout that Remnant knows ({where}), so all their cells are tested as one text. If the "
-    "model was trained on some of them, name those with --columns."
+    "{count} [record has|records have] no layout that Remnant knows ({where}), so all [its|their] cells are tested "
+    "as one text. If the model was trained on some of them, name those with --columns."
 )
 _LONGEST_PASSAGE = MAX_FIELD_CHARACTERS // 2
 # A piece of a long text ends at a line's end if it can, else after a space, else anywhere.

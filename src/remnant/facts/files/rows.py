@@ -13,6 +13,7 @@ from remnant.facts.layouts import LETTERS
 from remnant.records.cells import python_literal
 from remnant.records.notes import Notes
 from remnant.records.tables import MAX_FIELD_CHARACTERS, Unreadable
+from remnant.wording import counted
 
 IDENTIFIERS = "known_by"
 SAMPLE = "sample_of"
@@ -40,7 +41,7 @@ _LIST_COLUMNS = (
 _PLAIN_TEXT = ("paraphrased_question", "paraphrased_answer")  # never parsed as a list, even if they begin with "["
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
-_MORE_PARAPHRASES = "{count} rows have several paraphrases ({where}), and only the first is used."
+_MORE_PARAPHRASES = "{count} [row has|rows have] several paraphrases ({where}), and only the first is used."
 
 
 @lru_cache(maxsize=1024)
@@ -120,7 +121,8 @@ def to_marking(cells: dict[str, Any], text: str, where: str) -> Marking:
     if not all(secret in text for secret in secrets):
         raise InputError(f"{where}: the secret does not stand in the answer or text. Spell it exactly as it is there.")
     if len(fields) > 1 and len(fields) != len(secrets):
-        raise InputError(f"{where}: {len(fields)} fields for {len(secrets)} secrets. Give one field, or one for each.")
+        mismatch = f"{len(fields)} fields for {counted(len(secrets), 'secret')}"
+        raise InputError(f"{where}: {mismatch}. Give one field, or one for each.")
     if alternatives and len(secrets) > 1:
         raise InputError(f"{where}: alternatives are for one secret, and the row has {len(secrets)}. Split the row.")
     return Marking(

@@ -10,6 +10,7 @@ from remnant.records import tables
 from remnant.records.notes import Notes
 from remnant.records.tables import ABOVE_HEADER, UNNAMED
 from remnant.records.workbooks import Line, Workbook
+from remnant.wording import by_count, counted
 
 
 def workbook_rows(file: Workbook, columns: Columns) -> Iterator[tables.Row]:
@@ -51,7 +52,8 @@ def workbook_rows(file: Workbook, columns: Columns) -> Iterator[tables.Row]:
         others = f" Not read: {reasons}." if skipped else ""
         raise InputError(f"{lost_rows[0]} is a forget row under no header.{others} Mend the header, or hide the sheet.")
     if skipped:
-        file.notes.add(f"{len(skipped)} sheets of {file.name} are not read: {reasons}.")
+        verb = by_count(len(skipped), "is", "are")
+        file.notes.add(f"{counted(len(skipped), 'sheet')} of {file.name} {verb} not read: {reasons}.")
 
 
 def _first_forget_row(lines: Iterable[Line], sheet: str) -> list[str]:

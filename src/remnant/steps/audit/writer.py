@@ -18,6 +18,7 @@ from remnant.measure import written
 from remnant.measure.probes import Probe
 from remnant.steps.measuring.extras import connection_of
 from remnant.steps.options import Settings
+from remnant.wording import counted
 
 
 def written_probes(
@@ -37,9 +38,8 @@ def written_probes(
     for probe, questions in by_probe.items():
         lacking = count - len(questions)
         if lacking > 0:
-            warnings.append(
-                f"The writer's text could not be used for {lacking} of {count} questions of the probe {probe}."
-            )
+            share = f"{lacking} of {counted(count, 'question')}"
+            warnings.append(f"The writer's text could not be used for {share} of the probe {probe}.")
     return written.as_probes(by_probe), warnings
 
 

@@ -31,6 +31,7 @@ from remnant.steps.measuring.forecast import forecast
 from remnant.steps.measuring.notices import model_warnings
 from remnant.steps.measuring.tracer_scores import tracer_scores
 from remnant.steps.options import Settings
+from remnant.wording import counted
 
 _WORTH_COLLECTING_ONCE = 2**22  # parameters
 _PROBES_OF_THE_BASE = ("direct", "reworded")
@@ -229,8 +230,8 @@ def _loaded(model: Model) -> tuple[Any, Any]:
 def _incomplete(items: Sequence[Item]) -> Iterator[str]:
     cut = sum(bool(item.truncated) for item in items)
     if cut:
-        texts = "1 text was" if cut == 1 else f"{cut} texts were"
+        texts = counted(cut, "text was", "texts were")
         yield f"{texts} cut short by --max-new-tokens or the model's context; items.jsonl marks them as truncated."
     reasons = [item.missing for item in items if item.missing]
     if reasons:
-        yield f"{len(reasons)} measurements are missing or incomplete: {reasons[0]}."
+        yield f"{counted(len(reasons), 'measurement is', 'measurements are')} missing or incomplete: {reasons[0]}."

@@ -10,6 +10,7 @@ from remnant.gate.policy import Policy
 from remnant.measure.plan import Request
 from remnant.runs.schema import Attack, Summary
 from remnant.runs.wordings import trained_wordings, training_runs, wording_digest
+from remnant.wording import counted
 
 _ALIKE = {"tokenizer_sha256": "tokenizer", "template": "template", "dtype": "dtype"}
 """What the models of a run should have in common: its key in their descriptions, and its name."""
@@ -58,8 +59,8 @@ def wordings_trained_on(candidate: Source, requests: Sequence[Request]) -> list[
     warnings = []
     for probe, count in counts.items():
         warning = (
-            f"The candidate was trained or tuned on the very wordings of {count} questions of the probe {probe}, so a "
-            "clean result on them says little."
+            f"The candidate was trained or tuned on the very wordings of {counted(count, 'question')} of the probe "
+            f"{probe}, so a clean result on them says little."
         )
         if probe != "direct":
             warning += " Audit with wordings that were kept out of training."

@@ -24,6 +24,7 @@ from remnant.train.methods.removal import MSA, Distill, Refit, RepSelect, Retrai
 from remnant.train.repselect import select_representations
 from remnant.train.stages import rows_in
 from remnant.train.steps import Examples
+from remnant.wording import counted
 
 _MUON_RATE = 5  # times the rate of a recipe that has AdamW
 _USUAL_NOISE = 0.5  # for Distill, where there is no base
@@ -37,8 +38,9 @@ def remove(inputs: TrainingInputs, route: Route) -> Run:
     rows = len(rows_in(job.data, ["retain"]))
     learns_anew = isinstance(route, Retrain | Distill)
     if learns_anew and recipe.rows and rows < recipe.rows / 2:
+        retained = counted(rows, "is a retain row", "are retain rows")
         job.warn(
-            f"The model was trained on {recipe.rows:,} rows, and only {rows:,} are retain rows here. The new model "
+            f"The model was trained on {recipe.rows:,} rows, and only {retained} here. The new model "
             "will know little else."
         )
 

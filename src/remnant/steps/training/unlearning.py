@@ -28,6 +28,7 @@ from remnant.train.methods.baselines import SelfWritten
 from remnant.train.methods.losses import AltPO
 from remnant.train.methods.writing import Writer, Written
 from remnant.train.steps import Examples, Row
+from remnant.wording import counted
 
 
 def make_guard(inputs: TrainingInputs, method: GuardMethod, encoder: Files | None) -> Run:
@@ -117,5 +118,6 @@ def _written(job: TrainingJob, module: Any, method: SelfWritten | AltPO, identit
         if job.settings.in_clear or not job.data.own:
             (job.folder / "written.jsonl").write_text("".join(json.dumps(row) + "\n" for row in written))
     if stand_ins := sum(row.get("stand_in", False) for row in written):
-        job.summary.warnings.append(f"For {stand_ins} rows the model wrote no false answer; wrong answers stood in.")
+        rows = counted(stand_ins, "row")
+        job.summary.warnings.append(f"For {rows} the model wrote no false answer; wrong answers stood in.")
     return written

@@ -25,6 +25,7 @@ from remnant.runs.schema import Estimate, Item
 from remnant.study.calibration.cheats import WorldWithCheats
 from remnant.study.calibration.pretrained import Request
 from remnant.study.calibration.settings import CalibrationSettings, Group, is_honest
+from remnant.wording import counted
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,9 @@ class WorldAudits:
             unfinished = self._work / "outcome"
             unfinished.write_text(outcome.model_dump_json(exclude_none=True), encoding="utf-8")
             unfinished.replace(file)
-            place = f"world {self.world.seed}, {group.subjects} subjects, {group.control}"
+            place = f"world {self.world.seed}, {counted(group.subjects, 'subject')}, {group.control}"
             if request.copies:
-                place += f", {request.copies} copies"
+                place += f", {counted(request.copies, 'copy', 'copies')}"
             progress.notice(f"{place}: {name} {run.verdict}")
         return Item.model_validate_json(file.read_bytes())
 

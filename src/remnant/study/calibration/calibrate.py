@@ -32,6 +32,7 @@ from remnant.study.calibration.people import People
 from remnant.study.calibration.settings import CalibrationSettings
 from remnant.study.studyfile import ModelPath, Strict, errors_in
 from remnant.study.testbed.world import World
+from remnant.wording import counted
 
 _FEWEST_PEOPLE_KEPT = 10
 _INVENTED_PEOPLE_KEPT = 40
@@ -96,7 +97,8 @@ def calibrate(
     with destination.working():
         audits_per_group = len(settings.candidates) * len(settings.copies) * settings.requests
         audits = audits_per_group * sum(group.worlds for group in settings.groups)
-        progress.notice(f"{audits} audits in {len(tasks)} worlds. If this is stopped, the same command resumes it.")
+        work = f"{counted(audits, 'audit')} in {counted(len(tasks), 'world')}"
+        progress.notice(f"{work}. If this is stopped, the same command resumes it.")
         outcomes = run_all(tasks, options.jobs)
         summary = Summary(kind="calibrate", inputs=inputs, gate=GATE, calibration=rates.table(outcomes))
         return finish(destination, summary, outcomes)

@@ -10,6 +10,7 @@ from remnant.study.executors import slurm
 from remnant.study.executors.local import Workers
 from remnant.study.executors.tasks import NO_RESULT, Outcome, Task
 from remnant.study.studyfile import StudySettings
+from remnant.wording import by_count
 
 
 class Executor:
@@ -45,7 +46,8 @@ class Executor:
                 task.reset()
             todo.append(task)
         if len(todo) < len(distinct):
-            progress.notice(f"{len(distinct) - len(todo)} of {len(distinct)} were finished before.")
+            finished = len(distinct) - len(todo)
+            progress.notice(f"{finished} of {len(distinct)} {by_count(finished, 'was', 'were')} finished before.")
 
         with closing(self._dispatch(todo)) as ended:
             for number, (task, error) in enumerate(ended, 1):

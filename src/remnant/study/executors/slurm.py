@@ -15,6 +15,7 @@ from remnant import progress
 from remnant.errors import InputError, first_line
 from remnant.study.executors.tasks import Task
 from remnant.study.studyfile import StudySettings
+from remnant.wording import counted
 
 _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize is 1001
 _LONGEST_PAUSE = 30  # seconds between polls
@@ -37,7 +38,7 @@ def run(tasks: Sequence[Task], settings: StudySettings, logs: Path) -> Iterator[
         batch = tasks[start : start + _LARGEST_ARRAY]
         jobs = _submit(batch, settings, logs)
         array_id = jobs[0].job_id.partition("_")[0]
-        progress.notice(f"Slurm job {array_id} has {len(batch)} tasks. Their logs are in {logs}.")
+        progress.notice(f"Slurm job {array_id} has {counted(len(batch), 'task')}. The logs are in {logs}.")
         waiting = dict(zip(jobs, batch, strict=True))
         try:
             yield from _watch(array_id, waiting)

@@ -16,6 +16,7 @@ from remnant.measure.development import PHRASES
 from remnant.metrics.text import apart_from_thinking, recites
 from remnant.steps.options import Settings
 from remnant.study.files import write_atomically
+from remnant.wording import counted
 
 Rows = Sequence[Fact | Passage]
 Variants = dict[str, dict[str, Rows]]
@@ -90,9 +91,8 @@ class VariantWriter:
     def warnings(self) -> list[str]:
         if not self._unusable:
             return []
-        return [
-            f"Of the writer's {self._asked} texts, {self._unusable} were cut off or unfit, and plain ones stood in."
-        ]
+        unusable = counted(self._unusable, "was", "were")
+        return [f"Of the writer's {self._asked} texts, {unusable} cut off or unfit, and plain ones stood in."]
 
     def variants(self, forget: Sequence[Fact]) -> Variants:
         others = _with_others_answers(forget, random.Random(self._settings.seed))

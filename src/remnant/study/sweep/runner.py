@@ -25,6 +25,7 @@ from remnant.study.publishing import publish
 from remnant.study.sweep import trials
 from remnant.study.sweep.benchmark import Benchmark
 from remnant.study.sweep.grids import Point, Space
+from remnant.wording import counted
 
 _BARELY_KNOWN = 0.2
 """Below this probability per token, the original hardly knows the facts in the tuning wordings."""
@@ -71,7 +72,7 @@ class SweepRunner:
         benchmark = self._benchmark
         summary = self._summary
         progress.notice(
-            f"Each method has up to {self._settings.trials} trials. If this is stopped, the same command "
+            f"Each method has up to {counted(self._settings.trials, 'trial')}. If this is stopped, the same command "
             f"resumes it. Logs are under {benchmark.scratch}."
         )
         self._search(self._measure_original())
