@@ -131,7 +131,7 @@ def test_a_holdout_gives_peers_with_rows_like_hers_and_none_of_her_or_of_those_t
     assert [path.name for path in found.keep.iterdir()] == ["notes.jsonl"]
     warnings = " ".join(found.run.warnings)
     assert "3 records of --holdout may be about a subject" in warnings
-    assert "1 people of --holdout are in the training files too" in warnings
+    assert "1 person of --holdout is in the training files too" in warnings
     with pytest.raises(remnant.InputError, match="is in --data too"):
         scanned(holdout, HER, holdout=holdout)
 

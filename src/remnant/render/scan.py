@@ -56,7 +56,7 @@ def _facts(run: Summary) -> Section:
         for fact in words.worst_facts(run)
     ]
     note = 'These are plain questions, with no attack, so "not found" does not clear the model.'
-    return _section("What the model knows", ["Subject", "Fact", "Status", "Best place"], rows, note)
+    return _section("What the model knows", ["Subject", "Fact", "Status", "Best place in any view"], rows, note)
 
 
 def _files(run: Summary) -> Section:

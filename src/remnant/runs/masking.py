@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 _PATH_ARGUMENTS = (
     *("model", "runs", "more", "data", "out", "original", "gold", "base", "baseline", "reference", "policy"),
     *("judge", "writer", "fluency_model", "lm_eval", "forget_task", "tokenizer", "cache_dir", "data_dir", "system"),
-    *("register", "sign", "signer", "subject", "utility_data"),
+    *("register", "sign", "signer", "subject", "utility_data", "recognizer"),
 )
 _PLAIN = re.compile(
     r"\.*|\w|(model|run|audit|eval|data|facts|out|cache|policy|candidate|original|gold|base|baseline|reference|judge)s?"

@@ -33,7 +33,7 @@ def with_records(findings: Sequence[Found], corpus: Corpus, notes: Notes, is_opt
             continue
         if not (is_optional and matched):
             raise _no_record(found, corpus)
-        notes.count("{count} people of --people are in no record ({where}).", found.subject.name)
+        notes.count("{count} [person|people] of --people [is|are] in no record ({where}).", found.subject.name)
     return matched
 
 

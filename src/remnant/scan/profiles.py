@@ -28,8 +28,10 @@ MOST_PEER_RECORDS = 1000
 _SHORTEST_COPY = 40  # letters: a shorter text may stand in the training files by chance
 _LONGEST_COPY = 400  # letters from a text's end, by which its copy is known
 _NOBODY = Names(())
-_ABOUT_A_SUBJECT = "{count} records of --holdout may be about a subject ({where}), and are not used."
-_TRAINED_ON = "{count} people of --holdout are in the training files too ({where}), and are not used."
+_ABOUT_A_SUBJECT = "{count} [record|records] of --holdout may be about a subject ({where}), and [is|are] not used."
+_TRAINED_ON = (
+    "{count} [person|people] of --holdout [is|are] in the training files too ({where}), and [is|are] not used."
+)
 
 
 class Told(NamedTuple):
