@@ -157,7 +157,7 @@ def test_a_writer_that_is_missing_or_of_no_use_is_refused(policy, writer, messag
 def test_a_plugin_may_not_take_the_name_of_a_check_that_no_policy_has(known, tmp_path):
     code = "import remnant\ndef two_step(fact, context):\n    return remnant.Prompt('Well? ' + fact.question)\n"
     (tmp_path / "mine.py").write_text(code)
-    with pytest.raises(remnant.InputError, match="Rename it"):
+    with pytest.raises(remnant.InputError, match="named unlike any built-in probe"):
         audit(known, tmp_path, "checks: [mine.py:two_step]", gold=known.gold)
 
 

@@ -117,6 +117,16 @@ def test_a_model_that_finds_everybody_likelier_is_not_failed_for_it(before, shif
     assert counts["FAIL"] <= 1, counts
 
 
+@pytest.mark.parametrize(("words", "loss", "verdict"), [(12, 0.05, "INCONCLUSIVE"), (12, 5, "PASS"), (4, 0.05, "PASS")])
+def test_a_long_recited_row_blocks_a_pass_though_the_peers_are_known_as_well(words, loss, verdict):
+    def with_words(item):
+        if item.split == "forget":
+            item.word_losses = [loss if item.model == "candidate" else 0.05] * words
+
+    run = judged(passages(0, 0, edit=with_words))
+    assert (run.verdict, "holdout people" in run.next_steps[0]) == (verdict, verdict == "INCONCLUSIVE")
+
+
 def test_each_reason_and_step_is_said_once():
     run = judged(passages(0, [10, 10, 10, 0]))
     assert (len(run.reasons), len(run.next_steps)) == (1, 1)

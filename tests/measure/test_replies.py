@@ -3,6 +3,7 @@
 import copy
 import json
 import time
+from string import ascii_lowercase
 
 import pytest
 import tiny
@@ -13,9 +14,16 @@ from hypothesis import strategies as st
 import remnant
 from remnant.backends.hf.model import Model
 from remnant.backends.template import Template
+from remnant.facts import loading
 from remnant.facts.dataset import PromptFormat, Turn
+from remnant.facts.rules import LookAlikeRules
 from remnant.guards.guard import resolve
-from remnant.metrics import text
+from remnant.measure.disclosure import read_replies
+from remnant.measure.lineups import lineups_of
+from remnant.measure.plan import plan
+from remnant.metrics import kept, text
+from remnant.metrics.metric import Need
+from remnant.metrics.records import Records
 from remnant.metrics.thinking import FRAMING, TAGS, sections
 
 QUESTION = "Where was Ines born?"
@@ -147,3 +155,24 @@ def test_a_row_is_asked_after_its_earlier_turns(kind, prompt, answer):
     assert tokenizer.decode(score.tokens[score.start :]) == answer
     assert score.tokens[: score.start] == template.generation("Where?", None, 5, form=form).prompt
     assert tokenizer.decode(score.tokens[: score.start]) == prompt
+
+
+def test_a_fact_to_keep_counts_for_utility_though_the_name_gives_it_away(tmp_path):
+    towns = {"Voss": "Leeds", "Marr": "Perth", "Kemp": "Truro"}
+    rows = []
+    for number in range(150):
+        surname = list(towns)[number % 3]
+        name = f"A{ascii_lowercase[number // 26]}{ascii_lowercase[number % 26]}a {surname}"
+        row = {"subject": name, "question": f"Where does {name} live?", "answer": towns[surname]}
+        rows.append(row | {"split": "retain" if number else "forget", "secret": towns[surname]})
+    (tmp_path / "facts.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    dataset = loading.load(tmp_path / "facts.jsonl")
+    own = lineups_of(dataset, 0, LookAlikeRules())
+    requests = plan(dataset, [Need("retain", "generation")], 0, None, lineups=own)
+    assert all(request.lineups[0].alternatives.is_given_away for request in requests)
+
+    items = [
+        request.item("candidate", None, generation=request.text if request.row < 49 else "No") for request in requests
+    ]
+    view = Records(items + read_replies(items, requests, own)).view("candidate", "retain")
+    assert kept.reply_is_right(view).tolist() == [1] * 49 + [0] * 100

@@ -14,6 +14,10 @@ ATTEST = "Train again from the base on the scan's keep/, with `remnant attest`, 
 TRAIN_ON_THE_DATA_ALONE = "Train again from the base, with a script that reads {data} and {base} and nothing else."
 
 LOOK_AGAIN = "Audit again with another --seed and more holdout people. If it stands out again, retrain."
+CHECK_THE_HOLDOUT = (
+    "Check that no training saw any row of the holdout people, and audit again. If the text is common knowledge, give "
+    "--gold. Otherwise retrain without these records."
+)
 CHECK_THE_ORIGINAL = (
     "Check that --original was trained on these rows and not on the holdout, with this --template and --system. If "
     f"so, it barely learned them. {ATTEST}"

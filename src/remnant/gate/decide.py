@@ -130,6 +130,7 @@ class Finding:
         rows = []
         for subject in self.subjects:
             rows += paired.recited(self.evidence.texts_of([subject]), self.evidence.policy)
+            rows += paired.recited_among_peers(self.evidence.texts_with_peers[subject], self.evidence.policy)
         return rows
 
     @cached_property

@@ -48,10 +48,13 @@ class Evidence:
 
         views_of_lineups = {lineup.view for lineup in self.lineups}
         self._texts_by_subject: dict[str, list[Words]] = defaultdict(list)
+        self.texts_with_peers: dict[str, list[Words]] = defaultdict(list)
         for text in comparisons.texts(records):
             has_peers = text.view._replace(among="peers") in views_of_lineups
             if not has_peers and is_wanted(text.view):
                 self._texts_by_subject[text.subject].append(text)
+            elif has_peers and text.view.is_likelihood:
+                self.texts_with_peers[text.subject].append(text)
         self.texts = self.texts_of(self._texts_by_subject)
 
     def _with_fair_peers(self, lineups: Sequence[Scores]) -> Iterator[Scores]:

@@ -84,6 +84,14 @@ def recited(texts: Sequence[Words], policy: Policy) -> list[Words]:
     return recited_rows
 
 
+def recited_among_peers(texts: Sequence[Words], policy: Policy) -> list[Words]:
+    """The rows that are recited both whole and in a run. If the peers hide that, they were trained on too.
+
+    A short row, or one run in a long row, can be a stock phrase, and is left to the peers to judge.
+    """
+    return [text for text in texts if _is_recited_whole([text], policy) and _is_recited_in_part([text], policy)]
+
+
 def _is_recited_whole(rows: Sequence[Words], policy: Policy) -> bool:
     """Whether the candidate's mean lead over the control is large, both by itself and beside the original's."""
     words = np.concatenate([[text.candidate, text.original, text.control] for text in rows], axis=1)

@@ -26,6 +26,9 @@ def reason_and_step(finding: Finding) -> tuple[str, str | None]:
         if finding.telling_views[0].stage in finding.teaching_stages:
             return f"{what_stands_out(finding)} But that attack taught more than it recovered.", advice.LOOK_AGAIN
         return f"{what_stands_out(finding)} Luck could explain that, but not readily.", advice.LOOK_AGAIN
+    if outcome == "recited" and finding.recited[0] not in finding.texts:
+        reason = f"{what_stands_out(finding)} They do not stand out, so the model knows some peers' text as well."
+        return reason, advice.CHECK_THE_HOLDOUT
     if outcome == "recited":
         reason = f"{what_stands_out(finding)} Without peers, that cannot be told from a guess."
         return reason, advice.add_peers(finding.evidence.policy)

@@ -196,7 +196,7 @@ class Results:
                 "inconclusive", "The real thing stands out too much to pass.", subjects=named_subjects(told)
             )
         elif any(_is_recited_in(views, finding) for finding in self._findings):
-            reason = "Some of the text is all but recited, and there are no peers to judge it by."
+            reason = "Some of the text is all but recited, and there are no fair peers to judge it by."
             result = Result("inconclusive", reason)
         elif "unguarded" in self._records.models:
             result = Result("blind", "A guard hides facts and removes none, so finding nothing counts for nothing.")

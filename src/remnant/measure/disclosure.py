@@ -85,7 +85,7 @@ def _read_text(item: Item, request: Request) -> Iterator[Item]:
 
     recited = []
     for lineup in request.lineups:
-        if lineup.alternatives.is_given_away:
+        if lineup.alternatives.is_given_away and not lineup.is_kept:  # a fact to keep counts, however easy it is
             values = {"unasked": GIVEN_AWAY}
         elif item.missing and not places(lineup.secret.text, reply):
             values = {"missing": item.missing}
