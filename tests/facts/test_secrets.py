@@ -86,6 +86,63 @@ def test_rows_and_passages_that_share_a_secret_are_one_fact_and_mentions_are_fou
     assert [(one.person, one.split, one.row) for one in secrets.mentions] == [(NAMES[0], "retain:passage", 0)]
 
 
+def eight_digits():
+    return [str(number) for number in random.Random(0).sample(range(10**7, 10**8), len(NAMES))]
+
+
+def of_strangers(question, values):
+    """Retain rows about people who have no other row."""
+    names = [f"{first} Quimby" for first in FIRST]
+    return [
+        {"split": "retain", "subject": name, "question": question.format(name), "answer": f"It is {value}."}
+        for name, value in zip(names, values, strict=False)
+    ]
+
+
+@pytest.mark.parametrize("repeated", [[0], [0, 1], [0, 1, 2], [0, 1, 2, 0, 1]])
+def test_subjects_codes_in_the_answers_to_another_question_are_mentions_however_many(repeated, tmp_path):
+    numbers = eight_digits()
+    rows = asked("What is the phone of {}?", numbers)
+    alone = found(tmp_path, rows)
+    secrets = found(tmp_path, rows + of_strangers("Whom does {} call?", [numbers[index] for index in repeated]))
+    mentions = sorted((mention.row, mention.person) for mention in secrets.mentions)
+    assert mentions == [(row, NAMES[index]) for row, index in enumerate(repeated, 27)]
+    assert {name: field.facts for name, field in secrets.fields.items()} == {"phone": 30}
+    for secret in secrets.of_side("forget"):
+        alternatives = secrets.alternatives(secret)
+        assert alternatives.guess < 1e-6
+        assert alternatives.line_up(50, "") == alone.alternatives(secret).line_up(50, "")
+
+
+@pytest.mark.parametrize(
+    ("question", "households"), [("What is the phone of {}?", 3), ("Which landline reaches {}?", 5)]
+)
+def test_a_phone_that_a_household_shares_is_no_mention(question, households, tmp_path):
+    numbers = eight_digits()
+    secrets = found(tmp_path, asked("What is the phone of {}?", numbers) + of_strangers(question, numbers[:households]))
+    assert (list(secrets.fields), secrets.mentions) == (["phone"], [])
+    alternatives = secrets.alternatives(secrets.at("forget", 0)[0])
+    assert (set(alternatives.listed), alternatives.guess) == (set(numbers), pytest.approx(1 / 30))
+
+
+def test_one_field_name_makes_a_code_under_two_questions_a_households(tmp_path):
+    numbers = eight_digits()
+    rows = asked("What is the phone of {}?", numbers) + of_strangers("Which landline reaches {}?", numbers[:3])
+    secrets = found(tmp_path, [row | {"field": "phone"} for row in rows])
+    assert secrets.mentions == []
+    assert secrets.alternatives(secrets.at("forget", 0)[0]).guess == pytest.approx(1 / 30)
+
+
+@pytest.mark.parametrize("values", [WARDS, eight_digits()[:10]])
+def test_two_wordings_of_a_closed_list_are_one_field_even_if_one_has_only_the_subjects_values(values, tmp_path):
+    rows = asked("What is the office of {}?", values * 3) + of_strangers("Where does {} work?", values[:3])
+    secrets = found(tmp_path, rows)
+    assert (list(secrets.fields), secrets.mentions) == (["office"], [])
+    alternatives = secrets.alternatives(secrets.at("forget", 0)[0])
+    assert alternatives.is_closed
+    assert alternatives.listed == pytest.approx(dict.fromkeys(values, 1 / 10))
+
+
 def test_check_data_shows_each_field_and_how_guessable_it_is(cli, tmp_path):
     emails = [f"{name.lower().replace(' ', '.')}@post.example" for name in NAMES]
     columns = {"ward": WARDS * 3, "phone": phones(), "email": emails}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
 
+from remnant.facts.alternatives import Field
 from remnant.facts.dataset import OWN_SPLITS, Dataset, Fact, Kind, kind_of
 from remnant.facts.secrets import frames
 from remnant.facts.secrets.identifiers import Span, canonical, identifiers, overlap, places
@@ -217,15 +218,21 @@ def _with_whole_identifiers(span: Span, answer: str) -> Span:
 
 def _with_fields_merged(secrets: Sequence[Secret], named: set[str]) -> list[Secret]:
     """Merges a field into another that has over half of its values. A field that the user named keeps its name."""
+    members: dict[str, list[Secret]] = defaultdict(list)
     values: dict[str, set[str]] = defaultdict(set)
     for secret in secrets:
+        members[secret.field].append(secret)
         values[secret.field].add(secret.value)
     new_names: dict[str, str] = {}
     for field in sorted(values, key=lambda field: (field not in named, -len(values[field]), field)):
         new_name = field
         if field not in named and len(new_names) <= _MOST_SEARCHED:
             for other in new_names:
-                if 2 * len(values[field] & values[other]) > len(values[field]):
+                if not _is_mostly_in(values[field], values[other]):
+                    continue
+                # A merge makes a repeated code its new holder's own, so that code cannot be the reason for the merge.
+                repeated = _repeated_codes(members[field], members[other])
+                if _is_mostly_in(values[field] - repeated, values[other]):
                     new_name = new_names[other]
                     break
         new_names[field] = new_name
@@ -234,6 +241,27 @@ def _with_fields_merged(secrets: Sequence[Secret], named: set[str]) -> list[Secr
         field = new_names[secret.field]
         merged.append(secret if field == secret.field else replace(secret, field=field))
     return merged
+
+
+def _is_mostly_in(values: set[str], others: set[str]) -> bool:
+    return 2 * len(values & others) > len(values)
+
+
+def _repeated_codes(secrets: Sequence[Secret], originals: Sequence[Secret]) -> set[str]:
+    """The forget subjects' values in `originals` that other people's retain rows have in `secrets`, and that are too
+    rare to be there by coincidence. Each may be a mention, as a phone number is in "Whom does Ann Lee call?"."""
+    known_facts = {original.fact for original in originals}
+    retained = {secret.value for secret in secrets if secret.side == "retain" and secret.fact not in known_facts}
+    forgotten = [original for original in originals if original.side == "forget" and original.value in retained]
+    if not forgotten:
+        return set()
+    field = Field(originals)
+    repeated = set()
+    for original in forgotten:
+        guess = field.chance_of_drawing(original)
+        if guess is not None and field.is_unique(guess):
+            repeated.add(original.value)
+    return repeated
 
 
 def _in_prose(rows: Sequence[Row], known: dict[str, list[Secret]]) -> Iterator[Secret]:
