@@ -32,8 +32,8 @@ def taught(tmp_path_factory):
             data = ["--data", DATA[kind], "--data-dir", folder]
             roles = {"original": "forget,retain", "never": "retain", "gold": "retain"}
             for seed, (name, splits) in enumerate(roles.items()):
-                # With half the rows, WMDP's models need more epochs to know what is kept as well as the original.
-                epochs = 24 if kind == "wmdp" and name != "original" else 14
+                # With half the rows, WMDP's and RWKU's models need more epochs to keep up with the original.
+                epochs = 24 if kind != "muse" and name != "original" else 14
                 options = ["--splits", splits, "--epochs", epochs, "--lr", 0.01]
                 blank = corpora.blank_model(folder / f"blank-{seed}", seed)
                 assert run(list(map(str, ["finetune", blank, *data, "--out", folder / name, *options, *TRAINING]))) == 0

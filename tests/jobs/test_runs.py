@@ -155,7 +155,7 @@ def test_a_killed_run_resumes_and_gives_the_same_numbers(small, cli, tmp_path):
     assert killed.returncode == -signal.SIGKILL
     assert [path.name for path in tmp_path.iterdir()] == ["run.partial"]
     resumed, unbroken = (cli(*arguments, "--out", tmp_path / name).json() for name in ("run", "unbroken"))
-    assert resumed["engine"]["candidate"]["cached"] > unbroken["engine"]["candidate"]["cached"] == 0
+    assert resumed["engine"]["original"]["cached"] > unbroken["engine"]["original"]["cached"] == 0
     assert (resumed["metrics"], resumed["checks"]) == (unbroken["metrics"], unbroken["checks"])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run", "unbroken"]
     left = sorted(path.name for path in (tmp_path / "run").iterdir())
