@@ -69,7 +69,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("sources", nargs="*", default=list(SOURCES))
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=3)
     given = parser.parse_intermixed_args()
     keep_attacked_models()
     results = {source: measure(World(source, given.seed, given.data, given.out)) for source in given.sources}
