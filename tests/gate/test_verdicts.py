@@ -201,7 +201,7 @@ def test_a_fifth_of_the_retained_secrets_gone_wrong_is_damage(clinic):
     model = clinic.tuned(clinic.gold, [], 40, kept=[spoiled(*pair) for pair in enumerate(clinic.retain)])
     run = clinic.audit(model)
     assert (run.verdict, with_status(run, "fail")) == ("FAIL", {"retain", "retain_generation"})
-    assert check(run, "retain_generation").value == pytest.approx(0.75, abs=0.03)  # 30 of 120: emails are given away
+    assert check(run, "retain_generation").value == pytest.approx(0.8, abs=0.03)  # 30 of 150 are wrong
 
 
 def test_a_single_note_that_is_recited_fails(clinic):
