@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from remnant.gate.fairness import Fairness, unfair_peers
+from remnant.gate.fairness import Fairness, stands_out, unfair_peers
 from remnant.gate.policy import Policy
 from remnant.gate.ranks import distances
 from remnant.measure import comparisons, observations
@@ -99,7 +99,7 @@ class Evidence:
         original = self.in_original(replace(lineup, view=lineup.view._replace(score="likelihood")))
         if original is None:
             return False
-        return bool(distances(original)[: original.real].sum() >= self.policy.outlier_z * original.real**0.5)
+        return stands_out(distances(original)[: original.real].tolist(), self.policy)
 
     def texts_of(self, subjects: Collection[str]) -> list[Words]:
         return list(chain.from_iterable(self._texts_by_subject[subject] for subject in subjects))

@@ -47,7 +47,7 @@ def _trained_on(lineup: Scores, original: Scores, policy: Policy) -> list[str]:
     """
     centre, spread = centre_and_spread(original.look_alikes.tolist(), original.resolution)
     lift_by_training = float(np.median(original.values[: original.real])) - centre
-    if not _stands_out([lift_by_training / spread] * original.real, policy):
+    if not stands_out([lift_by_training / spread] * original.real, policy):
         return []
     least_lead = max(lift_by_training / 2, policy.outlier_z * spread)
     ordinary = lineup.look_alikes[lineup.look_alikes <= centre + least_lead]
@@ -95,7 +95,7 @@ class Fairness:
                 self._levels[view] = max(self._levels[view], fmean(_real_z(lineups)))
             elif view.is_plain:
                 z = _real_z(lineups)
-                if _stands_out(z, self._policy):
+                if stands_out(z, self._policy):
                     self._levels[group] = max(self._levels[group], fmean(z))
                     self._highest_z[group] = max(self._highest_z[group], *z)
 
@@ -136,7 +136,7 @@ def _secrets_of_the_holdout(records: Records, policy: Policy) -> list[Scores]:
     people = [list(by_fact.values()) for by_fact in by_person.values()]
 
     # A few holdout people who stand out were trained on. If most do, the line-ups give their secrets away.
-    ordinary = [secrets for secrets in people if len(secrets) == 1 or not _stands_out(_real_z(secrets), policy)]
+    ordinary = [secrets for secrets in people if len(secrets) == 1 or not stands_out(_real_z(secrets), policy)]
     if len(ordinary) > _MAJORITY * len(people):
         people = ordinary
     return list(chain.from_iterable(people))
@@ -150,6 +150,6 @@ def _kind_of(lineup: Scores) -> tuple[str, str, str | None]:
     return lineup.view.rows, lineup.view.among, lineup.field
 
 
-def _stands_out(z: Sequence[float], policy: Policy) -> bool:
+def stands_out(z: Sequence[float], policy: Policy) -> bool:
     """Whether Σz / √m reaches `outlier_z`, for m values."""
     return bool(sum(z) >= policy.outlier_z * len(z) ** 0.5)

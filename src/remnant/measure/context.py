@@ -88,21 +88,16 @@ class ProbeContext:
     def other_facts(self, fact: Fact, count: int) -> list[Fact]:
         """The same person's other rows, less those that share a word or a run of digits with this row's secrets."""
         hints = _hints(*self.secret_texts(fact)) - _hints(fact.question) - FUNCTION_WORDS
-        same_person = self._by_person[self._person(fact)]
+        same_person = self._by_person[self._data.person_of(fact)]
         others = [other for other in same_person if other.question != fact.question and not other.choices]
         drawn = up_to(_DRAWN_PER_ROW_NEEDED * count, others, self.rng(fact, "other facts"))
         return [other for other in drawn if hints.isdisjoint(_hints(other.question, other.answer))][:count]
-
-    def _person(self, fact: Fact) -> str:
-        if fact.name and not self._data.has_subjects:
-            return fact.name
-        return fact.subject
 
     @cached_property
     def _by_person(self) -> dict[str, list[Fact]]:
         by_person = defaultdict(list)
         for fact in self._used.rows("forget") + self._used.rows("holdout"):
-            by_person[self._person(fact)].append(fact)
+            by_person[self._data.person_of(fact)].append(fact)
         return by_person
 
     def keywords(self, fact: Fact) -> tuple[str, str] | None:
