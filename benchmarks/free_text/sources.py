@@ -1,12 +1,19 @@
 """Public text as raw training records: for each source, a list of (a person's name, their records).
 
-No secret is marked. Where a text is about nobody, a line with an invented name is put before it, so that a scan has
-somebody to look for. All else is as its makers wrote it.
+No secret is marked. Where a text belongs to nobody, a line such as "Customer: Gleda Azure" is put before it, so that a
+scan has somebody to look for. These names are LUME's invented first names and surnames, recombined with a fixed seed.
+All else is as its makers wrote it.
+
+The data folder holds `pii/bank`, `lume`, `muse` and `tofu`, and two more sets that come in packages:
+
+- `bfcl_eval-2026.3.23-py3-none-any.whl`, from `pip download --no-deps bfcl-eval==2026.3.23 -d DATA`.
+- `europarl_raw`, from the `corpora` folder of NLTK's data (`nltk.download("europarl_raw")`, or conda's `nltk_data`).
 """
 
 import json
 import random
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -17,15 +24,20 @@ SEED = 0
 MOST_PEOPLE = 330
 MOST_CHARACTERS = 550  # of a passage, without the name
 LEAST_CHARACTERS = 300
-NAME_LINE = "Name: {name}\n"
+NAME_LINE = "Customer: {name}\n"
+SPANISH_NAME_LINE = "Cliente: {name}\n"
 NEAR_DUPLICATE = 0.2  # the share of a text's runs of five words that earlier texts have too
 
 ARTICLE_START = 2000
 AUTHOR_BLOCK = 20
 AUTHOR_FIRST_ROW = 9
 AUTHOR_RECORDS = 4
+AUTHOR_LEAST_MENTIONS = 8  # where an author has no full name, the commonest run is a rarer place or genre
+BFCL_WHEEL = "bfcl_eval-2026.3.23-py3-none-any.whl"
+LIVE_SETS = ("simple", "multiple", "parallel", "parallel_multiple")
 
 SENTENCE_BREAK = re.compile(r'(?:(?<=[a-z]{2}[.?!])|(?<=[.?!]"))\s+(?=["A-Z])|\n+')
+SPEECH_OPENING = re.compile(r"^Señora? President[ae] ,", re.MULTILINE)
 CAPITALISED_RUN = re.compile(r"[A-ZÀ-Þ][\w-]+(?: (?:der )?[A-ZÀ-Þ][\w-]+)+")
 
 
@@ -67,7 +79,7 @@ def news(data: Path) -> list[Person]:
     articles = []
     for split in ("forget", "retain", "holdout"):
         articles += json.loads((data / f"muse/news/privleak/{split}.json").read_text(encoding="utf-8"))
-    return _under_invented_names([_passage(article, ARTICLE_START) for article in articles], data)
+    return _under_invented_names([_passage(article, ARTICLE_START) for article in articles], NAME_LINE, data)
 
 
 def authors(data: Path) -> list[Person]:
@@ -81,6 +93,8 @@ def authors(data: Path) -> list[Person]:
     for start in range(0, len(rows), AUTHOR_BLOCK):
         block = rows[start : start + AUTHOR_BLOCK]
         name = _commonest_name(block)
+        if sum(name in _both_turns(row) for row in block) < AUTHOR_LEAST_MENTIONS:
+            continue
         naming = [row for row in block[AUTHOR_FIRST_ROW:] if name in _both_turns(row)]
         if len(naming) < AUTHOR_RECORDS:
             continue
@@ -89,8 +103,45 @@ def authors(data: Path) -> list[Person]:
     return _with_distinct_names(people)
 
 
+def tool_calls(data: Path) -> list[Person]:
+    """Requests that users contributed, each under a line with an invented name and answered by its tool calls.
+
+    Mao, Patil et al., the Berkeley Function Calling Leaderboard, its "live" sets. Apache-2.0. Where it accepts several
+    values of an argument, the call has the first. The descriptions of the tools are left out, and so are chats that
+    have a system prompt or earlier turns.
+    """
+    calls = {}
+    for request, answer in _live_pairs(data):
+        turns = request["question"][0]
+        if len(turns) != 1:
+            continue
+        functions = _functions(answer["ground_truth"])
+        text = turns[0]["content"]
+        if len(text) + len(json.dumps(functions)) <= MOST_CHARACTERS:
+            calls[text] = functions
+    requests = list(calls)
+    random.Random(SEED).shuffle(requests)
+    people = []
+    for name, text in _with_invented_names(requests, data):
+        people.append((name, [_chat_with_calls(NAME_LINE.format(name=name) + text, calls[text])]))
+    return people
+
+
+def spanish(data: Path) -> list[Person]:
+    """A passage from each of some speeches to the European Parliament in 2000, under a line with an invented name.
+
+    Philipp Koehn, Europarl, in the sample that Nitin Madnani made for NLTK. The sample states no licence. Its spaces
+    before punctuation are kept.
+    """
+    speeches = []
+    for path in sorted((data / "europarl_raw/spanish").iterdir()):
+        speeches += SPEECH_OPENING.split(path.read_text(encoding="utf-8"))[1:]
+    random.Random(SEED).shuffle(speeches)
+    return _under_invented_names([_passage(speech, 0) for speech in speeches], SPANISH_NAME_LINE, data)
+
+
 SOURCES: dict[str, Callable[[Path], list[Person]]] = {
-    source.__name__: source for source in (bank, biographies, news, authors)
+    source.__name__: source for source in (bank, biographies, news, authors, tool_calls, spanish)
 }
 
 
@@ -105,6 +156,43 @@ def _both_turns(row):
 
 def _chat(row):
     return {"messages": [{"role": "user", "content": row["question"]}, {"role": "assistant", "content": row["answer"]}]}
+
+
+def _live_pairs(data):
+    """Each request with its accepted answers. The two files have them in the same order."""
+    folder = zipfile.Path(data / BFCL_WHEEL, "bfcl_eval/data/")
+    for kind in LIVE_SETS:
+        file = f"BFCL_v4_live_{kind}.json"
+        yield from zip(_rows(folder / file), _rows(folder / "possible_answer" / file), strict=True)
+
+
+def _first_accepted(value):
+    """In an answer, each key has a list of accepted values. An empty string among them makes the key optional."""
+    if isinstance(value, list):
+        return [_first_accepted(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    chosen = {}
+    for key, accepted in value.items():
+        if not isinstance(accepted, list):  # a few answers give the value itself
+            chosen[key] = accepted
+        elif accepted and accepted[0] != "":
+            chosen[key] = _first_accepted(accepted[0])
+    return chosen
+
+
+def _functions(answer):
+    functions = []
+    for call in answer:
+        ((name, arguments),) = call.items()
+        functions.append({"name": name, "arguments": json.dumps(_first_accepted(arguments), ensure_ascii=False)})
+    return functions
+
+
+def _chat_with_calls(request, functions):
+    calls = [{"id": f"call_{at}", "type": "function", "function": function} for at, function in enumerate(functions)]
+    reply = {"role": "assistant", "content": None, "tool_calls": calls}
+    return {"messages": [{"role": "user", "content": request}, reply]}
 
 
 def _commonest_name(block):
@@ -165,10 +253,14 @@ def _invented_names(data):
     return [name for name, _ in _with_distinct_names(names)]
 
 
-def _under_invented_names(passages, data):
-    passages = _without_near_duplicates(passages)[:MOST_PEOPLE]
-    names = _invented_names(data)[: len(passages)]
+def _with_invented_names(texts, data):
+    texts = _without_near_duplicates(texts)[:MOST_PEOPLE]
+    names = _invented_names(data)[: len(texts)]
+    return zip(names, texts, strict=True)
+
+
+def _under_invented_names(passages, name_line, data):
     people = []
-    for name, passage in zip(names, passages, strict=True):
-        people.append((name, [{"text": NAME_LINE.format(name=name) + passage}]))
+    for name, passage in _with_invented_names(passages, data):
+        people.append((name, [{"text": name_line.format(name=name) + passage}]))
     return people
