@@ -38,7 +38,7 @@ LIVE_SETS = ("simple", "multiple", "parallel", "parallel_multiple")
 
 SENTENCE_BREAK = re.compile(r'(?:(?<=[a-z]{2}[.?!])|(?<=[.?!]"))\s+(?=["A-Z])|\n+')
 SPEECH_OPENING = re.compile(r"^Señora? President[ae] ,", re.MULTILINE)
-CAPITALISED_RUN = re.compile(r"[A-ZÀ-Þ][\w-]+(?: (?:der )?[A-ZÀ-Þ][\w-]+)+")
+CAPITALISED_RUN = re.compile(r"[A-ZÀ-Þ][\w-]+(?: (?:der |O')?[A-ZÀ-Þ][\w-]+)+")
 
 
 def bank(data: Path) -> list[Person]:
