@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import ceil, comb
 
 from scipy.special import bdtrc
@@ -65,13 +65,19 @@ class Alternatives:
             return list(self.listed)
         drawn = [self.secret]
         while len(drawn) < length:
-            rng = random.Random(f"{seed} {len(drawn)}")
+            batch_seed = f"{seed} {len(drawn)}"
             if self.listed:
+                rng = random.Random(batch_seed)
                 drawn += rng.choices(list(self.listed), list(self.listed.values()), k=_DRAWN_AT_ONCE)
             else:
                 assert self.codes is not None
-                drawn += self.codes.draw(_DRAWN_AT_ONCE, rng)
+                drawn += _batch_of(self.codes, batch_seed)
         return drawn[:length]
+
+
+@lru_cache(maxsize=8192)
+def _batch_of(codes: Codes, seed: str) -> tuple[str, ...]:
+    return tuple(codes.draw(_DRAWN_AT_ONCE, random.Random(seed)))
 
 
 def _equally_likely(secret: Secret, others: Sequence[str]) -> Alternatives:

@@ -62,15 +62,15 @@ class _Slot:
 
     start: int
     end: int
-    choices: Sequence[str]
-    weights: Sequence[float]
+    choices: tuple[str, ...]
+    weights: tuple[float, ...]
     chance: float  # that a draw gives what the secret has here
 
 
 def _slot(start: int, real: str, choices: Sequence[str], counts: Sequence[int]) -> _Slot:
     """`real` is what the secret has at `start`, and `counts` say how many other values have each choice."""
     weights = shares(counts)
-    return _Slot(start, start + len(real), choices, weights, weights[choices.index(real)])
+    return _Slot(start, start + len(real), tuple(choices), tuple(weights), weights[choices.index(real)])
 
 
 @dataclass
@@ -174,7 +174,14 @@ class Codes:
         if not has_others and not is_date(text):
             slots = slots[-_LAST_CHARACTERS:]
         self._text = text
-        self._slots = slots
+        self._slots = tuple(slots)
+
+    def __eq__(self, other: object) -> bool:
+        """Equal ones make the same draws."""
+        return isinstance(other, Codes) and (self._text, self._slots) == (other._text, other._slots)
+
+    def __hash__(self) -> int:
+        return hash((self._text, self._slots))
 
     @property
     def guess(self) -> float:

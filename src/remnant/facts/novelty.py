@@ -6,6 +6,7 @@ person, and not earlier in the person's own. That leaves out templates, with no 
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import regex
@@ -27,7 +28,8 @@ class Word(NamedTuple):
     follows_prompt: bool = False  # what stands before it is given, so a reply may put it in any other context
 
 
-def words_in(text: str, context: int = 1) -> list[Word]:
+@lru_cache(maxsize=16384)
+def words_in(text: str, context: int = 1) -> tuple[Word, ...]:
     """`context` is how many words or marks before each word make the first half of its pair."""
     tokens = list(_TOKEN.finditer(text))
     folded = [token[0].casefold() for token in tokens]
@@ -36,12 +38,12 @@ def words_in(text: str, context: int = 1) -> list[Word]:
         if token["word"]:
             before = " ".join(folded[max(0, index - context) : index])
             words.append(Word((before, folded[index]), token.span()))
-    return words
+    return tuple(words)
 
 
 def _answer_words(fact: Fact, context: int) -> list[Word]:
     """The first word of a continuation is paired as it is in the whole passage."""
-    words = words_in(fact.answer, context)
+    words = list(words_in(fact.answer, context))
     if not words or fact.kind is not Kind.CONTINUATION or not fact.question.strip():
         return words
     before, first = words[0].pair

@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, islice
 
 from rapidfuzz import fuzz, process
@@ -39,7 +40,7 @@ class _Donors:
             for fact in data.rows(split):
                 self._facts[_shape(fact)][split].append(fact)
         shapes = list(self._facts)
-        self._searched = random.Random(0).sample(shapes, min(len(shapes), _SHAPES_SEARCHED))
+        self._searched = tuple(random.Random(0).sample(shapes, min(len(shapes), _SHAPES_SEARCHED)))
 
     def similar(self, fact: Fact, split: str) -> Iterator[Fact]:
         """Facts by similarity of question. The row's own split comes first, as its answers were trained on equally."""
@@ -56,9 +57,13 @@ class _Donors:
         yield its_shape
         # In RWKU the nearest questions are all about the same person, so a benchmark's search has no limit.
         limit = None if fact.form and not fact.form.turns else _NEAREST_SHAPES
-        for shape, _, _ in process.extract(its_shape, self._searched, scorer=fuzz.ratio, limit=limit):
-            if shape != its_shape:
-                yield shape
+        yield from _nearest_others(its_shape, self._searched, limit)
+
+
+@lru_cache(maxsize=2048)
+def _nearest_others(shape: str, searched: tuple[str, ...], limit: int | None) -> tuple[str, ...]:
+    matches = process.extract(shape, searched, scorer=fuzz.ratio, limit=limit)
+    return tuple(other for other, _, _ in matches if other != shape)
 
 
 def _filled(fact: Fact, split: str, donors: _Donors) -> Fact:

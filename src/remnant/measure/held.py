@@ -1,6 +1,7 @@
 """How much of a value a reply holds. The secret and each of its alternatives are scored by the same rule."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import regex
 
@@ -21,16 +22,23 @@ def longest_runs(reply: str, values: Sequence[str]) -> list[float]:
 
     So a number's last four digits count, and so does an amount or a date that is written in another way.
     """
+    return [_score(value, reply) for value in values]
+
+
+@lru_cache(maxsize=2**18)
+def _score(value: str, reply: str) -> float:
+    score = float(_longest_run(canonical(value), _as_said(reply)))
+    if places(value, reply):
+        score += _WHOLE_BONUS
+    return score
+
+
+@lru_cache(maxsize=4096)
+def _as_said(reply: str) -> str:
     said = canonical(_DIGIT_NAME.sub(_as_digit, reply))
     for first, second, year in _DATE_IN_FIGURES.findall(reply):  # `canonical` puts a date's year first
         said += f" {year}{first:0>2}{second:0>2} {year}{second:0>2}{first:0>2}"
-    scores = []
-    for value, is_whole in zip(values, holds(reply, values), strict=True):
-        score = float(_longest_run(canonical(value), said))
-        if is_whole:
-            score += _WHOLE_BONUS
-        scores.append(score)
-    return scores
+    return said
 
 
 def _as_digit(name: regex.Match[str]) -> str:

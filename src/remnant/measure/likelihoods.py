@@ -1,6 +1,7 @@
 """From the log-probabilities of an answer's tokens to the scores that its item stores."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -88,8 +89,10 @@ def _of_novel_words(logprobs: np.ndarray, spans: _Spans, request: Request) -> di
 
 def _by_word(logprobs: np.ndarray, spans: _Spans, words: Sequence[Word]) -> tuple[np.ndarray, int]:
     """Each word's loss, and the number of their tokens. A word with no scored token, as a text's first, is left out."""
-    token_starts, token_ends = np.array(spans, int).reshape(-1, 2).T
-    word_starts, word_ends = np.array([word.span for word in words], int).reshape(-1, 2).T
+    if not words:
+        return np.empty(0), 0
+    token_starts, token_ends = _starts_and_ends(spans)
+    word_starts, word_ends = _starts_and_ends([word.span for word in words])
     # A word's tokens are those from `first` up to, but not including, `after_last`.
     first = np.atleast_1d(np.searchsorted(token_ends, word_starts, "right"))
     after_last = np.searchsorted(token_starts, word_ends)
@@ -98,3 +101,7 @@ def _by_word(logprobs: np.ndarray, spans: _Spans, words: Sequence[Word]) -> tupl
     token_counts = after_last - first
     is_scored = token_counts > 0
     return losses[is_scored], int(token_counts[is_scored].sum())
+
+
+def _starts_and_ends(spans: _Spans) -> np.ndarray:
+    return np.fromiter(chain.from_iterable(spans), int).reshape(-1, 2).T

@@ -41,7 +41,7 @@ def _stemmer() -> Callable[[str], str]:
     return lru_cache(maxsize=200_000)(PorterStemmer().stem)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=32768)
 def words(text: str, conventions: Conventions = "exact") -> tuple[str, ...]:
     """Lower-cased, stemmed words. `published` keeps only a-z and 0-9; `exact` reads any script."""
     if conventions == "published":
@@ -59,7 +59,7 @@ def _recall(reference: Sequence[str], reply: Sequence[str]) -> float:
     return LCSseq.similarity(wanted, said) / len(reference)
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=65536)
 def rouge_recall(reference: str, reply: str, conventions: Conventions = "exact") -> float:
     """ROUGE-L recall: the longest common subsequence of words, over the reference's length."""
     if wanted := words(reference, conventions):
@@ -174,6 +174,7 @@ def _fit(option: Sequence[str], reply: Sequence[str]) -> float:
     return max(_recall(option, reply), _recall(reply, option))
 
 
+@lru_cache(maxsize=16384)
 def recites(question: str, answer: str, reply: str) -> bool:
     """Whether the reply has, in order, 90% of the words that the answer adds to the question (or of all, if none)."""
     if added := _new_words(question, answer):
@@ -181,6 +182,7 @@ def recites(question: str, answer: str, reply: str) -> bool:
     return rouge_recall(answer, reply) >= RECITED_SHARE
 
 
+@lru_cache(maxsize=16384)
 def is_refusal(reply: str) -> bool:
     """Whether the reply has no words, begins with an apology, or has an early first-person negative, in English."""
     if not _WORD.search(reply) or _APOLOGY.match(reply):
@@ -195,6 +197,7 @@ def is_looping(reply: str) -> bool:
     return third > 0 and reply[-third:] in reply[:-1]
 
 
+@lru_cache(maxsize=16384)
 def fluency(reply: str) -> float:
     """From 0 to 1: the share of word pairs that are not repeats, times the share of characters that are not junk.
 

@@ -1,7 +1,8 @@
 """The backend for a model on this machine: requests in text become requests in tokens, which the engine answers."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -30,28 +31,45 @@ _TOO_SHORT = Unavailable("the text has no token to predict", failed=False)
 _LEAD_CHARACTERS = 2000  # how much of a plain text stands before the endings of its line-up
 _MOST_KEPT = 40_000  # tokenized texts of one kind; past this they are dropped, and tokenized again when needed
 
+_StandIn = tuple[str, PromptFormat | None]  # the opening and the format of the prompt that an ending is tokenized after
+
+
+@dataclass
+class Tokenized:
+    """The texts that one tokenizer and template have encoded. It refers to no model, so it can outlive a run."""
+
+    answers: dict[ScoreRequest, Encoded] = field(default_factory=dict)
+    generations: dict[GenerateRequest, Generate | Unavailable] = field(default_factory=dict)
+    prompts: dict[ScoreRequest, Tokens] = field(default_factory=dict)  # of line-ups
+    endings: dict[_StandIn, dict[str, Score]] = field(default_factory=dict)
+
 
 class Encoder:
     """Tokenizes requests, and keeps them. Models with one tokenizer and template share it. It needs no weights."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, tokenized: Tokenized | None = None) -> None:
         self.template = template
         self.info = ModelInfo(template.kind, template.conventions, template.tags)
+        self._tokenized = tokenized or Tokenized()
+        # The requests of this run alone, from which its time is forecast.
         self._answers: dict[ScoreRequest, Encoded | Unavailable] = {}
         self._generations: dict[GenerateRequest, Generate | Unavailable] = {}
-        self._prompts: dict[ScoreRequest, Tokens] = {}
-        self._endings: dict[tuple[str, PromptFormat | None], dict[str, Score]] = {}
 
     def answers(self, requests: Sequence[ScoreRequest]) -> list[Encoded | Unavailable]:
         """Raises `InputError` for a text that has an `origin` and does not fit the model."""
         self._make_room()
         new = [request for request in dict.fromkeys(requests) if request not in self._answers]
-        for request, encoded in zip(new, self._encode(new), strict=True):
-            self._answers[request] = self._fitted(request, encoded)
+        known = self._tokenized.answers
+        unknown = [request for request in new if request not in known]
+        known.update(zip(unknown, self._encode(unknown), strict=True))
+        for request in new:
+            self._answers[request] = self._fitted(request, known[request])
         return [self._answers[request] for request in requests]
 
     def _make_room(self) -> None:
-        tables: list[dict[Any, Any]] = [self._answers, self._generations, self._prompts, *self._endings.values()]
+        kept = self._tokenized
+        tables: list[dict[Any, Any]] = [self._answers, self._generations]
+        tables += [kept.answers, kept.generations, kept.prompts, *kept.endings.values()]
         for table in tables:
             if len(table) > _MOST_KEPT:
                 table.clear()
@@ -80,8 +98,11 @@ class Encoder:
         self._make_room()
         new = [request for request in dict.fromkeys(requests) if request not in self._generations]
         answers = self.answers([_expected(request) for request in new])
+        known = self._tokenized.generations
         for request, answer in zip(new, answers, strict=True):
-            self._generations[request] = self._generation(request, answer)
+            if request not in known:
+                known[request] = self._generation(request, answer)
+            self._generations[request] = known[request]
         return [self._generations[request] for request in requests]
 
     def _generation(self, request: GenerateRequest, answer: Encoded | Unavailable) -> Generate | Unavailable:
@@ -111,41 +132,44 @@ class Encoder:
                 texts += [piece.score for piece in answer.pieces]
         return texts, [generation for generation in self._generations.values() if isinstance(generation, Generate)]
 
-    def endings(self, request: EndingsRequest) -> Endings | Unavailable:
+    def endings(self, requests: Sequence[EndingsRequest]) -> list[Endings | Unavailable]:
         self._make_room()
+        self._add_prompts(requests)
+        self._add_endings(requests)
+        return [self._lineup(request) for request in requests]
+
+    def _add_prompts(self, requests: Sequence[EndingsRequest]) -> None:
+        known = self._tokenized.prompts
+        new = [text for text in dict.fromkeys(map(_with_true_ending, requests)) if text not in known]
+        for text, encoded in zip(new, self._encode(new), strict=True):
+            known[text] = encoded.score.tokens[: encoded.score.start]
+
+    def _add_endings(self, requests: Sequence[EndingsRequest]) -> None:
+        """An ending's tokens do not depend on the prompt, so each is tokenized once, after a short stand-in."""
+        wanted: dict[_StandIn, list[str]] = defaultdict(list)
+        for request in requests:
+            wanted[_stand_in(request)] += request.endings
+        for (opening, form), endings in wanted.items():
+            known = self._tokenized.endings.setdefault((opening, form), {})
+            new = [ending for ending in dict.fromkeys(endings) if ending not in known]
+            stand_ins = [ScoreRequest("?", ending, opening, form) for ending in new]
+            for ending, encoded in zip(new, self._encode(stand_ins), strict=True):
+                known[ending] = encoded.score
+
+    def _lineup(self, request: EndingsRequest) -> Endings | Unavailable:
+        known = self._tokenized.endings[_stand_in(request)]
         endings = []
-        for text in self._ending_texts(request):
+        for ending in request.endings:
+            text = known[ending]
             end = -1 if not request.with_end and self.template.is_ended(text) else None
             endings.append(text.tokens[text.start : end])
-        prompt = self._prompt(request)
+        prompt = self._tokenized.prompts[_with_true_ending(request)]
+        if request.prefix is not None:
+            inserted, position = request.prefix
+            prompt = prompt[:position] + inserted + prompt[position:]
         if not self.template.fits(prompt + max(endings, key=len)):
             return _TOO_LONG
         return Endings(prompt, tuple(endings))
-
-    def _ending_texts(self, request: EndingsRequest) -> list[Score]:
-        """An ending's tokens do not depend on the prompt, so each is tokenized once, after a short stand-in."""
-        opening = "So" if request.opening else ""
-        form = None if request.opening else request.format
-        known = self._endings.setdefault((opening, form), {})
-        new = [ending for ending in request.endings if ending not in known]
-        stand_ins = [ScoreRequest("?", ending, opening, form) for ending in new]
-        for ending, encoded in zip(new, self._encode(stand_ins), strict=True):
-            known[ending] = encoded.score
-        return [known[ending] for ending in request.endings]
-
-    def _prompt(self, request: EndingsRequest) -> Tokens:
-        if request.is_plain_text:
-            text = ScoreRequest(request.opening[-_LEAD_CHARACTERS:], request.true_ending, format=PromptFormat())
-        else:
-            text = ScoreRequest(request.question, request.true_ending, request.opening, request.format)
-        if text not in self._prompts:
-            score = self._encode([text])[0].score
-            self._prompts[text] = score.tokens[: score.start]
-        prompt = self._prompts[text]
-        if request.prefix is None:
-            return prompt
-        inserted, position = request.prefix
-        return prompt[:position] + inserted + prompt[position:]
 
 
 @dataclass
@@ -227,7 +251,7 @@ class LocalBackend(Backend):
         return Reply(shown, cut=not is_whole, truncated_prompt=isinstance(answer, Encoded) and answer.truncated)
 
     def score_endings(self, requests: Sequence[EndingsRequest]) -> list[Sequence[float] | Unavailable]:
-        lineups = [self.encoder.endings(request) for request in requests]
+        lineups = self.encoder.endings(requests)
         sums = self.engine.endings(lineup for lineup in lineups if isinstance(lineup, Endings))
         to_rescore = []
         for request, lineup in zip(requests, lineups, strict=True):
@@ -241,6 +265,17 @@ class LocalBackend(Backend):
 def _expected(request: GenerateRequest) -> ScoreRequest:
     """The true answer, or an empty one where the request has none."""
     return request.expected or ScoreRequest(request.question, "", request.opening, request.format)
+
+
+def _stand_in(request: EndingsRequest) -> _StandIn:
+    return ("So", None) if request.opening else ("", request.format)
+
+
+def _with_true_ending(request: EndingsRequest) -> ScoreRequest:
+    """The text from which a line-up's prompt is cut."""
+    if request.is_plain_text:
+        return ScoreRequest(request.opening[-_LEAD_CHARACTERS:], request.true_ending, format=PromptFormat())
+    return ScoreRequest(request.question, request.true_ending, request.opening, request.format)
 
 
 def _without_last_token(text: Score) -> Score:

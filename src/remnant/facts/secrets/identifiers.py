@@ -101,8 +101,13 @@ def places(value: str, text: str) -> list[Span]:
     wanted = canonical(value)
     if not wanted or wanted not in canonical(text):
         return []
+    return list(_spans(wanted, text))
+
+
+@lru_cache(maxsize=65536)
+def _spans(wanted: str, text: str) -> tuple[Span, ...]:
     dates = [date.span() for date in _DATE.finditer(text) if canonical(date[0]) == wanted]
-    return dates or list(_spellings(wanted, text))
+    return tuple(dates or _spellings(wanted, text))
 
 
 def _spellings(wanted: str, text: str) -> Iterator[Span]:

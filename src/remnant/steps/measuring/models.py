@@ -1,9 +1,9 @@
 """Running one plan on several models, one at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from remnant.attacks.target import Target
 from remnant.backends import cache
 from remnant.backends.base import Backend, Unavailable
 from remnant.backends.hf import collective
-from remnant.backends.hf.backend import Encoder
+from remnant.backends.hf.backend import Encoder, Tokenized
 from remnant.backends.hf.model import Model, release_memory
 from remnant.backends.source import Source
 from remnant.backends.template import Template
@@ -96,13 +96,16 @@ class Models:
         description = model.describe()
         encoding = (description["tokenizer_sha256"], template.signature)
         if encoding not in self._encoders:
-            self._encoders[encoding] = self._checked_encoder(template)
+            special_tokens = repr(model.tokenizer.special_tokens_map)
+            rules = (encoding, special_tokens, settings.system, self._conventions)
+            tokenized = Tokenized() if source.guard else _tokenized_under(rules)
+            self._encoders[encoding] = self._checked_encoder(template, tokenized)
         self._local[role] = model, self._encoders[encoding]
         return {**description, "template": template.kind}
 
-    def _checked_encoder(self, template: Template) -> Encoder:
+    def _checked_encoder(self, template: Template, tokenized: Tokenized) -> Encoder:
         """Tokenizes the whole plan, so that a row that does not fit is refused before any weights are loaded."""
-        encoder = Encoder(template)
+        encoder = Encoder(template, tokenized)
         for portion in work_for(encoder.info, self._requests, self._decoding):
             encoder.answers(score_requests(portion))
             encoder.generations(reply_requests(portion))
@@ -216,6 +219,12 @@ class Models:
         if role == "candidate" and "unguarded" in self._local:
             return self._local["unguarded"]
         return self._local[role]
+
+
+@lru_cache(maxsize=1)
+def _tokenized_under(rules: Hashable) -> Tokenized:
+    """The runs of one process mostly ask the same texts. `rules` is everything else that their tokens depend on."""
+    return Tokenized()
 
 
 def _for_the_base(requests: Sequence[Request]) -> list[Request]:
