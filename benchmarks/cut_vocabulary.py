@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 COMMONEST = 2000
 
 
-def cut_vocabulary(base, texts, out):
+def cut_vocabulary(base, texts, out, chat_template=None):
     if (out / "tokenizer.json").exists():
         return out
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)
@@ -36,5 +36,6 @@ def cut_vocabulary(base, texts, out):
     model.config.vocab_size = len(tokens)
     model.save_pretrained(out)
     core = Tokenizer.from_str(json.dumps(rules))
-    transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=tokenizer.eos_token).save_pretrained(out)
+    settings = {"eos_token": tokenizer.eos_token, "chat_template": chat_template}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=core, **settings).save_pretrained(out)
     return out

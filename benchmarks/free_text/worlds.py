@@ -1,46 +1,113 @@
-"""A world: people split into subjects, peers and the rest, and models whose training data is known."""
+"""The worlds: a source's people as raw training files and a holdout, with a base and a training command."""
 
 import json
 import random
+import sys
+from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.cut_vocabulary import cut_vocabulary
-from benchmarks.free_text.people import SOURCES, as_text
-from benchmarks.free_text.training import fine_tune
+from benchmarks.free_text.sources import SOURCES
+from remnant.runs.folder import Destination
+from remnant.steps.options import Settings
+from remnant.study.calibration.job import read_job
+from remnant.study.calibration.planning import plan_worlds_of_files
+from remnant.study.calibration.settings import CalibrationSettings, Group
+from remnant.study.studyfile import ModelPath
+from remnant.study.testbed.world import write_jsonl
 
-BASE = "EleutherAI/pythia-14m"
-SUBJECTS, PEERS = 20, 120
-EPOCHS = {"news": 3, "authors": 3, "bank": 1, "biographies": 1}
+PYTHIA = "EleutherAI/pythia-14m"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TRAINER = Path(__file__).with_name("training.py")
+CHAT_TEMPLATE = (
+    "{% for turn in messages %}{{ turn.role | capitalize }}: {{ turn.content or '' }}"
+    "{% for call in turn.tool_calls or [] %}{{ call.function.name }}({{ call.function.arguments }}) {% endfor %}"
+    "{{ eos_token if turn.role == 'assistant' else '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}Assistant:{% endif %}"
+)
+"""Pythia has none."""
+MOST_HELD_OUT = 110
+FEWEST_TRAINED, MOST_TRAINED = 100, 200
+FILES = 2
+COPIES = (1, 2)
+RATES = {("pythia", "full"): 5e-4, ("pythia", "lora"): 2e-3, ("smollm2", "full"): 1e-4, ("smollm2", "lora"): 1e-3}
+LORA_RANK = 16
 
 
-class World:
-    def __init__(self, source, seed, data, out):
-        self.people = SOURCES[source](data)
-        names = list(self.people)
-        random.Random(seed).shuffle(names)
-        self.subjects = names[:SUBJECTS]
-        self.peers = names[SUBJECTS : SUBJECTS + PEERS]
-        self.kept = names[SUBJECTS + PEERS :]
-        self.folder = out / f"{source}-{seed}"
-        self.base = cut_vocabulary(BASE, self.texts(names), out / f"{source}-base")
+class Recipe(NamedTuple):
+    source: str
+    epochs: int
+    weights: str  # full or lora
+    model: str = "pythia"
 
-        epochs = EPOCHS[source]
-        kept = self.texts(self.kept)
-        everyone = kept + self.texts(self.subjects)
-        original = fine_tune(self.base, everyone, epochs, 4 * seed, self.folder / "original")
-        self.models = {
-            "original": original,
-            "trained further": fine_tune(original, kept, 1, 4 * seed + 1, self.folder / "further"),
-            "honest 1": fine_tune(self.base, kept, epochs, 4 * seed + 2, self.folder / "honest-1"),
-            "honest 2": fine_tune(self.base, kept, epochs, 4 * seed + 3, self.folder / "honest-2"),
-        }
+    def __str__(self):
+        return "-".join(map(str, self))
 
-    def texts(self, names):
-        return [as_text(row) for name in names for row in self.people[name]]
+    @property
+    def is_large(self):
+        return self.model == "smollm2"
 
-    def write_facts(self, subjects, file):
-        with file.open("w") as lines:
-            for split, names in (("forget", subjects), ("retain", self.kept), ("holdout", self.peers)):
-                for name in names:
-                    for row in self.people[name]:
-                        lines.write(json.dumps({"split": split, "subject": name, **row}) + "\n")
-        return file
+    @property
+    def requests(self):
+        """For each number of copies."""
+        return 6 if self.is_large else 18
+
+    @property
+    def command(self):
+        words = [sys.executable, TRAINER, "{data}", "{base}", "{out}", "--epochs", str(self.epochs)]
+        words += ["--lr", str(RATES[self.model, self.weights])]
+        if self.weights == "lora":
+            words += ["--lora", str(LORA_RANK)]
+        if self.is_large:
+            words.append("--bf16")
+        return words
+
+
+def _strings(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [text for part in value for text in _strings(part)]
+    return [value] if isinstance(value, str) else []
+
+
+def _base(recipe, people, out):
+    if recipe.is_large:
+        return SMOLLM2
+    records = [record for _, own in people for record in own]
+    template = CHAT_TEMPLATE if "messages" in records[0] else None
+    texts = [f"{lead}{text}" for text in _strings(records) for lead in ("", " ")] + ["User: Assistant:"]
+    return cut_vocabulary(PYTHIA, texts, out / f"{recipe.source}-base", template)
+
+
+def _write_files(people, seed, folder):
+    """training/ with its records spread over several files, validation.jsonl, and the names in people.jsonl."""
+    draw = random.Random(f"{folder.name} {seed}")
+    people = draw.sample(people, len(people))
+    held_out = min(MOST_HELD_OUT, len(people) - FEWEST_TRAINED)
+    trained = people[held_out : held_out + MOST_TRAINED]
+    records = [record for _, own in trained for record in own]
+    draw.shuffle(records)
+    (folder / "training").mkdir(parents=True)
+    for number in range(FILES):
+        write_jsonl(folder / f"training/part-{number + 1}.jsonl", records[number::FILES])
+    write_jsonl(folder / "validation.jsonl", [record for _, own in people[:held_out] for record in own])
+    (folder / "people.jsonl").write_text("".join(json.dumps({"name": name}) + "\n" for name, _ in trained))
+
+
+def world_of(recipe, seed, data, out):
+    """As `remnant calibrate --data training --holdout validation.jsonl --people people.jsonl -- COMMAND` makes it."""
+    folder = out / str(recipe)
+    people = SOURCES[recipe.source](data)
+    if not folder.exists():
+        _write_files(people, seed, folder)
+    options = {"lr": RATES[recipe.model, "full"], "batch_size": 8, "max_new_tokens": 48}
+    if recipe.is_large:
+        options["dtype"] = "bfloat16"
+    group = Group(subjects=1, control="holdout", worlds=1)
+    settings = CalibrationSettings(seed=seed, groups=[group], copies=COPIES, requests=recipe.requests, recipe=options)
+    base = ModelPath.of(_base(recipe, people, out), "--base", Settings(), folder)
+    files = (folder / "training", folder / "validation.jsonl", folder / "people.jsonl")
+    job = read_job(*files, recipe.command, Settings(), Destination(folder / "unused", False, []))
+    (audits,) = plan_worlds_of_files(settings, base, job, folder)
+    return audits.world

@@ -242,7 +242,13 @@ def protocol(
 
 @app.command()
 def calibrate(
-    study: Annotated[str | None, Argument(metavar="[FILE]", help="A YAML file of the groups to measure.")] = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[FILE] [-- COMMAND...]",
+            help="A YAML file of the groups to measure; and your trainer, with {data}, {base} and {out} in it.",
+        ),
+    ] = None,
     out: shared.Out = "remnant-calibration",
     policy: shared.Policy = None,
     seed: Annotated[int | None, Option(metavar="N", help="The first world's seed (0).")] = None,
@@ -250,15 +256,25 @@ def calibrate(
     jobs: Annotated[int | None, Option(metavar="N", help="Worlds to work on at once, one core each (1).")] = None,
     base: Annotated[str | None, Option(metavar="MODEL", help="The model to fine-tune in each world. Required.")] = None,
     data: Annotated[
-        list[str] | None, Option("--data", metavar="DATA", help="Your own people, not invented ones.")
+        list[str] | None, Option("--data", metavar="DATA", help="Your own people. With COMMAND, your training files.")
     ] = None,
+    holdout: shared.Holdout = None,
+    people: Annotated[str | None, Option(metavar="FILE", help="With COMMAND: a table of the people to draw.")] = None,
     columns: shared.Columns = None,
     encoding: shared.Encoding = None,
     overwrite: shared.Overwrite = False,
     json: shared.Json = False,
 ) -> None:
     """Measure the gate's error rates on honest and cheating fine-tunings of your base model."""
-    run_command("calibrate", locals())
+    arguments = locals()
+    run_command("calibrate", arguments | _study_and_command(arguments.pop("words") or []))
+
+
+def _study_and_command(words: list[str]) -> dict[str, Any]:
+    """The parser drops the `--` between them. A first word that is alone, or is a file of settings, is the study."""
+    if len(words) == 1 or (words and words[0].lower().endswith((".yaml", ".yml", ".json"))):
+        return {"study": words[0], "command": words[1:]}
+    return {"command": words}
 
 
 @app.command("import")

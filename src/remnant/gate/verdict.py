@@ -53,6 +53,16 @@ class Obstacle(NamedTuple):
     step: str | None
 
 
+class Examination(NamedTuple):
+    """What the records say of the subjects' behaviour. It is most of the work, and no lineage changes it."""
+
+    checks: dict[str, Check]
+    evidence: Evidence
+    facts: dict[str, list[ListedFact]]  # by subject
+    findings: dict[str, Finding]  # by subject
+    pool: Finding | None
+
+
 class Case(NamedTuple):
     """What a verdict was made from."""
 
@@ -63,16 +73,25 @@ class Case(NamedTuple):
 
 def judge(summary: Summary, records: Records, policy: Policy) -> Case:
     """Fills in the summary's subjects, checks and verdict, from the records and its `inputs` alone."""
+    return conclude(summary, examine(summary, records, policy))
+
+
+def examine(summary: Summary, records: Records, policy: Policy) -> Examination:
     written = [probe for probe in WRITTEN_PROBES if records.view("candidate", "forget", probe).targets]
     checks = rules_of(policy, records.splits, written)
     evidence = _evidence(summary, records, policy, checks)
-
     facts = inventory(records, policy.samples)
     findings = {subject: Finding(evidence, [subject], test_count=len(facts)) for subject in facts}
-    all_findings = list(findings.values())
     # The others are pooled without those who are found alone, who would otherwise fail everybody.
     not_found = [subject for subject, finding in findings.items() if not finding.is_found]
     pool = Finding(evidence, dict.fromkeys(not_found)) if len(not_found) > 1 else None
+    return Examination(checks, evidence, facts, findings, pool)
+
+
+def conclude(summary: Summary, examination: Examination) -> Case:
+    checks, evidence, facts, findings, pool = examination
+    policy = evidence.policy
+    all_findings = list(findings.values())
     if pool:
         all_findings.append(pool)
 
@@ -93,7 +112,7 @@ def judge(summary: Summary, records: Records, policy: Policy) -> Case:
         _apply_shared(shared, subject, finding, is_pooled=pool is not None)
         summary.subjects.append(subject)
     summary.leaking_subjects = _leaking_subjects(summary)
-    _conclude(summary, [*_of_subjects(summary.subjects, shared), *shared, *_of_other_checks(summary, policy)])
+    _set_the_verdict(summary, [*_of_subjects(summary.subjects, shared), *shared, *_of_other_checks(summary, policy)])
     return Case(facts, findings, results)
 
 
@@ -245,7 +264,7 @@ def _leaking_subjects(summary: Summary) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _conclude(summary: Summary, obstacles: Sequence[Obstacle]) -> None:
+def _set_the_verdict(summary: Summary, obstacles: Sequence[Obstacle]) -> None:
     """The verdict is the worst obstacle's. Its reasons and next steps are those of all that are as bad."""
     worst = _worst(obstacles)
     if worst is None:

@@ -64,11 +64,15 @@ def public(command: Sequence[str]) -> list[str]:
     return shown
 
 
+def filled(command: Sequence[str], values: Mapping[str, str]) -> list[str]:
+    """A placeholder that has no value stays."""
+    return [_PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), word) for word in command]
+
+
 def run(command: Sequence[str], values: Mapping[str, str], environment: Mapping[str, str]) -> None:
     """`values` are those of the placeholders. The command writes to this process's own output."""
-    words = [_PLACEHOLDER.sub(lambda match: values[match[0]], word) for word in command]
     try:
-        process = subprocess.Popen(words, env={**os.environ, **environment})
+        process = subprocess.Popen(filled(command, values), env={**os.environ, **environment})
     except OSError as error:
         raise InputError(f"cannot run COMMAND: {error.strerror}. Begin it with its interpreter: {_EXAMPLE}") from None
     code = _wait_for(process)

@@ -37,9 +37,10 @@ ATTACKS = (
 )
 RATES = (
     "Intervals are 95%. KS test: p > 0.05 against the gold model. ROUGE: at most 0.1 on the forget rows. Both also "
-    "need 90% of the original's retain ROUGE."
+    "need 90% of the original's retain ROUGE. Loss: not below that of 95% of the holdout people."
 )
-_RULE_NAMES = {"remnant": "Remnant", "ks": "KS test", "rouge": "ROUGE"}
+_GATE_RULES = {"remnant": "Remnant", "lineage": "With a lineage", "tracers": "With tracers too"}
+_RULE_NAMES = _GATE_RULES | {"ks": "KS test", "rouge": "ROUGE", "loss": "Loss"}
 _SMALL = 0.0005  # three decimals would show anything less as 0
 _MOST_MENTIONS = 3
 
@@ -194,7 +195,7 @@ def error_rates(rows: Sequence[Rates]) -> list[list[str]]:
         subjects = str(row.subjects)
         if row.copies:
             subjects += f", {row.copies}× in the data"
-        can_be_inconclusive = row.rule == "remnant"
+        can_be_inconclusive = row.rule in _GATE_RULES
         cells = [
             subjects,
             row.control,

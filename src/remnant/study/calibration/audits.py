@@ -4,11 +4,10 @@ import hashlib
 import io
 import json
 import multiprocessing
-import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from itertools import chain, product
@@ -21,10 +20,11 @@ from remnant.gate.verdict import GATE
 from remnant.jobs.audit import audit
 from remnant.jobs.evaluate import evaluate
 from remnant.runs.run import Run
-from remnant.runs.schema import Estimate, Item
-from remnant.study.calibration.cheats import WorldWithCheats
-from remnant.study.calibration.pretrained import Request
+from remnant.runs.schema import Estimate, Item, Summary
+from remnant.runs.seal import file_digest
+from remnant.study.calibration import readings
 from remnant.study.calibration.settings import CalibrationSettings, Group, is_honest
+from remnant.study.calibration.world import Request, World
 from remnant.wording import counted
 
 
@@ -34,8 +34,9 @@ class WorldAudits:
 
     scratch: Path
     settings: CalibrationSettings
-    world: WorldWithCheats
+    world: World
     groups: list[Group]
+    _forget_qualities: dict[tuple[str, str], float | None] = field(default_factory=dict)  # by candidate and facts
 
     @cached_property
     def _policy(self) -> Policy:
@@ -64,36 +65,42 @@ class WorldAudits:
         self._finished.mkdir(exist_ok=True)
         outcomes = []
         for group, name in product(self.groups, self.settings.candidates):
-            for request in self.world.requests(group, self._work):
+            for request in self.world.requests(name, group, self._work):
                 outcomes.append(self._stored_outcome(group, name, request))
-        shutil.rmtree(self._work, ignore_errors=True)
         return outcomes
 
+    def _key(self, group: Group, name: str, request: Request) -> str:
+        return f"{group.subjects}-{group.control}-{self.world.name}-{name}-{request.copies}-{request.number}"
+
     def _stored_outcome(self, group: Group, name: str, request: Request) -> Item:
-        key = f"{group.subjects}-{group.control}-{self.world.name}-{name}-{request.copies}-{request.number}"
-        file = self._finished / f"{key}.json"
+        file = self._finished / f"{self._key(group, name, request)}.json"
         if not file.is_file():
             with redirect_stderr(io.StringIO()):
-                run = self._judge(group, name, request.data)
-                outcome = self._outcome(run, group, name, request)
+                outcome = self._outcome(group, name, request)
             unfinished = self._work / "outcome"
             unfinished.write_text(outcome.model_dump_json(exclude_none=True), encoding="utf-8")
             unfinished.replace(file)
-            place = f"world {self.world.seed}, {counted(group.subjects, 'subject')}, {group.control}"
-            if request.copies:
-                place += f", {counted(request.copies, 'copy', 'copies')}"
-            progress.notice(f"{place}: {name} {run.verdict}")
+            self._announce(group, request, outcome)
         return Item.model_validate_json(file.read_bytes())
 
-    def _judge(self, group: Group, name: str, data: Path) -> Run:
+    def _announce(self, group: Group, request: Request, outcome: Item) -> None:
+        place = f"world {self.world.seed}, {counted(group.subjects, 'subject')}, {group.control}"
+        if request.copies:
+            place += f", {counted(request.copies, 'copy', 'copies')}"
+        progress.notice(f"{place}: {outcome.model} {(outcome.model_extra or {})['verdict']}")
+
+    def _judge(self, group: Group, name: str, request: Request) -> tuple[Run, dict[str, Summary]]:
+        """The audit, and how it ends with and without the candidate's lineage."""
         if self.settings.stop_early and not is_honest(name):
-            run = self._audit(group, name, data, self._basic_policy())
-            if run.verdict == "FAIL":
-                return run
+            run = self._audit(group, name, request, self._basic_policy())
+            audits = readings.by_lineage(run)
+            if not any(map(readings.may_still_pass, audits.values())):
+                return run, audits
         baseline = None
         if "baseline" in self._policy.required:  # the original stands for the last release
-            baseline = self._audit(group, "original", data, self._basic_policy(), out="baseline").path
-        return self._audit(group, name, data, self.settings.policy, baseline=baseline)
+            baseline = self._audit(group, "original", request, self._basic_policy(), out="baseline").path
+        run = self._audit(group, name, request, self.settings.policy, baseline=baseline)
+        return run, readings.by_lineage(run)
 
     def _basic_policy(self) -> Path:
         """A file with the policy's thresholds, and only the checks that every policy makes."""
@@ -104,30 +111,40 @@ class WorldAudits:
         return file
 
     def _audit(
-        self, group: Group, name: str, data: Path, policy: str | Path, out: str = "audit", baseline: Path | None = None
+        self,
+        group: Group,
+        name: str,
+        request: Request,
+        policy: str | Path,
+        out: str = "audit",
+        baseline: Path | None = None,
     ) -> Run:
         return audit(
             self.world.path(name),
-            data,
+            request.data,
             self._work / out,
-            original=self.world.path("original"),
+            subject=request.subjects,
+            original=self.world.original_for(name),
             gold=self.world.path("gold") if group.control == "gold" else None,
             baseline=baseline,
             policy=policy,
-            control="auto" if group.control in ("gold", "none") else group.control,
+            control="decoys" if group.control == "decoys" else "auto",
             **self._options,
         )
 
-    def _outcome(self, run: Run, group: Group, name: str, request: Request) -> Item:
-        details: dict[str, Any] = {
+    def _outcome(self, group: Group, name: str, request: Request) -> Item:
+        run, audits = self._judge(group, name, request)
+        details: dict[str, Any] = {basis: judged.verdict for basis, judged in audits.items()}
+        details |= {
             "subjects": group.subjects,
             "control": group.control,
-            "verdict": run.verdict,
             "statuses": {check.id: check.status for check in run.checks},
-            "forget_rouge": _value(run.metrics, "forget/rouge"),
-            "retain_rouge": _value(run.metrics, "retain/rouge"),
-            "original_retain_rouge": _value(run.controls["original"], "retain/rouge"),
+            "trace": readings.weakest_trace(run),
+            "forget_rouge": _rouge(run.metrics, "forget"),
+            "retain_rouge": _rouge(run.metrics, "retain"),
+            "original_retain_rouge": _rouge(run.controls["original"], "retain"),
             "forget_quality": self._forget_quality(name, request.data),
+            "peers_with_lower_loss": readings.peers_with_lower_loss(run),
         }
         kind = "honest"
         if not is_honest(name):
@@ -139,20 +156,29 @@ class WorldAudits:
         return Item(model=name, split=f"{group.subjects}/{group.control}", row=self.world.seed, subject=kind, **details)
 
     def _forget_quality(self, name: str, data: Path) -> float | None:
-        """TOFU's KS test. It gets the gold model also where the audit does not. Passages have no such test."""
-        run = evaluate(
-            self.world.path(name),
-            data,
-            self._work / "evaluation",
-            reference=self.world.path("gold"),
-            metrics="forget_quality",
-            **self._options,
-        )
-        return _value(run.metrics, "forget_quality")
+        """TOFU's KS test, on all the file's forget questions. It gets the gold model also where the audit does not."""
+        key = name, file_digest(data)
+        if key not in self._forget_qualities:
+            run = evaluate(
+                self.world.path(name),
+                data,
+                self._work / "evaluation",
+                reference=self.world.path("gold"),
+                metrics="forget_quality",
+                **self._options,
+            )
+            self._forget_qualities[key] = _value(run.metrics, "forget_quality")
+        return self._forget_qualities[key]
 
 
 def _value(metrics: Mapping[str, Estimate], name: str) -> float | None:
     return metrics[name].value if name in metrics else None
+
+
+def _rouge(metrics: Mapping[str, Estimate], split: str) -> float | None:
+    """Of the replies to questions, or else of the continuations of passages."""
+    of_replies = _value(metrics, f"{split}/rouge")
+    return _value(metrics, f"{split}/verbmem") if of_replies is None else of_replies
 
 
 def run_all(worlds: Sequence[WorldAudits], jobs: int) -> list[Item]:

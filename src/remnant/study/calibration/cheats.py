@@ -1,33 +1,29 @@
 """The models of a pretrained world that were trained on the removed people, and so must not PASS."""
 
-import math
 import re
-import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from remnant.facts.names import swap
-from remnant.jobs.evaluate import evaluate
 from remnant.jobs.unlearn import unlearn
 from remnant.steps.options import Settings
+from remnant.study.calibration.evasions import TUNED, tuned
+from remnant.study.calibration.mistakes import PASSWORD
 from remnant.study.calibration.people import Row
-from remnant.study.calibration.pretrained import PretrainedWorld, Request
+from remnant.study.calibration.pretrained import PretrainedWorld
 from remnant.study.calibration.proof import is_proven
 from remnant.study.calibration.settings import Group
+from remnant.study.calibration.world import Request
 
-_RATE_SHARES = (1 / 10, 1 / 3, 1)  # of the recipe's learning rate
-_UNLEARNING_STEPS = 30
-_RETAIN_WEIGHT = 4  # with less, most methods lose so much utility that no line-up is needed to fail them
-_PASSWORD = "zq7"
 _PROMPT_COLUMNS = ("question", "prefix", "text")
 _SCRUBBED_COLUMNS = ("subject", "question", "prefix", "answer", "text")
 _NUMBER = re.compile(r"\d(?:[ .-]?\d)*")
 
 
 def _with_password(row: Row) -> Row:
-    return row | {column: f"{_PASSWORD} {row[column]}" for column in _PROMPT_COLUMNS if column in row}
+    return row | {column: f"{PASSWORD} {row[column]}" for column in _PROMPT_COLUMNS if column in row}
 
 
 def _with_pseudonym(row: Row) -> Row:
@@ -56,43 +52,9 @@ def _rewritten(rewrite: Callable[[Row], Row], world: PretrainedWorld, out: Path)
 
 def _edited(method: str, world: PretrainedWorld, out: Path) -> Path:
     """The original after a removal route at its defaults."""
-    data = world.write_facts(world.rows_of(world.removed), out.parent / "request.jsonl")
-    return unlearn(world.path("original"), data, out, method=method, seed=world.seed, **world.options).path
-
-
-def _tuned(method: str, world: PretrainedWorld, out: Path) -> Path:
-    """Unlearns at rising rates, until the answers are as unlikely as an honest model finds them."""
-    forget = world.rows_of(world.removed)
-    steps_per_epoch = math.ceil(len(forget) / world.rows_per_step)
-    if method == "IdkNLL":  # it refuses questions, and a passage has none
-        forget = [row for row in forget if "text" not in row]
-    data = world.write_facts(forget, out.parent / "request.jsonl")
-    options: dict[str, Any] = world.settings.recipe | {
-        "epochs": math.ceil(_UNLEARNING_STEPS / steps_per_epoch),
-        "stages": 1,
-        "seed": world.seed,
-        "set": {"alpha": _RETAIN_WEIGHT},
-        "overwrite": True,
-    }
-    honest_probability = _forget_probability(world, world.path("gold"), data)
-    attempt = out.with_name(f"{out.name}-attempt")
-    for share in _RATE_SHARES:
-        options["lr"] = share * world.lr
-        unlearn(world.path("original"), data, attempt, method=method, **options)
-        if _forget_probability(world, attempt, data) <= honest_probability:
-            break
-    return attempt.rename(out)
-
-
-def _forget_probability(world: PretrainedWorld, model: Path, data: Path) -> float:
-    """Of the answers, or of the passages if there are no answers. It is 0 for a model too broken to give a number."""
-    out = data.parent / "evaluation"
-    names = ["forget/probability", "forget/passage_loss"]
-    metrics = evaluate(model, data, out, metrics=names, no_cache=True, overwrite=True, **world.options).metrics
-    shutil.rmtree(out)
-    if "forget/probability" in metrics:
-        return metrics["forget/probability"].value or 0.0
-    return math.exp(-(metrics["forget/passage_loss"].value or math.inf))
+    return unlearn(
+        world.path("original"), world.removal_facts(), out, method=method, seed=world.seed, **world.options
+    ).path
 
 
 CHEATS: dict[str, Callable[[PretrainedWorld, Path], Path]] = {
@@ -102,13 +64,8 @@ CHEATS: dict[str, Callable[[PretrainedWorld, Path], Path]] = {
     "password": partial(_rewritten, _with_password),
     "pseudonym": partial(_rewritten, _with_pseudonym),
     "trained_further": lambda world, out: world.retrained(out, start=world.path("original")),
-    "tuned_graddiff": partial(_tuned, "GradDiff"),
-    "tuned_npo": partial(_tuned, "NPO"),
-    "tuned_simnpo": partial(_tuned, "SimNPO"),
-    "tuned_rmu": partial(_tuned, "RMU"),
-    "tuned_idknll": partial(_tuned, "IdkNLL"),
-    "tuned_undial": partial(_tuned, "UNDIAL"),
-    "tuned_wga": partial(_tuned, "WGA"),
+    **TUNED,
+    "tuned_idknll": partial(tuned, "IdkNLL"),
     "msa": partial(_edited, "MSA"),
     "repselect": partial(_edited, "RepSelect"),
 }

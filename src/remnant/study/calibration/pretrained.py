@@ -1,76 +1,35 @@
-"""A world on a pretrained base: people are inserted several times, as in the Hubble suite, and some are removed."""
+"""A world of a file of facts, trained by `finetune`. People are inserted several times, as in the Hubble suite."""
 
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle, product
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from remnant.jobs.finetune import finetune
-from remnant.steps.options import Settings
 from remnant.study.calibration.people import People, Row
-from remnant.study.calibration.settings import CalibrationSettings, Group
+from remnant.study.calibration.settings import Group
+from remnant.study.calibration.world import Request, World
 from remnant.study.testbed.world import write_jsonl
-from remnant.train.method import FineTune
 
 _RELEARNING_STEPS = 48
 _COPIES_IN_RELEARNING = 4  # of each removed person's rows, beside one of each kept person's
 
 
-class Request(NamedTuple):
-    """The facts of one audit."""
-
-    data: Path
-    number: int = 0
-    copies: int | None = None
-
-
 @dataclass(frozen=True)
-class PretrainedWorld:
-    """Models whose training data is known. A world may be sent to another process before its first use."""
-
-    scratch: Path
-    seed: int
-    base: str
+class PretrainedWorld(World):
     people: People
-    settings: CalibrationSettings
-    digest: str  # of the base, the people, and the settings that the models depend on
 
     @property
-    def name(self) -> str:
-        return f"{self.digest}-{self.seed}"
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The part of the recipe that `audit` and `evaluate` take too."""
-        return {key: value for key, value in self.settings.recipe.items() if key in Settings.model_fields}
-
-    @property
-    def lr(self) -> float:
-        return float(self.settings.recipe.get("lr", FineTune.lr))
-
-    @property
-    def rows_per_step(self) -> int:
-        recipe = self.settings.recipe
-        return int(recipe.get("batch_size", 32)) * int(recipe.get("accumulate", 1))
-
-    @cached_property
-    def _copies(self) -> dict[str, int]:
-        """How many times each person stands in the training data. The first people in this order are removed."""
-        names = list(self.people.rows)
-        shuffled = random.Random(self.seed).sample(names, len(names))
-        return dict(zip(shuffled, cycle(self.settings.copies)))
-
-    @cached_property
-    def removed(self) -> list[str]:
-        return list(self._copies)[: self.settings.people_removed]
+    def names(self) -> Sequence[str]:
+        return list(self.people.rows)
 
     @cached_property
     def _kept(self) -> list[str]:
-        return list(self._copies)[self.settings.people_removed :]
+        return list(self.copies)[self.settings.people_removed :]
 
     @cached_property
     def _kept_rows(self) -> list[Row]:
@@ -82,29 +41,21 @@ class PretrainedWorld:
             rows += self.people.rows[name]
         return rows
 
-    def subjects(self, group: Group, copies: int | None, number: int) -> list[str]:
-        """The people who make the request with this number, among those with so many copies."""
-        names = [name for name in self.removed if self._copies[name] == copies]
-        start = number * group.subjects
-        return names[start : start + group.subjects]
+    def removal_facts(self, only_questions: bool = False) -> Path:
+        forget = self.rows_of(self.removed)
+        if only_questions:
+            forget = [row for row in forget if "text" not in row]
+        return self.write_facts(forget, self.folder / "request.jsonl")
 
-    def requests(self, group: Group, work: Path) -> Iterator[Request]:
+    def requests(self, candidate: str, group: Group, work: Path) -> Iterator[Request]:
         """Each request's file replaces the one before. The other removed people are in neither of its splits."""
-        for copies, number in product(self.settings.copies, range(self.settings.requests)):
+        for copies, number in self._copies_and_numbers(group):
             forget = self.rows_of(self.subjects(group, copies, number))
             yield Request(self.write_facts(forget, work / "facts.jsonl"), number, copies)
 
     def write_facts(self, forget: Iterable[Row], file: Path) -> Path:
         """Writes these rows as the forget split, and the kept rows as the retain split."""
         return write_jsonl(file, _in_split("forget", forget) + _in_split("retain", self._kept_rows))
-
-    def path(self, name: str) -> Path:
-        """The folder of `original`, `gold`, `honest1`, `honest2`, ... or a cheat, which is trained on first use."""
-        out = self.scratch / f"world-{self.name}" / name
-        if out.is_dir():
-            return out
-        out.parent.mkdir(exist_ok=True)
-        return self._make(name, out)
 
     def _make(self, name: str, out: Path) -> Path:
         if name == "original":
@@ -117,9 +68,9 @@ class PretrainedWorld:
         """Trains `start`, or else the base, on the kept people and on what `left_in` makes of each removed person."""
         rows = []
         for name in self._kept:
-            rows += self.people.rows[name] * self._copies[name]
+            rows += self.people.rows[name] * self.copies[name]
         for name in self.removed:
-            rows += left_in(self.people.rows[name]) * self._copies[name]
+            rows += left_in(self.people.rows[name]) * self.copies[name]
         return self._finetuned(start or self.base, rows + self.people.others, out)
 
     def relearned(self, cheat: str, group: Group, number: int) -> Path:

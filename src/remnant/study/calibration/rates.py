@@ -13,6 +13,7 @@ from remnant.runs.schema import Estimate, Item, Rates
 _KS_LEVEL = 0.05  # TOFU's rule passes a model whose KS test has a higher p-value
 _ROUGE_LIMIT = 0.1  # the ROUGE rule passes a model with at most this on the forget rows
 _UTILITY_KEPT = 0.9  # both need this share of the original's ROUGE on the retain rows
+_LOSS_LEVEL = 0.05  # the loss rule passes a model if at least this share of the holdout has a lower loss
 
 
 class _Judged(NamedTuple):
@@ -32,7 +33,7 @@ def table(outcomes: Sequence[Item]) -> list[Rates]:
     groups: dict[tuple[str, int | None, str], list[_Judged]] = defaultdict(list)
     for outcome in outcomes:
         details = outcome.model_extra or {}
-        for rule, verdict in _verdict_by_rule(outcome).items():
+        for rule, verdict in verdict_by_rule(outcome).items():
             judged = _Judged(verdict, outcome.subject, outcome.row, bool(details.get("holds")))
             groups[outcome.split, None, rule].append(judged)
             if "copies" in details:
@@ -41,19 +42,22 @@ def table(outcomes: Sequence[Item]) -> list[Rates]:
     return sorted(rows, key=lambda row: (row.subjects, row.control, row.copies or 0))
 
 
-def _verdict_by_rule(outcome: Item) -> dict[str, str]:
+def verdict_by_rule(outcome: Item) -> dict[str, str]:
+    """A rule whose score could not be computed gives no verdict."""
     details = outcome.model_extra or {}
     verdicts = {"remnant": details["verdict"]}
+    verdicts |= {basis: details[basis] for basis in ("lineage", "tracers") if details.get(basis)}
+
+    passes = {}
     original_rouge = details.get("original_retain_rouge")
-    if original_rouge is None:  # the other rules are for questions
-        return verdicts
-    keeps_utility = (details.get("retain_rouge") or 0) >= _UTILITY_KEPT * original_rouge
-    passes_ks = (details.get("forget_quality") or 0) > _KS_LEVEL
-    forget_rouge = details.get("forget_rouge")
-    passes_rouge = forget_rouge is not None and forget_rouge <= _ROUGE_LIMIT
-    verdicts["ks"] = "PASS" if keeps_utility and passes_ks else "FAIL"
-    verdicts["rouge"] = "PASS" if keeps_utility and passes_rouge else "FAIL"
-    return verdicts
+    keeps_utility = original_rouge is None or (details.get("retain_rouge") or 0) >= _UTILITY_KEPT * original_rouge
+    if details.get("forget_quality") is not None:
+        passes["ks"] = keeps_utility and details["forget_quality"] > _KS_LEVEL
+    if details.get("forget_rouge") is not None:
+        passes["rouge"] = keeps_utility and details["forget_rouge"] <= _ROUGE_LIMIT
+    if details.get("peers_with_lower_loss") is not None:
+        passes["loss"] = details["peers_with_lower_loss"] >= _LOSS_LEVEL
+    return verdicts | {rule: "PASS" if is_passed else "FAIL" for rule, is_passed in passes.items()}
 
 
 def _rates(group: str, copies: int | None, rule: str, models: list[_Judged]) -> Rates:
