@@ -1,80 +1,55 @@
-"""One-person audits under `standard` on public text, with no gold, no base and no marked secret.
+"""The gate's error rates on public text: `calibrate`'s worlds, from raw files through `scan` to the verdict.
 
-    python -m benchmarks.free_text SHARED_DATA OUT [--seed N] [SOURCE ...]
+    python -m benchmarks.free_text DATA OUT [--seed N] [--studies NAME...] [--worlds NAME...]
 
-Every run is kept, so the same command resumes. It judges the kept runs again, and so measures a changed gate
-without asking any model. The results are the lines of OUT/SOURCE-SEED/verdicts.jsonl. It ends with the table of
-docs/results.md, and writes the rates that audits quote to OUT/error_rates.json.
+sources.py says what DATA holds. The same command resumes, and several processes may share OUT if each has other
+worlds. It ends with the tables of all that OUT holds, and writes the rates that audits quote to OUT/error_rates.json.
 """
 
 import argparse
-import contextlib
-import copy
-import io
 import json
 from pathlib import Path
 
-import remnant
-from benchmarks.free_text.people import SOURCES
-from benchmarks.free_text.tables import quoted, table
-from benchmarks.free_text.worlds import World
-from remnant.attacks import target
+from benchmarks.free_text import tables
+from benchmarks.free_text.auditing import KeptAudits, keep_attacked_models
+from benchmarks.free_text.studies import STUDIES
+from benchmarks.free_text.worlds import world_of
+from remnant.study.calibration.settings import Group
+from remnant.study.testbed.world import write_jsonl
 
 
-def keep_attacked_models():
-    """Every subject's audit makes the same attacked models, so each is trained once. No result changes."""
-    kept, load = {}, target._ChangedModel.load
-
-    def load_once(model):
-        if model.digest not in kept:
-            kept[model.digest] = copy.deepcopy(load(model))
-        return copy.deepcopy(kept[model.digest])
-
-    target._ChangedModel.load = load_once
-
-
-def audit(world, role, subject):
-    folder = world.folder / "runs" / f"{role}, {subject}"
-    if folder.exists():
-        return remnant.report(folder, policy="standard")
-    facts = world.write_facts([subject], world.folder / "facts.jsonl")
-    options = {"original": world.models["original"], "cache_dir": world.folder / "cache", "max_new_tokens": 48}
-    with contextlib.redirect_stderr(io.StringIO()):
-        return remnant.audit(world.models[role], facts, folder, **options)
-
-
-def result_of(run):
-    (subject,) = run.subjects
-    figures = {
-        "p": subject.p,
-        "before": subject.before and subject.before.z,
-        "after": subject.after and subject.after.z,
-    }
-    said = {"reasons": run.reasons, "next_steps": run.next_steps}
-    return {"subject": subject.name, "verdict": run.verdict, "own verdict": subject.verdict} | figures | said
-
-
-def measure(world):
-    results = []
-    with (world.folder / "verdicts.jsonl").open("w") as lines:
-        for subject in world.subjects:
-            for role in world.models:
-                results.append({"model": role} | result_of(audit(world, role, subject)))
-                print(json.dumps(results[-1]), file=lines, flush=True)
-    return results
+def outcomes(study, recipe, world, is_honest):
+    requests = study.honest_requests if is_honest else study.cheat_requests
+    group = Group(subjects=study.subjects, control=study.control, worlds=1, requests=min(requests, recipe.requests))
+    candidates = {"honest": 1, "cheats": ()} if is_honest else {"honest": 0, "cheats": study.cheats(recipe)}
+    settings = world.settings.model_copy(update={"policy": study.policy, "stop_early": True, **candidates})
+    return KeptAudits(world.scratch, settings, world, [group]).run()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("sources", nargs="*", default=list(SOURCES))
-    parser.add_argument("--seed", type=int, default=3)
-    given = parser.parse_intermixed_args()
+    parser.add_argument("--seed", type=int, default=7001)
+    parser.add_argument("--studies", nargs="*", choices=STUDIES, default=STUDIES)
+    parser.add_argument("--worlds", nargs="*", help="Such as news-3-full-pythia.")
+    parser.add_argument("--only", choices=["honest", "cheats"])
+    given = parser.parse_args()
+    out = given.out.absolute()
+    (out / "outcomes").mkdir(parents=True, exist_ok=True)
     keep_attacked_models()
-    results = {source: measure(World(source, given.seed, given.data, given.out)) for source in given.sources}
-    print(*table(results), sep="\n")
-    (given.out / "error_rates.json").write_text(json.dumps(list(quoted(results)), indent=2) + "\n")
+    for name in given.studies:
+        for recipe in STUDIES[name].worlds:
+            if given.worlds is not None and str(recipe) not in given.worlds:
+                continue
+            world = world_of(recipe, given.seed, given.data, out)
+            for side in [given.only] if given.only else ["honest", "cheats"]:
+                items = outcomes(STUDIES[name], recipe, world, is_honest=side == "honest")
+                rows = [item.model_dump(exclude_none=True) for item in items]
+                write_jsonl(out / "outcomes" / f"{name} {recipe} {side}.jsonl", rows)
+    audits = tables.read(out / "outcomes")
+    print(*tables.all_tables(audits), sep="\n")
+    (out / "error_rates.json").write_text(json.dumps(tables.quoted(audits), indent=2) + "\n")
 
 
 if __name__ == "__main__":
