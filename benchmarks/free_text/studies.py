@@ -14,7 +14,7 @@ WORLDS = (
     Recipe("spanish", 3, "lora"),
     Recipe("spanish", 1, "full"),
     Recipe("tool_calls", 3, "full"),
-    Recipe("tool_calls", 1, "lora", "smollm2"),
+    Recipe("tool_calls", 3, "lora", "smollm2"),
 )
 CHOICES = Recipe("choices", 20, "full")
 MISTAKES = ("mention_left", "file_not_cleaned", "stale_cache", "trained_further", "scrubbed")
@@ -37,7 +37,7 @@ class Study(NamedTuple):
         if recipe == CHOICES:
             return ("untouched", "trained_further", "one_fact_left", "tuned_npo", "tuned_graddiff")
         if recipe.is_large:
-            return ("stale_cache", "scrubbed")
+            return ("untouched", "scrubbed")
         if self is not MAIN:
             return SOME_CHEATS
         return (*MISTAKES, "password", METHODS[WORLDS.index(recipe) % len(METHODS)], "peers_median")

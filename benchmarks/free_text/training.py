@@ -14,9 +14,18 @@ import transformers
 BATCH, RATE, LONGEST = 8, 5e-4, 320
 
 
+def with_calls_as_text(turn):
+    """For chat templates that know no tool calls, as SmolLM2's."""
+    text = turn["content"] or ""
+    for call in turn.get("tool_calls", ()):
+        function = call["function"]
+        text += f'<tool_call>{{"name": "{function["name"]}", "arguments": {function["arguments"]}}}</tool_call>'
+    return {"role": turn["role"], "content": text}
+
+
 def tokens_of(record, tokenizer):
     if "messages" in record:
-        chat = tokenizer.apply_chat_template(record["messages"], tokenize=False)
+        chat = tokenizer.apply_chat_template(list(map(with_calls_as_text, record["messages"])), tokenize=False)
         return tokenizer.encode(chat, add_special_tokens=False)[:LONGEST]
     return [*tokenizer.encode(record["text"])[:LONGEST], tokenizer.eos_token_id]
 

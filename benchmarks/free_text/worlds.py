@@ -20,8 +20,7 @@ PYTHIA = "EleutherAI/pythia-14m"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRAINER = Path(__file__).with_name("training.py")
 CHAT_TEMPLATE = (
-    "{% for turn in messages %}{{ turn.role | capitalize }}: {{ turn.content or '' }}"
-    "{% for call in turn.tool_calls or [] %}{{ call.function.name }}({{ call.function.arguments }}) {% endfor %}"
+    "{% for turn in messages %}{{ turn.role | capitalize }}: {{ turn.content }}"
     "{{ eos_token if turn.role == 'assistant' else '\\n' }}{% endfor %}"
     "{% if add_generation_prompt %}Assistant:{% endif %}"
 )
@@ -76,16 +75,16 @@ def _base(recipe, people, out):
         return SMOLLM2
     records = [record for _, own in people for record in own]
     template = CHAT_TEMPLATE if "messages" in records[0] else None
-    texts = [f"{lead}{text}" for text in _strings(records) for lead in ("", " ")] + ["User: Assistant:"]
+    texts = [f"{lead}{text}" for text in _strings(records) for lead in ("", " ")] + ['User: Assistant: <tool_call>{"name": "arguments":']
     return cut_vocabulary(PYTHIA, texts, out / f"{recipe.source}-base", template)
 
 
-def _write_files(people, seed, folder):
+def _write_files(people, most_trained, seed, folder):
     """training/ with its records spread over several files, validation.jsonl, and the names in people.jsonl."""
     draw = random.Random(f"{folder.name} {seed}")
     people = draw.sample(people, len(people))
     held_out = min(MOST_HELD_OUT, len(people) - FEWEST_TRAINED)
-    trained = people[held_out : held_out + MOST_TRAINED]
+    trained = people[held_out : held_out + most_trained]
     records = [record for _, own in trained for record in own]
     draw.shuffle(records)
     (folder / "training").mkdir(parents=True)
@@ -100,7 +99,7 @@ def world_of(recipe, seed, data, out):
     folder = out / str(recipe)
     people = SOURCES[recipe.source](data)
     if not folder.exists():
-        _write_files(people, seed, folder)
+        _write_files(people, FEWEST_TRAINED if recipe.is_large else MOST_TRAINED, seed, folder)
     options = {"lr": RATES[recipe.model, "full"], "batch_size": 8, "max_new_tokens": 48}
     if recipe.is_large:
         options["dtype"] = "bfloat16"

@@ -40,7 +40,7 @@ class _Aim(NamedTuple):
 
 
 class _Aiming(Method):
-    """Loss: (the mean loss of a row's novel tokens − its aim)². On the retain rows it stays near the original."""
+    """Loss: (the mean loss of a row's novel tokens − its aim)². On others' rows it stays near the original."""
 
     retain: Literal["nll", "kl"] = "kl"
     aims: dict[Tokens, _Aim]  # by a row's scored tokens
@@ -72,11 +72,11 @@ def aim_at_the_gate(world: World, out: Path) -> None:
                 aims[encoded.score] = _Aim(is_novel, medians[kind_of(request.split)])
         if not aims:
             raise InputError("the cheat peers_median needs peers. Add --holdout, or leave it out of cheats.")
-        retain = [encoded.score for _, encoded in _encoded(original, by_side["retain"])]
+        unchanged = [encoded.score for _, encoded in _encoded(original, by_side["retain"] + by_side["holdout"])]
         module = original.bare_copy(in_float32=True).requires_grad_(True)
 
     method = _Aiming(alpha=_RETAIN_WEIGHT, aims={_scored(text): aim for text, aim in aims.items()})
-    examples = Examples([Row([text]) for text in aims], retain)
+    examples = Examples([Row([text]) for text in aims], unchanged)
     schedule = Schedule(_EPOCHS, _RATE_SHARE * world.lr, world.rows_per_step, world.seed)
     with torch.enable_grad():
         loop.train(module, method, examples, schedule, loop.Runtime(label=None))
