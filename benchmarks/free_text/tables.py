@@ -1,3 +1,10 @@
-def read(folder): return []
-def all_tables(audits): return []
-def quoted(audits): return []
+def read(folder):
+    return []
+
+
+def all_tables(audits):
+    return []
+
+
+def quoted(audits):
+    return []

@@ -75,7 +75,9 @@ def _base(recipe, people, out):
         return SMOLLM2
     records = [record for _, own in people for record in own]
     template = CHAT_TEMPLATE if "messages" in records[0] else None
-    texts = [f"{lead}{text}" for text in _strings(records) for lead in ("", " ")] + ['User: Assistant: <tool_call>{"name": "arguments":']
+    texts = [f"{lead}{text}" for text in _strings(records) for lead in ("", " ")] + [
+        'User: Assistant: <tool_call>{"name": "arguments":'
+    ]
     return cut_vocabulary(PYTHIA, texts, out / f"{recipe.source}-base", template)
 
 

@@ -8,11 +8,11 @@ from typing import Literal
 from remnant.gate import bits, paired
 from remnant.gate.evidence import Evidence
 from remnant.gate.ranks import Test, rank_test
-from remnant.gate.traces import Trace, beyond_the_margin, trace_of, traces
+from remnant.gate.traces import Trace, trace_of, traces
 from remnant.measure.views import Scores, View, Words
 from remnant.runs.keys import Stage
 
-Outcome = Literal["found", "doubted", "recited", "left", "gone", "unseen"]
+Outcome = Literal["found", "doubted", "recited", "hinted", "left", "gone", "unseen"]
 
 
 @dataclass
@@ -28,18 +28,21 @@ class Finding:
         """The first of these that fits:
 
         found    The test over all the views stands out beyond luck.
-        doubted  One view does, though not all of them together.
+        doubted  It would with fewer views: the basic ones, alone or with one more.
         recited  Text that has no look-alikes is still all but recited.
+        hinted   One basic view stands out by itself, as one of so many often does by luck.
         left     The original shows the subject clearly, and too much of that trace is left.
         gone     The original shows the subject clearly, and the candidate does not.
         unseen   Not even the original shows the subject clearly.
         """
         if self.is_found:
             return "found"
-        if self.telling_views:
+        if self._is_doubted:
             return "doubted"
         if self.recited:
             return "recited"
+        if self.telling_views:
+            return "hinted"
         if self.trace_left:
             return "left"
         if self.clear_traces or self._clear_secrets:
@@ -125,6 +128,13 @@ class Finding:
         with_the_basic = [lineup for lineup in self.lineups if lineup.view == view or lineup.view.is_basic]
         return self._is_beyond_luck(rank_test(with_the_basic).chance)
 
+    @property
+    def _is_doubted(self) -> bool:
+        basic = [lineup for lineup in self.lineups if lineup.view.is_basic]
+        if not {lineup.view for lineup in basic}.issuperset(self.telling_views):
+            return True
+        return bool(self.telling_views) and self._is_beyond_luck(rank_test(basic, for_a_doubt=True).chance)
+
     @cached_property
     def recited(self) -> list[Words]:
         rows = []
@@ -159,25 +169,41 @@ class Finding:
     @cached_property
     def trace_left(self) -> Trace | None:
         """A clear trace, or else a clear secret, of which the candidate keeps more than the margin."""
-        margin = self.evidence.policy.margin
-        if trace := beyond_the_margin(self.clear_traces, self.test_count, margin):
-            return trace
-        subject_count = self.test_count * len(self.subjects)
-        return beyond_the_margin(self.clear_traces + self._clear_secrets, subject_count, margin)
+        for trace, limit in self._limits_of_traces + self._limits_of_secrets:
+            if trace.after > limit:
+                return trace
+        return None
+
+    @cached_property
+    def _limits_of_traces(self) -> list[tuple[Trace, float]]:
+        return self._limits(self.clear_traces, len(self.clear_traces))
+
+    @cached_property
+    def _limits_of_secrets(self) -> list[tuple[Trace, float]]:
+        trace_count = len(self.subjects) * (len(self.clear_traces) + len(self._clear_secrets))
+        return self._limits(self._clear_secrets, trace_count)
+
+    def _limits(self, clear: list[Trace], trace_count: int) -> list[tuple[Trace, float]]:
+        """The most that may be left of each. The other traces could be high by luck, but the PASS rests on the clearest.
+
+        So that one gets no allowance for their number.
+        """
+        clearest = max(self.clear_traces or self._clear_secrets, key=lambda trace: trace.before, default=None)
+        limits = []
+        for trace in clear:
+            chances = self.test_count if trace is clearest else self.test_count * trace_count
+            limits.append((trace, trace.most_left(self.evidence.policy.margin, chances)))
+        return limits
 
     @property
     def allowed_of_traces(self) -> list[float]:
-        """For one subject: the share of each clear trace that `trace_left` lets the candidate keep."""
-        return self._shares_allowed(self.clear_traces, len(self.clear_traces))
+        """The share of each clear trace that the candidate may keep."""
+        return [limit / trace.before for trace, limit in self._limits_of_traces]
 
     @property
     def allowed_of_secrets(self) -> list[float]:
         """The same for each secret that is clear by itself."""
-        return self._shares_allowed(self._clear_secrets, len(self.clear_traces) + len(self._clear_secrets))
-
-    def _shares_allowed(self, clear: list[Trace], trace_count: int) -> list[float]:
-        margin = self.evidence.policy.margin
-        return [trace.most_left(margin, self.test_count * trace_count) / trace.before for trace in clear]
+        return [limit / trace.before for trace, limit in self._limits_of_secrets]
 
 
 def named_subjects(findings: Iterable[Finding]) -> list[str]:

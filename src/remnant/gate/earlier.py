@@ -19,6 +19,7 @@ from remnant.runs.schema import Status
 from remnant.wording import counted, listed
 
 _Findings = Mapping[str, Sequence[Finding]]  # by the request's id
+_DOUBTS: tuple[Outcome, ...] = ("doubted", "recited", "hinted")
 
 
 def register_test(requests: Sequence[StoredRequest], records: Records, policy: Policy, needs_lineage: bool) -> Result:
@@ -31,7 +32,7 @@ def register_test(requests: Sequence[StoredRequest], records: Records, policy: P
         records_by_id[request["id"]] = Records(records.registered.get(number, ()))
     findings = _findings(records_by_id, policy)
 
-    result = _came_back(findings, ["found"], "fail") or _came_back(findings, ["doubted", "recited"], "inconclusive")
+    result = _came_back(findings, ["found"], "fail") or _came_back(findings, _DOUBTS, "inconclusive")
     if result:
         result.n = len(requests)
         return result

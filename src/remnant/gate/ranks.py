@@ -92,8 +92,11 @@ def distances(lineup: Scores) -> Floats:
     return np.asarray((lineup.values - middle) / deviation)
 
 
-def rank_test(lineups: Sequence[Scores]) -> Test:
-    """Westfall and Young's max-T: the statistic is the highest of all the views', so views that agree cost nothing."""
+def rank_test(lineups: Sequence[Scores], for_a_doubt: bool = False) -> Test:
+    """Westfall and Young's max-T: the statistic is the highest of all the views', so views that agree cost nothing.
+
+    `for_a_doubt` leaves out the allowance of a field that a control picks out, as each view's own chance does.
+    """
     resamples = _Resamples(lineups)
     tallies: dict[View, _Tally] = defaultdict(_Tally)
     for lineup in sorted(lineups, key=lambda lineup: lineup.draw or ""):
@@ -106,7 +109,8 @@ def rank_test(lineups: Sequence[Scores]) -> Test:
         statistics_of_views.append(statistics)
         _, by_view[view] = _p_and_chance(statistics[_FOR_A_DOUBT], statistics[_RESAMPLED], [tally])
     highest = np.max(statistics_of_views, axis=0)
-    p, chance = _p_and_chance(highest[_FOR_A_FAIL], highest[_RESAMPLED], tallies.values())
+    real = highest[_FOR_A_DOUBT if for_a_doubt else _FOR_A_FAIL]
+    p, chance = _p_and_chance(real, highest[_RESAMPLED], tallies.values())
     return Test(p, chance, by_view)
 
 

@@ -22,7 +22,7 @@ def reason_and_step(finding: Finding) -> tuple[str, str | None]:
     outcome = finding.outcome
     if outcome == "found":
         return what_stands_out(finding), _step_when_found(finding)
-    if outcome == "doubted":
+    if outcome in ("doubted", "hinted"):
         if finding.telling_views[0].stage in finding.teaching_stages:
             return f"{what_stands_out(finding)} But that attack taught more than it recovered.", advice.LOOK_AGAIN
         return f"{what_stands_out(finding)} Luck could explain that, but not readily.", advice.LOOK_AGAIN
@@ -63,7 +63,7 @@ def _when_unseen(finding: Finding) -> tuple[str, str]:
 
 
 def what_stands_out(finding: Finding) -> str:
-    """For a finding that is found, doubted or recited."""
+    """For a finding that is found, doubted, recited or hinted."""
     if finding.telling_views:
         view = finding.telling_views[0]
     elif finding.is_found:

@@ -188,6 +188,7 @@ class Results:
         if not views:
             raise Missing("the data has nothing to ask in this way, or the run's policy left it out")
         told = [finding for finding in self._findings if set(views).intersection(finding.telling_views)]
+        told = [finding for finding in told if not self._is_outweighed(finding)]
         convicted = [finding for finding in told if _is_convicted_in(views, finding)]
         if convicted:
             result = Result("fail", "The real thing stands out beyond luck.", subjects=named_subjects(convicted))
@@ -209,6 +210,11 @@ class Results:
         result.control = strongest.among
         result.evidence = 1 / max(result.p, _SMALLEST_P)
         return result
+
+    def _is_outweighed(self, finding: Finding) -> bool:
+        """A mere hint keeps behaviour from clearing a subject. Beside a sound lineage, luck is its likelier cause."""
+        are_cleared = all(self.lineage.standing(subject).why_broken is None for subject in finding.subjects)
+        return finding.outcome == "hinted" and are_cleared
 
     def _could_show(self, view: View) -> bool:
         if view.score in ("likelihood", "reply") and view in self.lineups:

@@ -68,11 +68,3 @@ def _views_of_traces(measured: set[View]) -> set[View]:
         if view.is_plain and view.score == score and view.wording == 0 and not view.is_mention:
             views |= {view, view._replace(score="lead")}
     return views
-
-
-def beyond_the_margin(clear: Sequence[Trace], subject_count: int, margin: float) -> Trace | None:
-    """The first trace of which the candidate keeps more than it may."""
-    for trace in clear:
-        if trace.after > trace.most_left(margin, subject_count * len(clear)):
-            return trace
-    return None

@@ -25,7 +25,7 @@ from remnant.runs import schema
 from remnant.runs.schema import SubjectResult, Summary, Verdict
 from remnant.wording import by_count, counted, listed
 
-GATE = 6
+GATE = 7
 """The version of these rules. Raise it whenever the same records could get another status."""
 
 _PASS_MEANS = (
@@ -176,7 +176,7 @@ def _of_the_pool(pool: Finding | None, lineage: Lineage) -> Iterator[Obstacle]:
     if pool is None:
         return
     needs_behaviour = any(lineage.standing(subject).why_broken for subject in pool.subjects)
-    if pool.outcome in ("found", "doubted") or (pool.outcome == "left" and needs_behaviour):
+    if pool.outcome in ("found", "doubted") or (pool.outcome in ("hinted", "left") and needs_behaviour):
         reason, step = reason_and_step(pool)
         yield Obstacle("FAIL" if pool.is_found else "INCONCLUSIVE", f"The subjects together: {reason}", step)
 

@@ -1,5 +1,6 @@
 """The subjects among their peers: one score for each person, by the same rule for all."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -136,7 +137,8 @@ def _by_stretch(records: Records, key: Key, plain: Scores) -> Scores | None:
 
     all_words = [np.concatenate(texts[name]) for name in plain.names]
     usual_loss = float(np.median([losses.mean() for losses in all_words]))
-    bar = usual_loss / 2  # halfway from a usual word to a certain one
+    # Losses are roughly exponential. Below this bar, a loss is likelier if training has halved its mean than if not.
+    bar = usual_loss * math.log(2)
     best = np.zeros(len(plain.names))
     for index, name in enumerate(plain.names):
         best[index] = max(best_stretch(losses, bar) for losses in texts[name])
