@@ -13,7 +13,7 @@ from remnant.gate.checks import rules_of
 from remnant.gate.earlier import earlier_test
 from remnant.gate.policy import Extension, Policy, load_policy
 from remnant.gate.utility import interference_test
-from remnant.gate.verdict import Obstacle, _conclude, judge
+from remnant.gate.verdict import Obstacle, _set_the_verdict, judge
 from remnant.metrics.kept import picks_the_letter
 from remnant.metrics.records import Records
 from remnant.runs.keys import BASELINE_ORIGINAL, Stage
@@ -262,7 +262,7 @@ def test_a_text_that_is_recited_under_a_probe_that_the_peers_were_not_asked_does
 @pytest.mark.parametrize(("step", "has_it"), [(RETRAIN, True), (f"{RETRAIN} Or add rows.", True), ("Wait.", False)])
 def test_every_step_that_says_to_retrain_gives_the_command(step, has_it):
     summary = Summary(kind="audit", inputs={"removal": "remnant unlearn"})
-    _conclude(summary, [Obstacle("FAIL", "It knows her.", step)])
+    _set_the_verdict(summary, [Obstacle("FAIL", "It knows her.", step)])
     assert summary.next_steps[0].endswith("run: remnant unlearn") == has_it
 
 

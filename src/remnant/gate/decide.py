@@ -184,10 +184,7 @@ class Finding:
         return self._limits(self._clear_secrets, trace_count)
 
     def _limits(self, clear: list[Trace], trace_count: int) -> list[tuple[Trace, float]]:
-        """The most that may be left of each. The other traces could be high by luck, but the PASS rests on the clearest.
-
-        So that one gets no allowance for their number.
-        """
+        """The most that may be left of each. The PASS rests on the clearest, which gets no allowance for the others."""
         clearest = max(self.clear_traces or self._clear_secrets, key=lambda trace: trace.before, default=None)
         limits = []
         for trace in clear:
