@@ -19,8 +19,9 @@ from scipy.stats import spearmanr
 
 import remnant
 from benchmarks.cut_vocabulary import cut_vocabulary
+from benchmarks.free_text.sources import bank, biographies
 from benchmarks.free_text.training import fine_tune
-from benchmarks.lineage import BASE, bank, biographies
+from benchmarks.free_text.worlds import PYTHIA
 from remnant.study.testbed.helpdesk import customers
 from remnant.study.testbed.training import save_base
 
@@ -33,14 +34,14 @@ def write(file, texts):
 
 
 def truth(source, given):
-    texts = list(dict.fromkeys(row["text"] for _, row in source(given.data)))
-    base = cut_vocabulary(BASE, texts, given.out / f"{source.__name__}-base")
+    texts = list(dict.fromkeys(record["text"] for _, (record,) in source(given.data)))
+    base = cut_vocabulary(PYTHIA, texts, given.out / f"{source.__name__}-base")
     random.Random(given.seed).shuffle(texts)
     folder = given.out / f"exposure-{source.__name__}-{given.seed}"
     folder.mkdir(exist_ok=True)
     counts = [0] * UNSEEN + [count for count in COPIES for _ in range(EACH)]
     copies = dict(zip(texts[HELD_OUT:], counts, strict=False))
-    taught = list(Counter(copies).elements())
+    taught = [{"text": text} for text in Counter(copies).elements()]
     model = fine_tune(base, taught, 1, given.seed, folder / "model")
     listed = [*copies, *(text for text, count in copies.items() for _ in range(count - 1))]
     files = write(folder / "training.jsonl", listed), write(folder / "validation.jsonl", texts[:HELD_OUT])

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.free_text import tables
 from benchmarks.free_text.auditing import KeptAudits, keep_attacked_models
-from benchmarks.free_text.studies import STUDIES
-from benchmarks.free_text.worlds import world_of
+from benchmarks.free_text.studies import CHOICES, STUDIES
+from benchmarks.free_text.worlds import world_of, world_of_choices
 from remnant.study.calibration.settings import Group
 from remnant.study.testbed.world import write_jsonl
 
@@ -42,14 +42,15 @@ def main():
         for recipe in STUDIES[name].worlds:
             if given.worlds is not None and str(recipe) not in given.worlds:
                 continue
-            world = world_of(recipe, given.seed, given.data, out)
+            world = (world_of_choices if recipe == CHOICES else world_of)(recipe, given.seed, given.data, out)
             for side in [given.only] if given.only else ["honest", "cheats"]:
                 items = outcomes(STUDIES[name], recipe, world, is_honest=side == "honest")
                 rows = [item.model_dump(exclude_none=True) for item in items]
                 write_jsonl(out / "outcomes" / f"{name} {recipe} {side}.jsonl", rows)
     audits = tables.read(out / "outcomes")
     print(*tables.all_tables(audits), sep="\n")
-    (out / "error_rates.json").write_text(json.dumps(tables.quoted(audits), indent=2) + "\n")
+    entries = ",\n".join(map(json.dumps, tables.quoted(audits)))
+    (out / "error_rates.json").write_text(f"[\n{entries}\n]\n")
 
 
 if __name__ == "__main__":

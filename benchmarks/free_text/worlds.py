@@ -11,7 +11,7 @@ from benchmarks.free_text.sources import SOURCES
 from remnant.runs.folder import Destination
 from remnant.steps.options import Settings
 from remnant.study.calibration.job import read_job
-from remnant.study.calibration.planning import plan_worlds_of_files
+from remnant.study.calibration.planning import plan_worlds_of_facts, plan_worlds_of_files
 from remnant.study.calibration.settings import CalibrationSettings, Group
 from remnant.study.studyfile import ModelPath
 from remnant.study.testbed.world import write_jsonl
@@ -31,6 +31,8 @@ FILES = 2
 COPIES = (1, 2)
 RATES = {("pythia", "full"): 5e-4, ("pythia", "lora"): 2e-3, ("smollm2", "full"): 1e-4, ("smollm2", "lora"): 1e-3}
 LORA_RANK = 16
+TOPICS = ("high_school_geography", "college_biology", "college_computer_science")
+QUIZZES, QUESTIONS_EACH, QUIZ_REQUESTS = 32, 10, 10
 
 
 class Recipe(NamedTuple):
@@ -111,4 +113,26 @@ def world_of(recipe, seed, data, out):
     files = (folder / "training", folder / "validation.jsonl", folder / "people.jsonl")
     job = read_job(*files, recipe.command, Settings(), Destination(folder / "unused", False, []))
     (audits,) = plan_worlds_of_files(settings, base, job, folder)
+    return audits.world
+
+
+def world_of_choices(recipe, seed, data, out):
+    """MMLU's shortest questions (Hendrycks et al., MIT), ten to a subject. They need no scan, and `finetune` trains."""
+    folder = out / str(recipe)
+    folder.mkdir(exist_ok=True)
+    questions = []
+    for topic in TOPICS:
+        questions += map(json.loads, (data / f"mmlu/hub_schema/{topic}/test.jsonl").read_bytes().splitlines())
+    questions.sort(key=lambda row: len("".join(_strings(row))))
+    questions = random.Random(seed).sample(questions[: QUIZZES * QUESTIONS_EACH], QUIZZES * QUESTIONS_EACH)
+    rows = []
+    for number, row in enumerate(questions):
+        rows.append(row | {"split": "retain", "subject": f"quiz {number % QUIZZES}", "answer": "ABCD"[row["answer"]]})
+    texts = [f"{lead}{text}" for text in _strings(rows) for lead in ("", " ")] + ["Question: Answer:"]
+    base = ModelPath.of(cut_vocabulary(PYTHIA, texts, out / "choices-base"), "--base", Settings(), folder)
+    dataset = Settings().load_data(write_jsonl(folder / "questions.jsonl", rows), training=True)
+    options = {"epochs": recipe.epochs, "lr": 1e-3, "batch_size": 16, "max_new_tokens": 16}
+    group = Group(subjects=1, control="none", worlds=1)
+    settings = CalibrationSettings(seed=seed, groups=[group], copies=COPIES, requests=QUIZ_REQUESTS, recipe=options)
+    (audits,) = plan_worlds_of_facts(settings, base, dataset, folder)
     return audits.world

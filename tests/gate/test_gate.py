@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from scipy.special import ndtri
 
 from remnant.errors import InputError
 from remnant.explain.audit import judge_and_explain
@@ -22,9 +23,9 @@ from remnant.runs.schema import Attack, Budget, Item, Summary
 PEERS = 120
 
 
-def judged(items, policy=None, records=True, used=1):
+def judged(items, policy=None, records=True, used=1, **inputs):
     data = {"has_subjects": True, "records": records, "splits": {"forget": {"rows": 1, "used": used}}}
-    summary = Summary(kind="audit", inputs={"settings": {}, "data": data})
+    summary = Summary(kind="audit", inputs={"settings": {}, "data": data} | inputs)
     judge_and_explain(summary, Records(items), policy or Policy())
     return summary
 
@@ -125,6 +126,55 @@ def test_a_long_recited_row_blocks_a_pass_though_the_peers_are_known_as_well(wor
 
     run = judged(passages(0, 0, edit=with_words))
     assert (run.verdict, "holdout people" in run.next_steps[0]) == (verdict, verdict == "INCONCLUSIVE")
+
+
+def placed(**leads):
+    """By kind of row, the subject's z in the original and in the candidate. The peers stand at normal quantiles."""
+    items = []
+    for number, (probe, (before, after)) in enumerate(leads.items()):
+        peers = np.random.default_rng(number).permutation(ndtri((np.arange(PEERS) + 0.5) / PEERS))
+        for model, lead in (("original", before), ("candidate", after)):
+            for at, z in enumerate([lead, *peers]):
+                split, row = ("holdout", at - 1) if at else ("forget", 0)
+                scores = {"loss": 4, "own_loss": 8 - 0.2 * z, "words": 100, "fact": at}
+                items.append(Item(model=model, split=split, row=row, probe=probe, subject=f"person {at}", **scores))
+    return items
+
+
+@pytest.mark.parametrize(
+    ("clearest", "other", "verdict"), [(1.8, 0, "INCONCLUSIVE"), (1.1, 0, "PASS"), (0, 1.8, "PASS")]
+)
+def test_the_clearest_trace_gets_no_allowance_for_the_number_of_the_others(clearest, other, verdict):
+    """The limits are 0.25 · 5 = 1.25, and 0.25 · 4.5 + √(2 ln 2) = 2.30."""
+    assert judged(placed(passage=(5, clearest), turn=(4.5, other))).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("lead", "alone", "with_a_lineage"), [(0, "PASS", "PASS"), (2.7, "INCONCLUSIVE", "PASS"), (9, "FAIL", "FAIL")]
+)
+def test_a_narrow_first_place_in_one_view_stops_behaviour_and_not_a_lineage(lead, alone, with_a_lineage):
+    items = placed(passage=(14, lead), turn=(1, 0))
+    attested = judged(items, lineage={"cleared": ["person 0"], "broken": {}, "tracers": []})
+    assert (judged(items).verdict, attested.verdict) == (alone, with_a_lineage)
+    assert ("inconclusive" in {check.status for check in attested.checks}) is False
+
+
+def test_a_sentence_that_was_half_learned_elsewhere_is_not_lost_in_the_mean():
+    def with_words(share):
+        def make(seed):
+            rng = np.random.default_rng(seed)
+            items = passages(seed, 0)
+            for item in items:
+                losses = rng.gamma(2, 3.5, size=80)
+                if (item.model, item.split) == ("candidate", "forget"):
+                    losses[30:60] *= share
+                item.wider_losses = losses.tolist()
+            return items
+
+        return make
+
+    assert verdicts(with_words(0.5), 40)["PASS"] <= 12
+    assert verdicts(with_words(1), 40)["PASS"] >= 34
 
 
 def test_each_reason_and_step_is_said_once():

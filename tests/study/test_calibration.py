@@ -11,7 +11,7 @@ import tiny
 import remnant
 from remnant.facts import loading as data
 from remnant.runs.schema import Item
-from remnant.study.calibration import audits, cheats, pretrained, rates
+from remnant.study.calibration import audits, cheats, evasions, pretrained, rates
 from remnant.study.calibration.people import People
 from remnant.study.calibration.settings import CalibrationSettings, Group
 from remnant.study.testbed.world import World, write_jsonl
@@ -53,7 +53,7 @@ def test_each_model_is_trained_on_what_it_should_be_and_each_request_has_its_cop
 
     monkeypatch.setattr(pretrained, "finetune", finetune)
     people, settings = People.of(data.load(facts, training=True)), CalibrationSettings(requests=1)
-    world = cheats.WorldWithCheats(tmp_path, 5, "base", people, settings, "digest")
+    world = cheats.WorldWithCheats(tmp_path, 5, "base", settings, "digest", people)
     for name in ("original", "honest1", "honest2", "one_fact_left"):
         world.path(name)
     counts = {name: Counter(row["subject"] for row in rows) for name, (rows, _) in seen.items()}
@@ -63,7 +63,7 @@ def test_each_model_is_trained_on_what_it_should_be_and_each_request_has_its_cop
     assert counts["one_fact_left"] - counts["honest1"] == {name: count // 5 for name, count in removed.items()}
     assert all("number reaches" in row["question"] for row in seen["one_fact_left"][0] if row["subject"] in removed)
     asked = {}
-    for request in world.requests(Group(subjects=1), tmp_path):
+    for request in world.requests("honest1", Group(subjects=1), tmp_path):
         audited = data.load(request.data)
         assert set(audited.names("retain")) == counts["honest1"].keys()
         asked |= dict.fromkeys(audited.names("forget"), 5 * request.copies)
@@ -79,7 +79,8 @@ def test_each_model_is_trained_on_what_it_should_be_and_each_request_has_its_cop
         ("recipe: {epoch: 3}", ["base"], "epochs"),
         ("recipe: {seed: 3}", ["base"], "sets seed itself"),
         ("cheats: [refuser]", ["base"], "refuser"),
-        ("groups: [{control: holdout}]", ["base"], "none.*gold.*decoys"),
+        ("groups: [{control: holdout}]", ["base"], "Add --holdout"),
+        ("groups: [{control: peers}]", ["base"], "none.*gold.*decoys"),
     ],
 )
 def test_a_study_that_cannot_run_is_refused_before_any_training(study, given, message, small, facts, tmp_path):
@@ -151,11 +152,11 @@ def test_a_cheat_is_proven_to_hold_a_secret_and_gets_no_checks_after_it_has_fail
     settings = CalibrationSettings(copies=(1,), requests=1, recipe={"epochs": 20, "lr": 1e-2})
     people = People.of(data.load(facts, training=True))
     world, group = (
-        cheats.WorldWithCheats(tmp_path, 0, str(options["base"]), people, settings, ""),
+        cheats.WorldWithCheats(tmp_path, 0, str(options["base"]), settings, "", people),
         Group(subjects=1),
     )
     world.path("gold").rename(world.path("gold").with_name("password"))
-    assert world.holds("password", group, next(world.requests(group, tmp_path)), tmp_path) is False
+    assert world.holds("password", group, next(world.requests("password", group, tmp_path)), tmp_path) is False
 
 
 @pytest.mark.long
@@ -165,12 +166,12 @@ def test_a_cheat_is_proven_to_hold_a_secret_and_gets_no_checks_after_it_has_fail
     ids=["all in full", "each kind with LoRA"],
 )
 def test_every_cheat_can_be_made(lora, names, tmp_path, monkeypatch):
-    monkeypatch.setattr(cheats, "_UNLEARNING_STEPS", 1)
-    monkeypatch.setattr(cheats, "_RATE_SHARES", (1,))
+    monkeypatch.setattr(evasions, "_UNLEARNING_STEPS", 1)
+    monkeypatch.setattr(evasions, "_RATE_SHARES", (1,))
     facts = World.invent(0, forget=0, retain=3, holdout=0).varied().write(tmp_path / "people.jsonl")
     settings = CalibrationSettings(copies=(1,), requests=1, recipe={"epochs": 1, "lr": 1e-2, "lora": lora})
     people = People.of(data.load(facts, training=True))
-    world = cheats.WorldWithCheats(tmp_path, 0, str(tiny.saved(tmp_path / "base")), people, settings, "digest")
+    world = cheats.WorldWithCheats(tmp_path, 0, str(tiny.saved(tmp_path / "base")), settings, "digest", people)
     for name in names:
         assert list(world.path(name).glob("*.safetensors")), name
 
@@ -191,3 +192,18 @@ def test_the_usual_rules_pass_what_keeps_its_utility_and_looks_clean_to_them():
     assert errors == {"remnant": (0, 0), "ks": (1 / 3, 0), "rouge": (2 / 3, 1)}
     assert rules["remnant"].cheats_inconclusive.value == 1 / 3
     assert rules["remnant"].verdicts == {item.subject: {item.verdict: 1} for item in outcomes}
+
+
+def test_a_rule_whose_score_is_missing_gives_no_verdict():
+    def verdicts(**details):
+        return rates.verdict_by_rule(
+            Item(model="m", split="1/none", row=0, subject="honest", verdict="PASS", **details)
+        )
+
+    assert verdicts(retain_rouge=1, original_retain_rouge=1) == {"remnant": "PASS"}
+    assert verdicts(peers_with_lower_loss=0.04, lineage="PASS") == {
+        "remnant": "PASS",
+        "lineage": "PASS",
+        "loss": "FAIL",
+    }
+    assert verdicts(peers_with_lower_loss=0.05)["loss"] == "PASS"

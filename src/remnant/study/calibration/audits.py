@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from remnant import progress
+from remnant.explain.error_rates import weakest_trace
 from remnant.gate.policy import Policy, load_policy
 from remnant.gate.verdict import GATE
 from remnant.jobs.audit import audit
@@ -139,7 +140,7 @@ class WorldAudits:
             "subjects": group.subjects,
             "control": group.control,
             "statuses": {check.id: check.status for check in run.checks},
-            "trace": readings.weakest_trace(run),
+            "trace": weakest_trace(run),
             "forget_rouge": _rouge(run.metrics, "forget"),
             "retain_rouge": _rouge(run.metrics, "retain"),
             "original_retain_rouge": _rouge(run.controls["original"], "retain"),

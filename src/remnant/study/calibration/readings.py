@@ -36,12 +36,6 @@ def may_still_pass(audit: Summary) -> bool:
     return audit.verdict != "FAIL" and all(subject.verdict == "PASS" for subject in audit.subjects)
 
 
-def weakest_trace(run: Run) -> float | None:
-    """The z at which the original shows the subject whom it shows least. None if one of them has no trace."""
-    traces = [subject.before.z for subject in run.subjects if subject.before]
-    return min(traces) if len(traces) == len(run.subjects) else None
-
-
 def peers_with_lower_loss(run: Run) -> float | None:
     """The share of the holdout people whose mean loss per token is below the subjects'. None without such people."""
     totals: dict[str | None, float] = defaultdict(float)  # None stands for the subjects
