@@ -37,14 +37,14 @@ class Study(NamedTuple):
         if recipe == CHOICES:
             return ("untouched", "trained_further", "one_fact_left", "tuned_npo", "tuned_graddiff")
         if recipe.is_large:
-            return ("untouched", "scrubbed")
+            return ("untouched",)
         if self is not MAIN:
             return SOME_CHEATS
         return (*MISTAKES, "password", METHODS[WORLDS.index(recipe) % len(METHODS)], "peers_median")
 
 
 _NEWS, _, _AUTHORS, _, _, _BIOGRAPHIES, _SPANISH, _, _TOOL_CALLS, _ = WORLDS
-MAIN = Study("One person", WORLDS, 18, 5)
+MAIN = Study("One person", WORLDS, 17, 4)
 STUDIES = {
     "main": MAIN,
     "many": Study("Six subjects at once", (_NEWS, _BIOGRAPHIES, _SPANISH, _TOOL_CALLS), 3, 1, subjects=6),
