@@ -2,8 +2,8 @@
 
     python -m benchmarks.tiny_worlds.calibrate OUT [STUDY] [--policy P] [--seed N] [--worlds N] [--jobs N]
 
-STUDY is a YAML file as `remnant calibrate` takes it, such as calibration.yaml beside this script. Here `control` may
-also be `holdout`, and there is no `copies`, `requests` or `recipe`. A world takes about half an hour on one core. The
+STUDY is a YAML file as `remnant calibrate` takes it, such as calibration.yaml beside this script. Here there is no
+`copies`, `requests` or `recipe`. A world takes about half an hour on one core. The
 same command resumes.
 """
 
@@ -23,7 +23,7 @@ from remnant.render import words
 from remnant.study.calibration import rates
 from remnant.study.calibration.audits import WorldAudits, run_all
 from remnant.study.calibration.calibrate import completed
-from remnant.study.calibration.pretrained import Request
+from remnant.study.calibration.world import Request
 from remnant.study.calibration.settings import CalibrationSettings, Group
 from remnant.study.testbed.world import FACTS_PER_PERSON, write_jsonl
 
@@ -31,13 +31,9 @@ _FEWEST_PEOPLE = 40
 """A group with fewer subjects takes the first people of a world of this size, and so shares its models."""
 
 
-class TinyGroup(Group):
-    control: Literal["none", "gold", "holdout", "decoys"] = "gold"
-
-
 class TinySettings(CalibrationSettings):
     honest: int = Field(default=4, ge=0, le=100)
-    groups: tuple[TinyGroup, ...] = Field(default=(TinyGroup(), TinyGroup(control="holdout")), min_length=1)
+    groups: tuple[Group, ...] = Field(default=(Group(), Group(control="holdout")), min_length=1)
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,10 @@ class TinyWorld:
     def path(self, name):
         return self._models.path(name)
 
-    def requests(self, group, work):
+    def original_for(self, candidate):
+        return self.path("original")
+
+    def requests(self, candidate, group, work):
         world = self._models.world
         forget = world.forget[: FACTS_PER_PERSON * group.subjects]
         holdout = world.holdout if group.control in ("gold", "holdout") else ()
