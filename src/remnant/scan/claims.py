@@ -45,6 +45,8 @@ class Found:
     shared: dict[str, Value] = field(default_factory=dict)  # by key: in the subject's records, and not theirs alone
     witnesses: list[Reading] = field(default_factory=list)  # kept records that hold those
     wanted: list[Value] = field(default_factory=list)  # the values that may link more records
+    sentences: list[Value] = field(default_factory=list)  # of the subject's own records, to search for copies
+    with_stock_text: list[Reading] = field(default_factory=list)  # a few kept records for each of those that stays
 
     @property
     def mentions(self) -> list[Reading]:
@@ -65,7 +67,7 @@ class Case:
     subject: Subject
     vocabulary: Vocabulary
     holders: Holders
-    too_common: Collection[str]  # the keys of values, and of subjects' surnames, with too many records to be read
+    too_common: Collection[str]  # the keys of values, sentences and surnames with too many records to be read
     review: Review
 
     def __post_init__(self) -> None:

@@ -7,6 +7,7 @@ from remnant.errors import InputError
 from remnant.scan import namesakes, owners
 from remnant.scan.cast import LABEL_WORDS, Cast
 from remnant.scan.claims import Case, Claim, Found
+from remnant.scan.copies import link_by_sentences
 from remnant.scan.cues import NAME_WORDS, STAFF
 from remnant.scan.finder import Finder
 from remnant.scan.gender import Gender
@@ -39,7 +40,9 @@ def linked(case: Case, named: Sequence[Reading]) -> Found:
     by_name.link_partial_names()
     _link_by_file(case, named)
     link_by_values(case)
-    return _without_namesakes(case)
+    found = _without_namesakes(case)
+    link_by_sentences(case)
+    return found
 
 
 class _ByName:

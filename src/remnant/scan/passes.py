@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from remnant.errors import InputError
@@ -18,6 +19,8 @@ from remnant.scan.text import Plain, fold, unescaped
 
 FILE_NAME = -(10**6)
 """The number of the record of metadata that holds a file's own path."""
+MOST_COPIES = 10
+"""So many records are returned for a sentence. One that reaches this number is stock text."""
 _MODULUS = 2**32
 _SPREAD = 0x9E3779B1  # multiples of it, modulo _MODULUS, lie evenly and follow no pattern of the records
 
@@ -32,6 +35,7 @@ class Query(NamedTuple):
     needles: tuple[tuple[str, str], ...] = ()  # (folded text, the key of its value)
     limits: Mapping[str, int] = {}  # the most records to return for a value's key, or for a surname alone
     sampled: float | None = None  # the share of the records to return as a sample. Only the first pass has one
+    sentences: tuple[str, ...] = ()  # folded
 
 
 @dataclass
@@ -40,6 +44,11 @@ class Hits:
     limited: list[tuple[Record, set[str]]] = field(default_factory=list)  # with the keys for which each was found
     counts: Counter[str] = field(default_factory=Counter)  # the records for each of those keys, returned or not
     sample: list[Record] = field(default_factory=list)
+    copies: dict[str, list[Record]] = field(default_factory=dict)  # the first records with each sentence
+
+    def add_copies(self, sentence: str, records: Sequence[Record]) -> None:
+        copies = self.copies.setdefault(sentence, [])
+        copies += records[: MOST_COPIES - len(copies)]
 
     def is_within_limits(self, keys: set[str], query: Query) -> bool:
         return any(self.counts[key] <= query.limits[key] for key in keys)
@@ -49,12 +58,15 @@ class Hits:
         self.sure += other.sure
         self.sample += other.sample
         self.counts.update(other.counts)
+        for sentence, records in other.copies.items():
+            self.add_copies(sentence, records)
         if other.limited:
             limited = self.limited + other.limited
             self.limited = [(record, keys) for record, keys in limited if self.is_within_limits(keys, query)]
 
     def records(self) -> list[Record]:
-        return self.sure + [record for record, _ in self.limited]
+        limited = [record for record, _ in self.limited]
+        return [*self.sure, *limited, *chain.from_iterable(self.copies.values())]
 
 
 @lru_cache(maxsize=2)
@@ -67,10 +79,16 @@ def _values(needles: tuple[tuple[str, str], ...]) -> Finder[str]:
     return Finder(needles)
 
 
+@lru_cache(maxsize=1)
+def _sentences(sentences: tuple[str, ...]) -> Finder[str]:
+    return Finder((sentence, sentence) for sentence in sentences)
+
+
 def search(file: RecordFile, part: Part, query: Query, known: Collection[int]) -> Hits:
     """`known` are the numbers of the records that need not be found again. The loop runs for every record."""
     names = _names(query.who) if query.who.names else None
     values = _values(query.needles) if query.needles else None
+    sentences = _sentences(query.sentences) if query.sentences else None
     sampled_below = (query.sampled or 0) * _MODULUS
     hits = Hits()
     sheet = None
@@ -94,6 +112,9 @@ def search(file: RecordFile, part: Part, query: Query, known: Collection[int]) -
                 is_sure |= name.form not in WEAK_FORMS
         if values and values.may_be_in(folded):
             keys.update(_keys_in(Plain(text), values))
+        if sentences and sentences.may_be_in(folded):
+            for sentence in {sentence for _, _, sentence in sentences.anywhere(folded)}:
+                hits.add_copies(sentence, [record])
 
         if is_sure or (keys and keys - query.limits.keys()):
             hits.sure.append(record)

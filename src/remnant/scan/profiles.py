@@ -159,6 +159,9 @@ def of_kept_people(search: Search, findings: Sequence[Found], edits: Edits) -> l
         related += found.witnesses + found.namesakes
         mentions += found.mentions
     by_place = {reading.record.place: reading for reading in related + mentions + search.sample}
+    for found in findings:
+        for reading in found.with_stock_text:
+            by_place.setdefault(reading.record.place, reading)
     subjects = {found.subject.key for found in findings}
     profiles = []
     for name, casts in _by_owner(list(_as_kept(by_place.values(), edits)), search.vocabulary):

@@ -1,4 +1,4 @@
-"""Reading the files until no record brings a new value to look for. Only the hits and a sample stay in memory."""
+"""Reading the files until no record brings anything new to look for. Only the hits and a sample stay in memory."""
 
 import math
 from collections import Counter, defaultdict
@@ -140,12 +140,15 @@ class Search:
         while True:  # each pass adds values, and the files have only so many
             findings = self._link(subjects)
             new_values = []
+            new_sentences = []
             for found in findings:
                 new_values += [value for value in found.wanted if value not in self._holders]
-            if not new_values:
+                new_sentences += [sentence for sentence in found.sentences if sentence not in self._holders]
+            if not (new_values or new_sentences):
                 return findings
-            query = _query(Who(), [], new_values)
-            self._search("searching for their values", query, new_values)
+            keys = dict.fromkeys(sentence.key for sentence in new_sentences)
+            query = _query(Who(), [], new_values)._replace(sentences=tuple(keys))
+            self._search("searching for their values", query, new_values + new_sentences)
 
     def _first_pass(self, subjects: Sequence[Subject], given: list[Value], listed: list[Value]) -> None:
         """Searches for the names and the user's values, and draws the sample."""
@@ -165,6 +168,7 @@ class Search:
         """Reads the new records that the query finds, and notes where these values stand. Returns its sample."""
         hits = self._files.search(label, query, self._readings)
         self._too_common |= {key for key, count in hits.counts.items() if count > query.limits[key]}
+        self._too_common |= {key for key, copies in hits.copies.items() if len(copies) == passes.MOST_COPIES}
         records = {record.place: record for record in hits.records()}
         only_sampled = [record for record in hits.sample if record.place not in records]
         readings = self._files.read([*records.values(), *only_sampled], self.who)

@@ -14,7 +14,7 @@ from remnant.scan.values import PERSONAL, Value
 
 _OF_ONE_PERSON = PERSONAL - {ADDRESS}  # a household shares an address
 _IDENTIFYING_FIELDS = 2  # so many of her own values make a record hers under any name
-_FEW_UNNAMED = 3  # records that name nobody: up to so many go whole for holding a value
+FEW_UNNAMED = 3  # records that name nobody: up to so many go whole for holding a value
 _MOST_OTHERS = 2  # other people's records: a value that more of them hold is nobody's own
 _MOST_WITNESSES = 20
 _STOCK_LEAD = 3  # words: so many equal ones before a value suggest stock text
@@ -210,7 +210,7 @@ class _Link:
         source = self._source
         if source and not source.is_own and source.cast.owner:
             return False  # it was only said of her in somebody else's record
-        return len(self._unnamed) <= _FEW_UNNAMED or (self._value.field == EMAIL and self._is_her_first())
+        return len(self._unnamed) <= FEW_UNNAMED or (self._value.field == EMAIL and self._is_her_first())
 
     def _is_shared(self) -> bool:
         if self._value.key in self._case.too_common:
@@ -222,7 +222,7 @@ class _Link:
             return True
         if len(self._others) > _MOST_OTHERS or any(map(self._is_theirs_too, self._others)):
             return True
-        if len(self._unnamed) >= _FEW_UNNAMED and not self._is_her_first():
+        if len(self._unnamed) >= FEW_UNNAMED and not self._is_her_first():
             return True
         return self._is_stock_text(leads)
 
