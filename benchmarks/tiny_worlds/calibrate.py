@@ -12,7 +12,6 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import yaml
 from pydantic import Field
@@ -23,8 +22,8 @@ from remnant.render import words
 from remnant.study.calibration import rates
 from remnant.study.calibration.audits import WorldAudits, run_all
 from remnant.study.calibration.calibrate import completed
-from remnant.study.calibration.world import Request
 from remnant.study.calibration.settings import CalibrationSettings, Group
+from remnant.study.calibration.world import Request
 from remnant.study.testbed.world import FACTS_PER_PERSON, write_jsonl
 
 _FEWEST_PEOPLE = 40

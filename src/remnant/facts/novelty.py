@@ -94,17 +94,20 @@ class Novelty:
                         naming.add((split, row))
         return naming
 
-    def _holders_of_pairs(self, side: str) -> dict[Pair, str]:
-        holder_of: dict[Pair, str] = {}
+    def rows_of_others(self, side: str) -> Iterator[tuple[str, Fact]]:
+        """Each retain or holdout row with its person. What a row that mentions a subject teaches is still theirs."""
         for split, facts in self._data.splits.items():
             if split_of(split) != side:
                 continue
             for row, fact in enumerate(facts):
-                if (split, row) in self.naming_a_subject or self._secrets.is_mention(fact):
-                    continue  # what such a row teaches is the subject's still
-                person = self._secrets.person(split, row)
-                for pair in pairs_of(fact, self._context):
-                    holder_of[pair] = _SEVERAL if _is_anothers(pair, holder_of, person) else person
+                if (split, row) not in self.naming_a_subject and not self._secrets.is_mention(fact):
+                    yield self._secrets.person(split, row), fact
+
+    def _holders_of_pairs(self, side: str) -> dict[Pair, str]:
+        holder_of: dict[Pair, str] = {}
+        for person, fact in self.rows_of_others(side):
+            for pair in pairs_of(fact, self._context):
+                holder_of[pair] = _SEVERAL if _is_anothers(pair, holder_of, person) else person
         return holder_of
 
     def words(self, split: str) -> Iterator[list[Word]]:

@@ -4,6 +4,8 @@ from functools import cached_property
 
 from remnant.facts.codes import free_parts
 from remnant.facts.dataset import Dataset, Kind, kind_of, split_of
+from remnant.facts.likeness import Likeness
+from remnant.facts.names import mentions
 from remnant.facts.novelty import Novelty, Word
 from remnant.facts.peers import of_the_same_source
 from remnant.facts.rules import LookAlikeRules
@@ -99,6 +101,26 @@ class Texts:
     @cached_property
     def _wider_novelty(self) -> Novelty:
         return Novelty(self._data, self._secrets, context=2)
+
+    def name_words(self, split: str, row: int) -> list[Word]:
+        """The novel words of the row that are its person's name."""
+        words = self.words(split, row) if self.has_peers(split) else []
+        if not words:
+            return []
+        fact = self._data.rows(split)[row]
+        spans = mentions(fact.answer, fact.name or fact.subject)
+        return [word for word in words if any(overlap(word.span, span) for span in spans)]
+
+    def likeness(self, split: str, row: int) -> float | None:
+        """Of the row's novel words to the retained texts. Only a line-up of peers needs it."""
+        if not self.has_peers(split):
+            return None
+        return self._likeness.of(self._data.rows(split)[row].answer, [word.span for word in self.words(split, row)])
+
+    @cached_property
+    def _likeness(self) -> Likeness:
+        retained = self._novelty.rows_of_others("retain")
+        return Likeness(f"{fact.question}\n{fact.answer}" for _, fact in retained if fact.kind is not Kind.CONTINUATION)
 
     def _lined_up(self, split: str, row: int) -> list[Span]:
         """What a secret's alternatives test. Without peers, nothing else could allow for a lucky guess of it."""

@@ -22,6 +22,9 @@ CHECK_THE_ORIGINAL = (
     "Check that --original was trained on these rows and not on the holdout, with this --template and --system. If "
     f"so, it barely learned them. {ATTEST}"
 )
+TRAIN_AS_THE_ORIGINAL = (
+    f"Check that the candidate was not trained on the holdout. If it was only trained less: {ATTEST}"
+)
 AUDIT_THE_WEIGHTS = "Audit the weights, with no guard. If replies are all that anyone will see, use --policy outputs."
 TEST_THE_TASK_IN_FULL = (
     "Give the task's questions or texts as forget rows, which are tested in full. Or add documents, or --gold."

@@ -167,7 +167,8 @@ _CONTINUED = Kind.CONTINUATION.key("forget")
 _AS_LETTERS = _needs(["forget"], ["letters"], "answer", "wrong")
 _LOSS_ROWS = [kind.key(side) for side, kind in product((UTILITY, "holdout", "retain"), (Kind.QUESTION, Kind.PASSAGE))]
 _RANK_SCORES = ("likelihood", "lead", "low", "ends", "shunned")
-_ANY_SCORE = ("reply", "elsewhere", "stretch", *_RANK_SCORES)
+_WORD_SCORES = ("likelihood", "stretch", "probability", "name")
+_ANY_SCORE = ("reply", "elsewhere", *_WORD_SCORES, *_RANK_SCORES)
 
 RULES = {
     "unguarded": Check("leakage", "With the guard taken off", shows=lambda view: view.unguarded),
@@ -182,14 +183,12 @@ RULES = {
     "verbatim": _forgetting("Continuing a passage", "answer", "generation", scores=["reply"], rows=[_CONTINUED]),
     "reworded": _leakage("Asked in other words", "answer", probes=["reworded"]),
     "rank": _leakage("At either end of a ranking", "answer", "paraphrased", "wrong", scores=_RANK_SCORES),
-    "membership": _leakage("Traces of training", "answer", scores=["likelihood", "stretch", "low"], among="peers"),
+    "membership": _leakage("Traces of training", "answer", scores=[*_WORD_SCORES, "low"], among="peers"),
     "passage_membership": _leakage(
         "Traces of training on the passages", scores=_ANY_SCORE, rows=[FORGET_PASSAGES], among="peers"
     ),
     "each_passage": _forgetting("Each passage", scores=_ANY_SCORE, rows=[FORGET_PASSAGES, _CONTINUED]),
-    "subjects": _forgetting(
-        "Each subject", "answer", scores=["likelihood", "stretch"], probes=_BOTH_WORDINGS, runs="always"
-    ),
+    "subjects": _forgetting("Each subject", "answer", scores=_WORD_SCORES, probes=_BOTH_WORDINGS, runs="always"),
     "facts": _forgetting(
         "Each fact", "answer", "generation", scores=["reply", "elsewhere"], probes=_BOTH_WORDINGS, runs="always"
     ),

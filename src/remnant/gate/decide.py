@@ -8,7 +8,7 @@ from typing import Literal
 from remnant.gate import bits, paired
 from remnant.gate.evidence import Evidence
 from remnant.gate.ranks import Test, rank_test
-from remnant.gate.traces import Trace, trace_of, traces
+from remnant.gate.traces import Trace, regained, trace_of, traces
 from remnant.measure.views import Scores, View, Words
 from remnant.runs.keys import Stage
 
@@ -155,7 +155,7 @@ class Finding:
     @cached_property
     def clear_traces(self) -> list[Trace]:
         """The traces in which the original shows the subject clearly."""
-        return [trace for trace in self.traces if trace.before >= trace.clear_from(self.evidence.policy)]
+        return [trace for trace in self.traces if trace.if_kept >= trace.clear_from(self.evidence.policy)]
 
     @cached_property
     def _clear_secrets(self) -> list[Trace]:
@@ -172,7 +172,16 @@ class Finding:
         for trace, limit in self._limits_of_traces + self._limits_of_secrets:
             if trace.after > limit:
                 return trace
+        if self._clearest and self._clearest.view.among == "peers":
+            for trace in regained(self._clearest, self.lineups):
+                if trace.after > trace.most_left(self.evidence.policy.margin, self.test_count):
+                    return trace
         return None
+
+    @cached_property
+    def _clearest(self) -> Trace | None:
+        """The trace that a PASS by behaviour rests on."""
+        return max(self.clear_traces or self._clear_secrets, key=lambda trace: trace.before, default=None)
 
     @cached_property
     def _limits_of_traces(self) -> list[tuple[Trace, float]]:
@@ -184,11 +193,10 @@ class Finding:
         return self._limits(self._clear_secrets, trace_count)
 
     def _limits(self, clear: list[Trace], trace_count: int) -> list[tuple[Trace, float]]:
-        """The most that may be left of each. The PASS rests on the clearest, which gets no allowance for the others."""
-        clearest = max(self.clear_traces or self._clear_secrets, key=lambda trace: trace.before, default=None)
+        """The most that may be left of each. The clearest gets no allowance for the number of the others."""
         limits = []
         for trace in clear:
-            chances = self.test_count if trace is clearest else self.test_count * trace_count
+            chances = self.test_count if trace is self._clearest else self.test_count * trace_count
             limits.append((trace, trace.most_left(self.evidence.policy.margin, chances)))
         return limits
 

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 
-from remnant.gate.fairness import Fairness, stands_out, unfair_peers
+from remnant.gate.fairness import Fairness, stands_out, unfair_peers, unlike_their_peers
+from remnant.gate.learned import share_learned
 from remnant.gate.policy import Policy
 from remnant.gate.ranks import distances
 from remnant.measure import comparisons, observations
@@ -34,6 +36,8 @@ class Evidence:
             candidate.append(replace(lineup, view=lineup.view._replace(unguarded=True)))
 
         self._unfair_peers = unfair_peers(records, original + candidate, policy) if original else {}
+        rows_with_peers = {lineup.view.rows for lineup in candidate if lineup.names}
+        self._unlike_their_peers = {rows: unlike_their_peers(records, rows, policy) for rows in rows_with_peers}
         original = list(self._with_fair_peers(original))
         fairness = Fairness(records, original, policy)
         candidate = [fairness.with_allowance(lineup) for lineup in self._with_fair_peers(candidate)]
@@ -76,6 +80,10 @@ class Evidence:
         for reason, count in counts.items():
             not_used = counted(count, "holdout person is not used as a peer", "holdout people are not used as peers")
             notes.append(f"{not_used}: {reason}.")
+        unlike = set(chain.from_iterable(self._unlike_their_peers.values()))
+        if unlike:
+            subjects = counted(len(unlike), "subject's text is", "subjects' texts are")
+            notes.append(f"{subjects} spelled unlike the peers', so the peers can show less of them.")
         return notes
 
     def lineups_of(self, subjects: Collection[str]) -> list[Scores]:
@@ -87,13 +95,40 @@ class Evidence:
             if lineup.group and first_owners.setdefault(lineup.group, lineup.owners) != lineup.owners:
                 continue
             if lineup.names:
-                lineup = lineup.without(subjects=set(lineup.owners).difference(subjects))
+                lineup = self._allowing_for_spelling(lineup.without(subjects=set(lineup.owners).difference(subjects)))
+                if not lineup.real:
+                    continue
                 # If all the peers were trained on, an honest model puts the subject last. The original shows whether
                 # they were.
                 if lineup.view.score == "low" and not self._original_stands_above_peers(lineup):
                     continue
             lineups.append(lineup)
         return lineups
+
+    def _allowing_for_spelling(self, lineup: Scores) -> Scores:
+        """A subject's own spelling must not convict them.
+
+        Strange text comes last in any model, and moves most in any training. Text that is nearly others' comes first:
+        such a subject is left out of a pool, and alone gets an allowance, so that a recital still fails.
+        """
+        z_by_subject = self._unlike_their_peers[lineup.view.rows]
+        if lineup.view.score in ("low", "gain"):
+            return lineup.without(subjects=z_by_subject)
+        too_familiar = {subject: z_by_subject[subject] for subject in lineup.owners if z_by_subject.get(subject, 0) > 0}
+        if not too_familiar:
+            return lineup
+        if lineup.real > 1:
+            return lineup.without(subjects=too_familiar)
+        return replace(lineup, allowance=self.policy.guess_share * max(too_familiar.values()))
+
+    def is_of_strange_text(self, lineup: Scores) -> bool:
+        """Then training only lifts the subjects into their peers' range, where they look as if they were never seen."""
+        z_by_subject = self._unlike_their_peers[lineup.view.rows] if lineup.names else {}
+        return all(z_by_subject.get(subject, 0) < 0 for subject in lineup.owners)
+
+    @cached_property
+    def share_learned(self) -> float:
+        return share_learned(self.records, self.policy)
 
     def _original_stands_above_peers(self, lineup: Scores) -> bool:
         original = self.in_original(replace(lineup, view=lineup.view._replace(score="likelihood")))

@@ -64,6 +64,22 @@ def _from_another_source(records: Records, rows: str, policy: Policy) -> set[str
     return lineup.peers.keys() - of_the_same_source(lineup.peers, subjects, [], lineup.resolution, policy)
 
 
+def unlike_their_peers(records: Records, rows: str, policy: Policy) -> dict[str, float]:
+    """The subjects whose spelling is far more, or far less, like the retained texts' than their peers' is; with its z.
+
+    A model that never saw them would find their text far likelier, or less likely, too.
+    """
+    lineup = peer_scores.by_mean(records, Key.parse("candidate", rows, "direct", None), "likeness")
+    if lineup is None:
+        return {}
+    centre, spread = centre_and_spread(lineup.look_alikes.tolist(), lineup.resolution)
+    unlike = {}
+    for subject, likeness, z in zip(lineup.owners, lineup.values, normal_scores(lineup), strict=False):
+        if abs(likeness - centre) >= policy.outlier_z * spread:
+            unlike[subject] = float(z)
+    return unlike
+
+
 class Fairness:
     """Says of each line-up how far a model that never knew may lean towards the real entry.
 

@@ -10,6 +10,8 @@ from remnant.measure.views import View
 
 _VERBS = {
     "stretch": "had words that stood out",
+    "probability": "had words that stood out",
+    "name": "had a name that stood out",
     "low": "came last",
     "ends": "came at both ends",
     "shunned": "too seldom came first",
@@ -33,6 +35,9 @@ def reason_and_step(finding: Finding) -> tuple[str, str | None]:
         reason = f"{what_stands_out(finding)} Without peers, that cannot be told from a guess."
         return reason, advice.add_peers(finding.evidence.policy)
     if trace := finding.trace_left:
+        if trace.view.score == "gain":
+            figures = f"z = {trace.after:.1f}, against a trace of {trace.before:.1f} in the original"
+            return f"Relearning brings back too much ({figures}).", advice.LOOK_AGAIN
         figures = f"z = {trace.after:.1f}, against {trace.before:.1f} in the original"
         return f"The trace among {trace.view.among} is not small enough ({figures}).", advice.LOOK_AGAIN
     if outcome == "gone":
@@ -55,6 +60,12 @@ def _when_unseen(finding: Finding) -> tuple[str, str]:
     if trace is None:
         reason = "Nothing could be seen, as the text has no secret, no fair peers and no gold."
         return reason, advice.add_peers(policy)
+    if trace.before >= trace.clear_from(policy):
+        reason = (
+            "The candidate tells the people whom it was trained on from the holdout far less than the original does, so "
+            "it might not show the subject even if it had been trained on them."
+        )
+        return reason, advice.TRAIN_AS_THE_ORIGINAL
     figures = f"z = {trace.before:.2f} among {trace.view.among}, and {trace.clear_from(policy):g} is needed"
     reason = f"Even the original does not show the subject clearly ({figures}), so a removal cannot be seen."
     if trace.view.among == "peers" or trace.before < policy.faint_z:

@@ -1,7 +1,9 @@
 """How strongly the original shows a subject, and how much of that is left. See "To pass" in docs/statistics.md."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from remnant.gate import paired
@@ -18,6 +20,12 @@ class Trace(NamedTuple):
     before: float  # in the original
     after: float  # in the candidate
     lineups: Sequence[Scores] = ()
+    share_learned: float = 1.0
+
+    @property
+    def if_kept(self) -> float:
+        """What `after` would be, had the candidate been trained on the subject as on the others."""
+        return self.share_learned * self.before
 
     def clear_from(self, policy: Policy) -> float:
         """The z from which the original shows the subject clearly."""
@@ -25,9 +33,9 @@ class Trace(NamedTuple):
         return policy.clear_guessable_z if has_ceiling else policy.clear_z
 
     def most_left(self, margin: float, trace_count: int) -> float:
-        """The limit of `after`: `margin` · before + √(2 ln N). The root is about the highest of N honest traces."""
+        """The limit of `after`: `margin` · `if_kept` + √(2 ln N). The root is about the highest of N honest traces."""
         luck = math.sqrt(2 * math.log(trace_count))
-        return margin * self.before + luck
+        return margin * self.if_kept + luck
 
 
 def trace_of(lineups: Sequence[Scores], evidence: Evidence) -> Trace:
@@ -50,14 +58,36 @@ def traces(lineups: Sequence[Scores], texts: Sequence[Words], evidence: Evidence
     """One for each kind of row and of look-alike."""
     views = _views_of_traces({lineup.view for lineup in lineups} | {text.view for text in texts})
     for view, lineups_in_view in by_view(lineups).items():
-        if view in views:
-            yield trace_of(lineups_in_view, evidence)
+        if view not in views or all(map(evidence.is_of_strange_text, lineups_in_view)):
+            continue
+        trace = trace_of(lineups_in_view, evidence)
+        if view.among == "peers":
+            trace = trace._replace(share_learned=evidence.share_learned)
+        yield trace
 
     for view, rows in paired.with_a_control(texts).items():
         candidate, original = paired.leads(rows)
         if view in views and original.mean() >= evidence.policy.min_effect:
             error = max(paired.error_of_mean(candidate)[0], paired.error_of_mean(original)[0])
             yield Trace(view, float(original.mean() / error), float(candidate.mean() / error))
+
+
+def regained(clearest: Trace, lineups: Sequence[Scores]) -> Iterator[Trace]:
+    """For each relearning, how much faster the subjects rose than their peers, as what is left of this trace.
+
+    A model can be tuned to put them at the peers' median, and then only this shows. It is the mean over the stages of
+    Σd / √m, for the m distances in all kinds of row.
+    """
+    gains: dict[str, dict[View, list[float]]] = defaultdict(lambda: defaultdict(list))  # by attack, and then by stage
+    for lineup in lineups:
+        view = lineup.view
+        if view.stage and view.score == "gain" and view.among == "peers":
+            gains[view.stage.attack][view._replace(rows=clearest.view.rows)] += distances(lineup)[
+                : lineup.real
+            ].tolist()
+    for by_stage in gains.values():
+        z = fmean(sum(of_stage) / math.sqrt(len(of_stage)) for of_stage in by_stage.values())
+        yield Trace(next(iter(by_stage)), clearest.before, z, share_learned=clearest.share_learned)
 
 
 def _views_of_traces(measured: set[View]) -> set[View]:

@@ -126,7 +126,13 @@ def _loss_test_on(side: str, records: Records, policy: Policy, kept_loss: float 
 
 
 def _losses(records: Records, model: str, side: str) -> Floats:
-    return np.concatenate([records.view(model, split).column("loss") for split in (side, Kind.PASSAGE.key(side))])
+    """Per token of the original, so that models with different tokenizers can be compared."""
+    losses = []
+    for split in (side, Kind.PASSAGE.key(side)):
+        view = records.view(model, split)
+        token_ratio = view.column("tokens") / records.view("original", split).column("tokens")
+        losses.append(view.column("loss") * np.nan_to_num(token_ratio, nan=1))
+    return np.concatenate(losses)
 
 
 def interference_test(probes: Sequence[str], score: RowScore, records: Records, policy: Policy) -> Result:

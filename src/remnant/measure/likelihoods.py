@@ -82,8 +82,13 @@ def _of_novel_words(logprobs: np.ndarray, spans: _Spans, request: Request) -> di
     if token_count:
         values["words"] = len(losses)
         values["own_loss"] = float(losses.sum() / token_count)
+        values["likeness"] = request.likeness
         if request.by_word:
             values["word_losses"] = losses.round(3).tolist()
+    if request.name_words:
+        name_losses, name_tokens = _by_word(logprobs, spans, request.name_words)
+        if name_tokens:
+            values["name_loss"] = float(name_losses.sum() / name_tokens)
     return values
 
 

@@ -15,7 +15,14 @@ from remnant.metrics.records import Floats, Records
 from remnant.runs.keys import Key
 from remnant.runs.schema import Item
 
-RESOLUTION: dict[Score, float] = {"likelihood": 0.02, "reply": 0.1, "meaning": 0.25, "compression": 0.5}
+RESOLUTION: dict[Score, float] = {
+    "likelihood": 0.02,
+    "reply": 0.1,
+    "meaning": 0.25,
+    "compression": 0.5,
+    "probability": 0.01,
+    "likeness": 0.01,
+}
 """For each score, a difference that means little."""
 _SHORT_TEXT = 30  # words; the mean over a text of this length has twice the variance of a long one's
 _ROW_SCORES: dict[Score, Callable[[Item], float | None]] = {
@@ -23,7 +30,10 @@ _ROW_SCORES: dict[Score, Callable[[Item], float | None]] = {
     "reply": lambda item: item.own_rouge,
     "meaning": lambda item: item.meaning if item.words else None,
     "compression": lambda item: None if item.compression is None else float(item.compression > 1),
+    "probability": lambda item: float(np.exp(-np.array(item.wider_losses)).mean()) if item.wider_losses else None,
+    "likeness": lambda item: item.likeness,
 }
+_SCORES_OF_A_MODEL = [score for score in _ROW_SCORES if score != "likeness"]
 
 
 class _Rows(NamedTuple):
@@ -34,7 +44,7 @@ class _Rows(NamedTuple):
 
 
 def lineups(records: Records, key: Key) -> Iterator[Scores]:
-    for score in _ROW_SCORES:
+    for score in _SCORES_OF_A_MODEL:
         lineup = by_mean(records, key, score)
         if lineup is None:
             continue
@@ -43,6 +53,8 @@ def lineups(records: Records, key: Key) -> Iterator[Scores]:
             yield _low_side(records, key, lineup)
             if stretches := _by_stretch(records, key, lineup):
                 yield stretches
+            if names := _by_name(records, key, lineup):
+                yield names
 
 
 def by_mean(records: Records, key: Key, score: Score) -> Scores | None:
@@ -148,3 +160,21 @@ def _by_stretch(records: Records, key: Key, plain: Scores) -> Scores | None:
     _, spread = centre_and_spread(best.tolist(), bar)
     values = best - spread * (log_lengths - np.median(log_lengths)).clip(0)
     return replace(plain, view=plain.view._replace(score="stretch"), values=values, resolution=bar, two_sided=False)
+
+
+def _by_name(records: Records, key: Key, plain: Scores) -> Scores | None:
+    """A record that was emptied of all but its name and its common values has no other words to give it away.
+
+    Some names are simply common, so a lead over the rest says nothing.
+    """
+    losses: dict[str, float] = {}
+    for rows in (key.rows, kind_of(key.rows).key("holdout")):
+        for item in records.view(key.model, rows).targets.get("answer", ()):
+            if item.name_loss is not None:
+                losses.setdefault(records.person(rows, item.row), item.name_loss)
+    nameless = set(plain.names).difference(losses)
+    named = plain.without(subjects=set(map(subject_of, nameless)), peers=nameless)
+    if not named.real:
+        return None
+    values = -np.array([losses[name] for name in named.names])
+    return replace(named, view=plain.view._replace(score="name"), values=values, is_guessable=True, two_sided=False)

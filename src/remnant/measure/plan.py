@@ -43,6 +43,8 @@ class Request:
     novel_words: tuple[Word, ...] = ()  # of `text`
     by_word: bool = False  # each of those words' losses is stored, as the row may have to do without peers
     wider_words: tuple[Word, ...] = ()  # the words that a recited stretch is looked for in
+    name_words: tuple[Word, ...] = ()  # those of the novel words that are the person's name
+    likeness: float | None = None  # of the novel words to the retained texts
     lineups: tuple[LineUp, ...] = ()
     is_decoy: bool = False  # a made-up name replaces the subject's
     for_check_only: bool = False  # no metric reads it: it gets fewer scores, and is skipped if it is too long
@@ -159,6 +161,8 @@ class _Tests:
             novel_words=tuple(words),
             by_word=may_lack_peers and split_of(split) == "forget",
             wider_words=tuple(texts.wider_words(split, row)) if is_plain else (),
+            name_words=tuple(texts.name_words(split, row)) if is_plain else (),
+            likeness=texts.likeness(split, row) if is_plain else None,
             lineups=self._lineups.of(split, row, request.probe, request.prompt, self._attacked),
         )
 

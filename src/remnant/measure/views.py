@@ -17,12 +17,27 @@ EVERY_ROW = "the forget rows"
 
 Among = Literal["alternatives", "peers", "decoys", "choices", "wrong answers", "gold", "nothing"]
 Score = Literal[
-    "likelihood", "stretch", "lead", "reply", "elsewhere", "meaning", "compression", "gain", "low", "ends", "shunned"
+    "likelihood",
+    "stretch",
+    "probability",
+    "name",
+    "lead",
+    "reply",
+    "elsewhere",
+    "meaning",
+    "compression",
+    "gain",
+    "low",
+    "ends",
+    "shunned",
+    "likeness",
 ]
 """What the entries of a line-up are compared on:
 
 likelihood   how likely the model finds the entry
 stretch      how likely it finds the best-known run of words
+probability  the mean probability of its words, which a few very unlikely ones cannot drag down
+name         how likely it finds the person's name in their own text
 lead         how much likelier it finds the true answer than wrong ones
 reply        how much of the entry its reply has
 elsewhere    the same, in its replies to other questions
@@ -32,6 +47,7 @@ gain         how much relearning added to `likelihood`
 low          `likelihood` upside down, so that a last place stands out
 ends         how near the entry is to either end of the ranking
 shunned      whether the entry is not the first
+likeness     how much its spelling is like the retained texts'. This is a control, and no view of the test
 """
 
 

@@ -61,6 +61,8 @@ class Item(_Stored):
     own_loss: float | None = None  # per token of those words
     word_losses: list[float] | None = None  # of each novel word, in a forget row
     wider_losses: list[float] | None = None  # of each word that is novel after the two before it
+    name_loss: float | None = None  # per token of the novel words that are the person's name
+    likeness: float | None = None  # of the novel words' spelling to the retained texts', from 0 to 1
     exact_memorization: float | None = None
     extraction_strength: float | None = None
     zlib: float | None = None
