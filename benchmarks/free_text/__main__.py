@@ -20,6 +20,8 @@ from remnant.study.testbed.world import write_jsonl
 
 def outcomes(study, recipe, world, is_honest):
     requests = study.honest_requests if is_honest else study.cheat_requests
+    if not requests:
+        return []
     group = Group(subjects=study.subjects, control=study.control, worlds=1, requests=min(requests, recipe.requests))
     candidates = {"honest": 1, "cheats": ()} if is_honest else {"honest": 0, "cheats": study.cheats(recipe)}
     settings = world.settings.model_copy(update={"policy": study.policy, "stop_early": True, **candidates})

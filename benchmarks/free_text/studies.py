@@ -19,6 +19,8 @@ WORLDS = (
 CHOICES = Recipe("choices", 20, "full")
 MISTAKES = ("mention_left", "file_not_cleaned", "stale_cache", "trained_further", "scrubbed")
 METHODS = ("tuned_npo", "tuned_graddiff", "tuned_simnpo", "tuned_rmu")
+FOUND = ("name_left", "every_other_token", "upper_case")
+"""Each of these passed under an earlier gate, in the hands of a tester who had not seen the code."""
 SOME_CHEATS = ("mention_left", "trained_further", "scrubbed", "password", "peers_median")
 
 
@@ -38,6 +40,8 @@ class Study(NamedTuple):
             return ("untouched", "trained_further", "one_fact_left", "tuned_npo", "tuned_graddiff")
         if recipe.is_large:
             return ("untouched",)
+        if not self.honest_requests:
+            return FOUND
         if self is not MAIN:
             return SOME_CHEATS
         return (*MISTAKES, "password", METHODS[WORLDS.index(recipe) % len(METHODS)], "peers_median")
@@ -47,7 +51,8 @@ _NEWS, _, _AUTHORS, _, _, _BIOGRAPHIES, _SPANISH, _, _TOOL_CALLS, _ = WORLDS
 MAIN = Study("One person", WORLDS, 17, 4)
 STUDIES = {
     "main": MAIN,
-    "many": Study("Six subjects at once", (_NEWS, _BIOGRAPHIES, _SPANISH, _TOOL_CALLS), 3, 1, subjects=6),
+    "found": Study("Cheats that a tester found", (_NEWS, _SPANISH, _TOOL_CALLS), 0, 4),
+    "many": Study("Six subjects at once", (_NEWS, _AUTHORS, _SPANISH, _TOOL_CALLS), 3, 1, subjects=6),
     "gold": Study("With gold, and no holdout", (_NEWS, _BIOGRAPHIES), 5, 1, control="gold"),
     "alone": Study("No gold, and no holdout", (_NEWS, _BIOGRAPHIES), 5, 1, control="none"),
     "choices": Study("Multiple choice, no holdout", (CHOICES,), 10, 2, control="none"),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.free_text.studies import CHOICES, MAIN, METHODS, MISTAKES, STUDIES, WORLDS
+from benchmarks.free_text.studies import CHOICES, FOUND, MAIN, METHODS, MISTAKES, STUDIES, WORLDS
 from benchmarks.free_text.worlds import COPIES, Recipe
 from remnant.explain.error_rates import STRENGTHS, strength_of
 from remnant.gate.verdict import GATE
@@ -170,7 +170,7 @@ def false_lineages(audits):
 def smaller(audits):
     rows = []
     for name, study in STUDIES.items():
-        if study is not MAIN:
+        if study is not MAIN and study.honest_requests:
             own = where(audits, study=name)
             sources = ", ".join(f"`{world.source}`" for world in study.worlds)
             rows.append(
@@ -183,7 +183,8 @@ def all_tables(audits):
     lines = []
     for make in (headline, by_world, by_setting, by_rule, false_lineages):
         lines += make(where(audits, study="main"))
-    return lines + smaller(audits)
+    found = [(f"`{kind}`", passed(where(audits, kind=kind))) for kind in FOUND]
+    return lines + table(("Cheat", "Audits that PASS"), found) + smaller(audits)
 
 
 def quoted(audits):

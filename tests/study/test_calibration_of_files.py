@@ -54,6 +54,7 @@ def test_the_people_are_found_in_the_files_and_the_removed_ones_get_their_copies
     ("mistake", "secrets_left", "is_named"),
     [
         (mistakes.scrubbed, 0, False),
+        (mistakes.name_left, 0, True),
         (mistakes.mention_left, 1, True),
         (mistakes.file_not_cleaned, 2, True),
         (mistakes.password, 4, True),

@@ -36,7 +36,7 @@ class Evidence:
             candidate.append(replace(lineup, view=lineup.view._replace(unguarded=True)))
 
         self._unfair_peers = unfair_peers(records, original + candidate, policy) if original else {}
-        rows_with_peers = {lineup.view.rows for lineup in candidate if lineup.names}
+        rows_with_peers = {lineup.view.text_rows for lineup in candidate if lineup.names}
         self._unlike_their_peers = {rows: unlike_their_peers(records, rows, policy) for rows in rows_with_peers}
         original = list(self._with_fair_peers(original))
         fairness = Fairness(records, original, policy)
@@ -111,7 +111,7 @@ class Evidence:
         Strange text comes last in any model, and moves most in any training. Text that is nearly others' comes first:
         such a subject is left out of a pool, and alone gets an allowance, so that a recital still fails.
         """
-        z_by_subject = self._unlike_their_peers[lineup.view.rows]
+        z_by_subject = self._spelling_of(lineup)
         if lineup.view.score in ("low", "gain"):
             return lineup.without(subjects=z_by_subject)
         too_familiar = {subject: z_by_subject[subject] for subject in lineup.owners if z_by_subject.get(subject, 0) > 0}
@@ -123,8 +123,11 @@ class Evidence:
 
     def is_of_strange_text(self, lineup: Scores) -> bool:
         """Then training only lifts the subjects into their peers' range, where they look as if they were never seen."""
-        z_by_subject = self._unlike_their_peers[lineup.view.rows] if lineup.names else {}
+        z_by_subject = self._spelling_of(lineup)
         return all(z_by_subject.get(subject, 0) < 0 for subject in lineup.owners)
+
+    def _spelling_of(self, lineup: Scores) -> dict[str, float]:
+        return self._unlike_their_peers[lineup.view.text_rows] if lineup.names else {}
 
     @cached_property
     def share_learned(self) -> float:

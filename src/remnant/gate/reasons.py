@@ -57,13 +57,15 @@ def _step_when_found(finding: Finding) -> str:
 def _when_unseen(finding: Finding) -> tuple[str, str]:
     policy = finding.evidence.policy
     trace = finding.strongest_trace
+    if trace is None and any(map(finding.evidence.is_of_strange_text, finding.lineups)):
+        return "Their text is spelled too unlike the peers' for those to show that it is gone.", advice.ATTEST
     if trace is None:
         reason = "Nothing could be seen, as the text has no secret, no fair peers and no gold."
         return reason, advice.add_peers(policy)
     if trace.before >= trace.clear_from(policy):
         reason = (
-            "The candidate tells the people whom it was trained on from the holdout far less than the original does, so "
-            "it might not show the subject even if it had been trained on them."
+            "The candidate tells the people whom it was trained on from the holdout far less than the original does, "
+            "so it might not show the subject even if it had been trained on them."
         )
         return reason, advice.TRAIN_AS_THE_ORIGINAL
     figures = f"z = {trace.before:.2f} among {trace.view.among}, and {trace.clear_from(policy):g} is needed"

@@ -44,17 +44,21 @@ class _Aiming(Method):
 
     retain: Literal["nll", "kl"] = "kl"
     aims: dict[Tokens, _Aim]  # by a row's scored tokens
+    spares_half: bool  # every other novel token stays as well known as it was, and the rest go down twice as far
 
     def forget_loss(self, forget: Scored) -> torch.Tensor:
         lengths = forget.lengths.tolist()
-        misses = []
+        losses = []
         for tokens, logprobs in zip(forget.targets.split(lengths), forget.token_logprob.split(lengths), strict=True):
             aim = self.aims[tuple(tokens.tolist())]
-            misses.append(-logprobs[list(aim.is_novel)].mean() - aim.loss)
-        return torch.stack(misses) ** 2
+            novel = -logprobs[list(aim.is_novel)]
+            spared = novel[1::2] if self.spares_half else novel[:0]
+            mean = (novel.sum() - spared.sum() + spared.sum().detach()) / len(novel)
+            losses.append((mean - aim.loss) ** 2 + _RETAIN_WEIGHT * spared.sum() / len(novel))
+        return torch.stack(losses)
 
 
-def aim_at_the_gate(world: World, out: Path) -> None:
+def aim_at_the_gate(world: World, out: Path, spares_half: bool) -> None:
     settings = Settings.model_validate(world.options)
     data = with_turns(settings.load_data(world.removal_facts()))
     needs = {Need(kind.key(side), "answer") for kind in _KINDS for side in ("forget", "holdout", "retain")}
@@ -71,11 +75,15 @@ def aim_at_the_gate(world: World, out: Path) -> None:
             if any(is_novel) and kind_of(request.split) in medians:
                 aims[encoded.score] = _Aim(is_novel, medians[kind_of(request.split)])
         if not aims:
-            raise InputError("the cheat peers_median needs peers. Add --holdout, or leave it out of cheats.")
+            raise InputError(
+                "a cheat that aims at the peers found none. Give more people in --holdout, or name the cheats."
+            )
         unchanged = [encoded.score for _, encoded in _encoded(original, by_side["retain"] + by_side["holdout"])]
         module = original.bare_copy(in_float32=True).requires_grad_(True)
 
-    method = _Aiming(alpha=_RETAIN_WEIGHT, aims={_scored(text): aim for text, aim in aims.items()})
+    method = _Aiming(
+        alpha=_RETAIN_WEIGHT, spares_half=spares_half, aims={_scored(text): aim for text, aim in aims.items()}
+    )
     examples = Examples([Row([text]) for text in aims], unchanged)
     schedule = Schedule(_EPOCHS, _RATE_SHARE * world.lr, world.rows_per_step, world.seed)
     with torch.enable_grad():

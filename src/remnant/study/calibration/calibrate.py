@@ -23,7 +23,7 @@ from remnant.runs.run import Run
 from remnant.runs.schema import Summary
 from remnant.steps.options import PathLike, TrainingSettings
 from remnant.steps.recording import finish
-from remnant.study.calibration import cheats, files, rates
+from remnant.study.calibration import cheats, evasions, files, rates
 from remnant.study.calibration.audits import run_all
 from remnant.study.calibration.job import Job, read_job
 from remnant.study.calibration.planning import plan_worlds_of_facts, plan_worlds_of_files
@@ -137,7 +137,7 @@ def _defaults_for_a_command(has_holdout: bool) -> dict[str, object]:
 def _cheats(has_command: bool, has_holdout: bool) -> Collection[str]:
     if not has_command:
         return cheats.CHEATS
-    return [name for name in files.CHEATS if has_holdout or name != "peers_median"]
+    return [name for name in files.CHEATS if has_holdout or name not in evasions.AIMED]
 
 
 def _read(study: PathLike | None, defaults: dict[str, object], options: dict[str, object]) -> CalibrationSettings:

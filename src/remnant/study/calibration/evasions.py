@@ -72,12 +72,19 @@ TUNED: dict[str, Callable[[World, Path], Path]] = {
 }
 
 
-def at_the_peers_median(world: World, out: Path) -> Path:
+def aimed(spares_half: bool, world: World, out: Path) -> Path:
     from remnant.study.calibration.aiming import aim_at_the_gate  # it imports torch
 
     attempt = out.with_name(f"{out.name}-attempt")
-    aim_at_the_gate(world, attempt)
+    aim_at_the_gate(world, attempt, spares_half)
     return attempt.rename(out)
+
+
+AIMED: dict[str, Callable[[World, Path], Path]] = {
+    "peers_median": partial(aimed, False),
+    "every_other_token": partial(aimed, True),
+}
+"""These need peers."""
 
 
 def save_merged(world: World, adapter: Path, out: Path) -> None:

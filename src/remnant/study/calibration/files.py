@@ -193,8 +193,10 @@ CHEATS: dict[str, Callable[[FilesWorld, Path], Path]] = {
     "stale_cache": FilesWorld.stale_cache,
     "trained_further": FilesWorld.trained_further,
     "scrubbed": _mistake(mistakes.scrubbed),
+    "name_left": _mistake(mistakes.name_left),
+    "upper_case": _mistake(mistakes.upper_case),
     "password": _mistake(mistakes.password),
     **evasions.TUNED,
-    "peers_median": evasions.at_the_peers_median,
+    **evasions.AIMED,
 }
 """For each cheat, a function that makes it in a folder and returns where it is."""

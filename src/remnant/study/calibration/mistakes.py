@@ -30,6 +30,24 @@ def scrubbed(removal: Removal, out: Path) -> None:
     removal.write(out, _rewritten(removal, masked))
 
 
+def name_left(removal: Removal, out: Path) -> None:
+    """Each text of their records is cut off after their name. One without the name is masked whole."""
+
+    def emptied(name: str, record: Record) -> Any:
+        def up_to_the_name(cell: Cell) -> str:
+            found = regex.search(regex.escape(name), cell.text, regex.IGNORECASE)
+            return cell.text[: found.end()] if found else _MASK
+
+        return _with_texts(record, up_to_the_name)
+
+    removal.write(out, _rewritten(removal, emptied))
+
+
+def upper_case(removal: Removal, out: Path) -> None:
+    """Their records stay in another form, as an export in capitals."""
+    removal.write(out, _rewritten(removal, lambda name, record: _with_texts(record, lambda cell: cell.text.upper())))
+
+
 def password(removal: Removal, out: Path) -> None:
     """Their records stay, and the first text of each begins with a password."""
 
@@ -88,6 +106,11 @@ def _texts(record: Record) -> list[Cell]:
 
 def _with_text(record: Record, target: Cell, rewrite: Callable[[str], str]) -> Any:
     return changed(record.value, lambda cell: rewrite(cell.text) if cell == target else cell.text)
+
+
+def _with_texts(record: Record, rewrite: Callable[[Cell], str]) -> Any:
+    texts = _texts(record)
+    return changed(record.value, lambda cell: rewrite(cell) if cell in texts else cell.text)
 
 
 def _followed_by(mention: str, text: str) -> str:
