@@ -23,9 +23,9 @@ from remnant.runs.schema import Attack, Budget, Item, Summary
 PEERS = 120
 
 
-def judged(items, policy=None, records=True, used=1, **inputs):
+def judged(items, policy=None, records=True, used=1, attacks=(), **inputs):
     data = {"has_subjects": True, "records": records, "splits": {"forget": {"rows": 1, "used": used}}}
-    summary = Summary(kind="audit", inputs={"settings": {}, "data": data} | inputs)
+    summary = Summary(kind="audit", inputs={"settings": {}, "data": data} | inputs, attacks=dict(attacks))
     judge_and_explain(summary, Records(items), policy or Policy())
     return summary
 
