@@ -73,10 +73,14 @@ def unlike_their_peers(records: Records, rows: str, policy: Policy) -> dict[str,
     if lineup is None:
         return {}
     centre, spread = centre_and_spread(lineup.look_alikes.tolist(), lineup.resolution)
+    z = normal_scores(lineup)
+    entries_by_subject = defaultdict(list)  # the rows that name nobody are entries of one subject
+    for entry, subject in enumerate(lineup.owners):
+        entries_by_subject[subject].append(entry)
     unlike = {}
-    for subject, likeness, z in zip(lineup.owners, lineup.values, normal_scores(lineup), strict=False):
-        if abs(likeness - centre) >= policy.outlier_z * spread:
-            unlike[subject] = float(z)
+    for subject, entries in entries_by_subject.items():
+        if abs(np.median(lineup.values[entries]) - centre) >= policy.outlier_z * spread:
+            unlike[subject] = float(np.median(z[entries]))
     return unlike
 
 

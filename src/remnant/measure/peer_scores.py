@@ -30,7 +30,7 @@ _ROW_SCORES: dict[Score, Callable[[Item], float | None]] = {
     "reply": lambda item: item.own_rouge,
     "meaning": lambda item: item.meaning if item.words else None,
     "compression": lambda item: None if item.compression is None else float(item.compression > 1),
-    "probability": lambda item: float(np.exp(-np.array(item.wider_losses)).mean()) if item.wider_losses else None,
+    "probability": lambda item: _mean_probability(item.wider_losses) if item.words else None,
     "likeness": lambda item: item.likeness,
 }
 _SCORES_OF_A_MODEL = [score for score in _ROW_SCORES if score != "likeness"]
@@ -41,6 +41,10 @@ class _Rows(NamedTuple):
 
     means: Floats  # each one's mean score over its novel words
     words: Floats  # how many of those it has
+
+
+def _mean_probability(losses: list[float] | None) -> float | None:
+    return float(np.exp(-np.array(losses)).mean()) if losses else None
 
 
 def lineups(records: Records, key: Key) -> Iterator[Scores]:
