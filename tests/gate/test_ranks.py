@@ -122,3 +122,10 @@ def test_a_further_view_never_turns_a_fail_into_a_pass():
             failed, diluted = failed + 1, diluted + (more.chance > 0.01)
     assert failed > 50
     assert diluted > 5  # so the cases include some that the further views did weaken
+
+
+def test_views_may_have_different_numbers_of_peers():
+    """With 105 and 104 entries, one resample falls within rounding of the end of the shorter line-up's entry 59."""
+    shorter = np.arange(104.0)
+    shorter[59] = 200
+    assert rank_test([among_peers(np.arange(105)), among_peers(shorter, number=1)]).p > 0.9

@@ -154,7 +154,7 @@ class _Resamples:
         ranks = z[:first_round].argsort().argsort()
         fractions, entries = np.modf(self._quantiles * first_round)
         places = (ranks[entries.astype(int)] + fractions) * len(z) / first_round
-        return np.asarray(np.sort(z)[places.astype(int)])
+        return np.asarray(np.sort(z).take(places.astype(int), mode="clip"))  # rounding can carry the last place over
 
 
 class _Tally:
