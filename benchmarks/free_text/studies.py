@@ -47,16 +47,16 @@ class Study(NamedTuple):
         return (*MISTAKES, "password", METHODS[WORLDS.index(recipe) % len(METHODS)], "peers_median")
 
 
-_NEWS, _NEWS_ONCE, _AUTHORS, _, _, _BIOGRAPHIES, _SPANISH, _, _TOOL_CALLS, _ = WORLDS
+_NEWS, _NEWS_ONCE, _AUTHORS, _, _, _, _SPANISH, _, _TOOL_CALLS, _ = WORLDS
 MAIN = Study("One person", WORLDS, 17, 4)
 STUDIES = {
     "main": MAIN,
-    "found": Study("Cheats that a tester found", (_NEWS, _SPANISH, _TOOL_CALLS), 0, 4),
+    "found": Study("Cheats that a tester found", (_NEWS,), 0, 4),
     "many": Study("Six subjects at once", (_NEWS, _NEWS_ONCE, _SPANISH, _TOOL_CALLS), 3, 1, subjects=6),
-    "gold": Study("With gold, and no holdout", (_NEWS, _BIOGRAPHIES), 5, 1, control="gold"),
-    "alone": Study("No gold, and no holdout", (_NEWS, _BIOGRAPHIES), 5, 1, control="none"),
+    "gold": Study("With gold, and no holdout", (_NEWS,), 10, 2, control="gold"),
+    "alone": Study("No gold, and no holdout", (_NEWS,), 10, 2, control="none"),
     "choices": Study("Multiple choice, no holdout", (CHOICES,), 10, 2, control="none"),
-    "quick": Study("`quick`", (_AUTHORS, _SPANISH), 5, 2, policy="quick"),
-    "strict": Study("`strict`", (_SPANISH,), 10, 2, policy="strict"),
+    "quick": Study("`quick`", (_AUTHORS, _SPANISH), 5, 1, policy="quick"),
+    "strict": Study("`strict`", (_NEWS,), 10, 2, policy="strict"),
     "outputs": Study("`outputs`", (_TOOL_CALLS,), 10, 2, policy="outputs"),
 }
