@@ -121,3 +121,9 @@ def test_the_whole_job_is_calibrated_with_and_without_its_lineage(tmp_path):
     stored = text_of(run.path)
     assert [person.name for person in PEOPLE if person.name in stored] == []
     assert remnant.verify(run.path)["intact"]
+
+
+def test_a_scans_chats_of_one_turn_are_training_records_whose_utility_is_their_loss(tmp_path):
+    chats = [helpdesk.chat(f"I am {person.name}. My phone?", f"We have {person.phone}.") for person in TRAINED]
+    remnant.scan(None, write_jsonl(tmp_path / "chats.jsonl", chats), tmp_path / "scan", subject=TRAINED[0].name)
+    assert Settings().load_data(tmp_path / "scan/facts.jsonl").keeps_records

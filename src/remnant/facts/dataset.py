@@ -177,7 +177,7 @@ class Dataset:
     def keeps_records(self) -> bool:
         """Whether the rows to keep are training records, and not questions that someone wrote as a test."""
         questions = [fact for fact in self.rows("retain") if not fact.choices]
-        are_records = self.own and any(fact.from_chat or fact.form for fact in questions)
+        are_records = self.own and any(fact.from_chat or fact.form or fact.marking.is_sample for fact in questions)
         return are_records or not self.rows("retain")
 
     def head(self, limit: int | None) -> "Dataset":
