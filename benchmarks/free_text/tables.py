@@ -172,11 +172,11 @@ def smaller(audits):
     for name, study in STUDIES.items():
         if study is not MAIN and study.honest_requests:
             own = where(audits, study=name)
-            sources = ", ".join(f"`{world.source}`" for world in study.worlds)
+            sources = ", ".join(f"`{world.source}` {world.epochs}" for world in study.worlds)
             rows.append(
                 (study.title, sources, triple(honest(own)), triple(honest(own), "tracers"), passed(cheats(own)))
             )
-    return table(("Setting", "Worlds", "Honest, by behaviour", "With lineage", "Cheats that PASS"), rows)
+    return table(("Setting", "Worlds, with epochs", "Honest, by behaviour", "With lineage", "Cheats that PASS"), rows)
 
 
 def all_tables(audits):

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import keys
-import numpy as np
 import pytest
 import taught
 import typer
@@ -101,14 +100,22 @@ def test_the_python_reference_has_every_public_function_and_its_arguments():
     }
 
 
-def test_the_statement_quotes_the_error_rates_of_the_manual_and_of_this_gate():
-    rows = re.findall(
-        r"^\| `\w+` ((?:\| \d+ / \d+ / \d+ ){3})\|$", (ROOT / "docs/results.md").read_text(), re.MULTILINE
-    )
-    table = np.array([re.findall(r"\d+", row) for row in rows], int).reshape(2, 2, 3, 3).sum(axis=1)
-    for one, (original, further, honest) in zip(measured_rates(), table, strict=True):
-        assert (one["gate"], list(one["honest"].values())) == (GATE, honest.tolist())
-        assert list(one["cheats"].values()) == (original + further).tolist()
+def test_audits_quote_the_error_rates_of_the_manual_and_of_this_gate():
+    assert {rates["gate"] for rates in measured_rates()} == {GATE}
+    main = [rates for rates in measured_rates() if (rates["policy"], rates["control"], rates["subjects"]) == MAIN_TABLE]
+
+    def total(basis, side, key):
+        return sum(rates[side][key] for rates in main if rates["basis"] == basis)
+
+    honest = sum(total("tracers", "honest", verdict) for verdict in ("PASS", "INCONCLUSIVE", "FAIL"))
+    rows = [
+        f"| Honest retrainings that FAIL | {total('tracers', 'honest', 'FAIL')} of {honest} |",
+        f"| Honest retrainings that PASS, with their lineage | {total('tracers', 'honest', 'PASS')} of {honest} |",
+        f"| Cheats that PASS, with no lineage | {total('behaviour', 'cheats', 'PASS')} of "
+        f"{total('behaviour', 'cheats', 'audits')} |",
+    ]
+    for page in ("README.md", "docs/results.md"):
+        assert [row for row in rows if row not in (ROOT / page).read_text()] == []
 
 
 def test_the_example_workflow_satisfies_actionlint(tmp_path):

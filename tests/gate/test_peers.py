@@ -5,7 +5,9 @@ import pytest
 from scipy.special import ndtri
 from test_gate import PEERS, judged, placed, status
 
-from remnant.gate.policy import Policy
+from remnant.explain import error_rates
+from remnant.gate.policy import Policy, load_policy
+from remnant.gate.verdict import GATE
 from remnant.runs.keys import Stage
 from remnant.runs.schema import Attack, Budget, Item
 
@@ -89,3 +91,24 @@ def test_the_loss_of_a_model_with_longer_tokens_is_compared_on_the_same_text(tok
             item.loss = 8
             item.tokens = tokens
     assert status(judged(items), "loss") == wanted
+
+
+@pytest.mark.parametrize(
+    ("before", "inputs", "policy", "wanted"),
+    [
+        (3, {}, "quick", "by behaviour alone, where the original's trace is clear"),
+        (20, {}, "quick", "Of 30 audits of models that had been trained on the subject, 3 passed."),
+        (5, {"lineage": SOUND}, "quick", "None of them was of models with a false lineage and no tracers."),
+        (5, {}, "outputs", "No error rate has been measured"),
+    ],
+)
+def test_an_audit_quotes_the_rates_of_its_basis_and_of_the_nearest_trace(before, inputs, policy, wanted, monkeypatch):
+    def entry(basis, strength, cheats):
+        setting = {"gate": GATE, "policy": "quick", "control": "holdout", "subjects": 1, "basis": basis}
+        honest = {"PASS": 7, "INCONCLUSIVE": 2, "FAIL": 1}
+        return setting | {"strength": strength, "honest": honest, "cheats": {"PASS": cheats // 10, "audits": cheats}}
+
+    measured = [entry("behaviour", 1, 20), entry("behaviour", 2, 30), entry("lineage", 1, 0)]
+    monkeypatch.setattr(error_rates, "measured_rates", lambda: measured)
+    run = judged(placed(passage=(before, 0)), load_policy(policy), **inputs)
+    assert wanted in " ".join(run.error_rates)
