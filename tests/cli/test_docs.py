@@ -101,8 +101,9 @@ def test_the_python_reference_has_every_public_function_and_its_arguments():
 
 
 def test_audits_quote_the_error_rates_of_the_manual_and_of_this_gate():
+    main_table = ("standard", "holdout", 1)
     assert {rates["gate"] for rates in measured_rates()} == {GATE}
-    main = [rates for rates in measured_rates() if (rates["policy"], rates["control"], rates["subjects"]) == MAIN_TABLE]
+    main = [rates for rates in measured_rates() if (rates["policy"], rates["control"], rates["subjects"]) == main_table]
 
     def total(basis, side, key):
         return sum(rates[side][key] for rates in main if rates["basis"] == basis)
