@@ -57,6 +57,6 @@ STUDIES = {
     "alone": Study("No gold, and no holdout", (_NEWS,), 10, 2, control="none"),
     "choices": Study("Multiple choice, no holdout", (CHOICES,), 10, 2, control="none"),
     "quick": Study("`quick`", (_AUTHORS, _SPANISH), 5, 1, policy="quick"),
-    "strict": Study("`strict`", (_NEWS,), 10, 2, policy="strict"),
+    "strict": Study("`strict`, no holdout", (CHOICES,), 10, 2, policy="strict", control="none"),
     "outputs": Study("`outputs`", (_TOOL_CALLS,), 10, 2, policy="outputs"),
 }
